@@ -41,6 +41,10 @@ class Clock:
         return 0.0 if self.interrupted else max(0.0, self._deadline - _now())
 
     @property
+    def overdue(self) -> float:
+        return max(0.0, _now() - self._deadline)
+
+    @property
     def expired(self) -> bool:
         return self.remaining == 0.0
 

@@ -7,6 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
+from rgu_opt.clock import Clock
+
+_SLICE_SECONDS = 1.0
+
 
 class Optimum(NamedTuple):
     objective: float
@@ -73,16 +77,25 @@ class LinearProgram:
     def delete_columns(self, columns: NDArray[np.integer]) -> None:
         self._check(self._highs.deleteCols(len(columns), columns.astype(np.int32)))
 
-    def solve(self, seconds: float = np.inf) -> Optimum | None:
-        """None for every outcome but an optimum."""
+    def _run(self, clock: Clock | None) -> None:
+        """In slices that go on from the last basis, as HiGHS cannot see Ctrl-C."""
         highs = self._highs
-        # HiGHS counts its limit from the model's first solve.
-        highs.setOptionValue("time_limit", highs.getRunTime() + max(seconds, 1e-3))
-        highs.run()
-        status = highspy.HighsModelStatus
+        while True:
+            seconds = np.inf if clock is None else min(max(clock.remaining, 1e-3), _SLICE_SECONDS)
+            # HiGHS counts its limit from the model's first solve.
+            highs.setOptionValue("time_limit", highs.getRunTime() + seconds)
+            highs.run()
+            timed_out = highs.getModelStatus() == highspy.HighsModelStatus.kTimeLimit
+            if not timed_out or clock is None or clock.expired:
+                return
+
+    def solve(self, clock: Clock | None = None) -> Optimum | None:
+        """None for every outcome but an optimum."""
+        highs, status = self._highs, highspy.HighsModelStatus
+        self._run(clock)
         if highs.getModelStatus() not in (status.kOptimal, status.kInfeasible, status.kTimeLimit):
             highs.clearSolver()  # a warm start can be too ill-conditioned to recover from
-            highs.run()
+            self._run(clock)
         if highs.getModelStatus() != status.kOptimal:
             return None
         solution = highs.getSolution()

@@ -1,174 +1,19 @@
-"""Random tiny problems against brute force. SOUNDNESS_TRIALS=2000 runs the full campaign."""
+"""Random tiny problems against brute force. SOUNDNESS_TRIALS=5000 runs the full campaign."""
 
 import itertools
 import json
 import os
-from typing import NamedTuple
 
-import cvxpy as cp
 import numpy as np
-import pandas as pd
 import pytest
+from tiny_problems import TERMS, labelled, normalised, random_policies, tiny_case
 
 import rgu_opt as rgu
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.utility.linear import Linear
 
-TRIALS = int(os.environ.get("SOUNDNESS_TRIALS", "30"))
-KINDS = [
-    *["l1", "l1", "l2", "kl", "linf", "contamination", "interval", "scenarios", "scenarios"],
-    *["all", "all", "polyhedron", "declared", "both", "per-state", "none"],
-]
-# Convex terms: the text, and the value from the batched parts that `Brute` computes.
-LINEAR = {
-    "per_step(cost)": lambda x: x["cost"],
-    "total(risk)": lambda x: x["risk"] / (1 - x["discount"]),
-    "per_step(fee)": lambda x: x["fee"],
-    "per_step(risk) - per_step(fee)": lambda x: x["risk"] - x["fee"],
-}
-CURVED = {
-    "maximum(per_step(cost), per_step(fee))": lambda x: np.maximum(x["cost"], x["fee"]),
-    "abs(per_step(cost) - 0.45 * {s}) + pos(per_step(risk) - 0.4 * {s})": lambda x: (
-        np.abs(x["cost"] - 0.45 * x["s"]) + np.maximum(x["risk"] - 0.4 * x["s"], 0)
-    ),
-    "per_step(risk) + 9 / {s} * square(per_step(fee) - 0.5 * {s})": lambda x: (
-        x["risk"] + 9 / x["s"] * (x["fee"] - 0.5 * x["s"]) ** 2
-    ),
-    "per_step(cost) - 0.2 * {s} * policy_entropy()": lambda x: (
-        x["cost"] + 0.2 * x["s"] * (x["rows"] - x["states"])
-    ),
-    "-policy_entropy()": lambda x: x["rows"] - x["states"],
-    "-state_entropy()": lambda x: x["states"],
-    "kl_to(target)": lambda x: x["rows"] - x["target"],
-}
-TERMS = LINEAR | CURVED
-
-
-def pick(random, choices):
-    return list(choices)[random.integers(len(choices))]
-
-
-def tiny_table(random, kind, scale, terminal):
-    states, coarse, lines = int(random.integers(2, 5)), random.random() < 0.3, []
-    reached = states - (states > 2 and random.random() < 0.2)
-    for state in range(states - terminal):
-        for action in range(pick(random, [2, 2, 3] if state == 0 else [1, 2, 2, 2, 3, 3])):
-            if action and random.random() < 0.07:  # an exact tie
-                lines += [(state, action, *own[2:]) for own in lines if own[:2] == (state, 0)]
-                continue
-            targets = random.permutation(reached)[: pick(random, [1, 2, 2, 3, 4])]
-            signals = random.integers(0, 3, 6) / 2 if coarse else random.random(6)
-            cost, risk, *fees = scale * signals
-            target = random.uniform(0.02, 0.3)
-            for scenario in range(3 if kind == "scenarios" else 1):
-                masses = random.dirichlet(np.ones(len(targets)))
-                masses = np.ceil(3 * masses) if coarse else masses
-                masses[0] *= len(targets) == 1 or random.random() > 0.2
-                for t, p, fee in zip(targets, masses / masses.sum(), fees, strict=False):
-                    paid = fees[0] if kind == "all" else fee
-                    lines.append((state, action, t, p, cost, risk, paid, target, scenario))
-    if terminal:
-        lines += [
-            (0, 9, states - 1, 1.0, scale, 0.0, scale, 0.1, k) for k in range(lines[-1][-1] + 1)
-        ]
-    names = "state action next_state probability cost risk fee target scenario"
-    table = pd.DataFrame(lines, columns=names.split())
-    if kind == "interval":
-        table["lower"] = table.probability * random.uniform(0.3, 1, len(table))
-        table["upper"] = np.minimum(table.probability + random.uniform(0, 0.3, len(table)), 1)
-    return (table if kind == "scenarios" else table.drop(columns="scenario")), states
-
-
-def tiny_set(random, kind, table):
-    radius, shape = pick(random, [0.02, 0.1, 0.3, 0.3, 0.8]), pick(random, ["s", "s", "sa"])
-    rows = {}
-    for state, lines in table.groupby("state"):
-        slopes = random.integers(-2, 3, len(lines)) + 0.5
-        keys = zip(lines.action, lines.next_state, strict=True)
-        limit = float(slopes @ lines.probability) + 0.1
-        rows[state] = [(dict(zip(keys, slopes.tolist(), strict=True)), "<=", limit)]
-    balls = [rgu.L1(radius, shape), rgu.L2(radius, shape), rgu.KL(radius / 2, shape)]
-    norm = pick(random, [1, 1, 2])
-    return {
-        "l1": lambda: balls[0],
-        "l2": lambda: balls[1],
-        "kl": lambda: balls[2],
-        "linf": lambda: rgu.Linf(radius / 2),
-        "contamination": lambda: rgu.Contamination(radius),
-        "interval": rgu.Interval,
-        "scenarios": lambda: rgu.Scenarios(shape),
-        "all": lambda: pick(random, [rgu.L1, rgu.L1, rgu.L2, rgu.Linf, rgu.Contamination])(
-            radius, support="all"
-        ),
-        "polyhedron": lambda: rgu.Polyhedron(rows),
-        "declared": lambda: rgu.Declared.from_cvxpy(
-            lambda _, p: cp.norm(p.vector - p.nominal.vector, norm) <= radius
-        ),
-        "both": lambda: balls[0] & pick(random, [rgu.Polyhedron(rows), rgu.Linf(radius / 3)]),
-        "per-state": lambda: rgu.PerState({state: pick(random, balls) for state in rows}),
-        "none": lambda: None,
-    }[kind]()
-
-
-class Case(NamedTuple):
-    problem: rgu.Problem
-    terms: list[str]  # of the objective and of each constraint, to be made small
-    scale: float
-    deterministic: bool
-    known: list[np.ndarray]  # the policies that the limits were taken from
-
-
-def tiny_case(seed):
-    random = np.random.default_rng(seed)
-    kind, scale = pick(random, KINDS), pick(random, [1.0, 1.0, 1.0, 1e-6, 1e-3, 1e3, 1e9])
-    terminal, deterministic = bool(random.random() < 0.15), bool(random.random() < 0.2)
-    table, states = tiny_table(random, kind, scale, terminal)
-    mdp = rgu.MDP.from_table(
-        table,
-        discount=pick(random, [0.3, 0.8, 0.9, 0.9, 0.99]),
-        initial=pick(random, ["uniform", {0: 1.0}]),
-        terminal=[states - 1] * terminal,
-    )
-    ambiguity, count = tiny_set(random, kind, table), pick(random, [0, 1, 1, 1, 2, 2, 3])
-    curved = [term for term in CURVED if not (terminal and "kl_to" in term)]
-    chances = [0.4 if count else 0.9] + [0.25] * count
-    terms = [pick(random, curved if random.random() < p else LINEAR) for p in chances]
-    objective, *texts = (term.format(s=scale) for term in terms)
-    known, constraints = [random_policies(mdp._model, random, 1, deterministic)[0]], []
-    for text in texts:
-        alone = rgu.Problem(mdp, minimize=text, ambiguity=ambiguity)
-        limit = alone.evaluate(labelled(mdp._model, known[0]), time_limit=0.05).value
-        if random.random() < 0.8 / count:
-            best = alone.solve(time_limit=0.1, deterministic=deterministic)
-            known.append(best._outcome.best.policy)
-            share = pick(random, [-0.3, -1e-3, 0, 0, 1e-3, 0.3, 0.3, 0.6])
-            limit = best.value + share * (abs(limit - best.value) or 0.1 * abs(limit))
-        else:
-            limit += pick(random, [-0.1, -0.02, 0, 0, 0.02, 0.1, 1]) * abs(limit)
-        constraints.append(pick(random, [f"{text} <= {limit!r}", f"-({text}) >= {-limit!r}"]))
-    goal = pick(random, [{"minimize": objective}, {"maximize": f"-({objective})"}])
-    named = {f"c{place}": text for place, text in enumerate(constraints)}
-    problem = rgu.Problem(mdp, subject_to=named, ambiguity=ambiguity, **goal)
-    return Case(problem, terms, scale, deterministic, known)
-
-
-def labelled(model, policy):
-    return {
-        state: {model.action_of(row): policy[row] for row in model.rows_of(place)}
-        for place, state in enumerate(model.states)
-    }
-
-
-def normalised(model, weights):
-    return weights / np.add.reduceat(weights, model.state_start[:-1], axis=1)[:, model.row_state]
-
-
-def random_policies(model, random, count, deterministic):
-    weights = random.exponential(size=(count, model.row_count)) ** 3
-    if deterministic:
-        most = np.maximum.reduceat(weights, model.state_start[:-1], axis=1)
-        weights = 1.0 * (weights == most[:, model.row_state])
-    return normalised(model, weights)
+TRIALS = int(os.environ.get("SOUNDNESS_TRIALS", "100"))
+GAP, ABSOLUTE_GAP = 1e-4, 1e-9
 
 
 def grid(model, steps):
@@ -185,7 +30,7 @@ class Brute:
     def __init__(self, case, random):
         self.case, self.random, self.instance = case, random, case.problem._instance
         self.model, self.moves, self.fees = self.instance.model, [], []
-        bellman = Bellman(self.instance.nature)
+        self.bellman = bellman = Bellman(self.instance.nature)
         for policy in random_policies(self.model, random, 6, False):
             values = random.normal(size=self.model.state_count)
             bellman.respond(Linear.flat(self.model), policy, values)
@@ -198,6 +43,8 @@ class Brute:
         return np.bincount(model.entry_row, kernel.probability * values)
 
     def add(self, kernel):
+        if not self.instance.nature.compiled:  # an outside solver's kernel is only near the set
+            kernel = self.bellman.member(self.bellman.witnessed(kernel))
         moves = np.zeros((self.model.row_count, self.model.state_count))
         np.add.at(moves, (self.model.entry_row, kernel.successor), kernel.probability)
         self.moves.append(moves)
@@ -207,14 +54,15 @@ class Brute:
         for score in solution._outcome.best.scores:
             self.add(score.kernel)
 
-    def levels(self, policies):
-        """(goals, policies): the worst in the pool."""
+    def parts(self, policies):
+        """Each is (kernels, policies). Transposed, the elimination keeps tiny occupancies' digits."""
         model, moves = self.model, np.array(self.moves)
         plays = policies[:, None, :] * (model.row_state == np.arange(model.state_count)[:, None])
         system = np.eye(model.state_count) - model.discount * plays @ moves[:, None]
-        states = np.maximum((1 - model.discount) * model.initial @ np.linalg.inv(system), 0)
+        source = (1 - model.discount) * model.initial[:, None]
+        states = np.linalg.solve(system.swapaxes(2, 3), source)[..., 0]
         rows = states[..., model.row_state] * policies
-        parts = {name: rows @ model.signals[name].values for name in ("cost", "risk")} | {
+        return {name: rows @ model.signals[name].values for name in ("cost", "risk")} | {
             "fee": (rows * np.array(self.fees)[:, None]).sum(axis=2),
             "target": rows @ np.log(np.maximum(model.signals["target"].values, 1e-300)),
             "rows": (rows * np.log(np.maximum(rows, 1e-300))).sum(axis=2),
@@ -222,13 +70,27 @@ class Brute:
             "discount": model.discount,
             "s": self.case.scale,
         }
+
+    def levels(self, policies):
+        """(goals, policies): the worst in the pool."""
+        parts = self.parts(policies)
         return np.array([TERMS[term](parts).max(axis=0) for term in self.case.terms])
+
+    def errors(self, policy):
+        """Per goal: how far `levels` may be off. Costs that the policy never meets do not count."""
+        parts, errors = self.parts(policy[None]), np.zeros(len(self.case.terms))
+        rate = 1e-11 + 4e-15 / self.case.chance
+        for name in ("cost", "risk", "fee", "target", "rows", "states"):
+            size = np.abs(parts[name]) + (name in ("rows", "states"))
+            moved = parts | {name: parts[name] + rate * size}
+            errors += [np.abs(TERMS[t](moved) - TERMS[t](parts)).max() for t in self.case.terms]
+        return errors
 
     def best(self, policies):
         """The least breach, and then the least objective."""
         (objective, *levels), breach = self.levels(policies), np.zeros(len(policies))
         for level, goal in zip(levels, self.instance.constraints, strict=True):
-            breach += np.maximum(level - goal.limit - goal.tolerance / 2, 0) / goal.spread
+            breach += np.maximum(level - goal.limit - goal.tolerance / 2, 0) / goal.tolerance
         return policies[np.lexsort((objective, breach))[0]]
 
     def rival(self, known):
@@ -249,14 +111,36 @@ def check_proofs(problem, solution):
     result = json.loads(solution.to_json())
     assert (found := rgu.verify(problem, result)), str(found)
     assert not (found := rgu.verify(problem, result, exact=True)).failed, str(found)
-    assert (found := rgu.verify(problem, solution)), str(found)
+
+
+def check_status(case, brute, solution, best_rival):
+    """By the contract's own words, and with none of the result's tolerances."""
+    goals = brute.instance.goals
+    if solution.policy is not None:
+        policy = solution._outcome.best.policy
+        levels = brute.levels(policy[None])[:, 0] - brute.errors(policy)
+        claims = [solution.value, *(own.worst_case for own in solution.constraints)]
+        for goal, level, claim in zip(goals, levels, claims, strict=True):
+            assert level <= goal.sign * claim
+        for goal, level in zip(goals[1:], levels[1:], strict=True):
+            assert level <= goal.limit + (1.001e-8 * abs(goal.limit) or 1e-12)
+    assert (solution.policy is not None) == (solution.status in ("optimal", "feasible"))
+    if best_rival < np.inf:
+        assert solution.status != "infeasible"
+        assert solution.bound is None or goals[0].sign * solution.bound <= best_rival
+        if solution.status == "optimal":
+            value = goals[0].sign * solution.value
+            assert value - best_rival <= max(GAP * max(abs(value), abs(best_rival)), ABSOLUTE_GAP)
+    built_in = brute.instance.nature.compiled
+    if brute.instance.is_dynamic_program and built_in and case.chance >= 1e-8:
+        assert solution.status == "optimal" or solution.stopped == "time limit"
 
 
 def trial(seed, time_limit=0.4):
-    """Returns the solution, once nothing has contradicted it."""
+    """Returns the case and its solution, once nothing has contradicted that."""
     case = tiny_case(seed)
     problem, brute = case.problem, Brute(case, np.random.default_rng(seed))
-    goals, known = brute.instance.goals, list(case.known)
+    goals, known, best_rival = brute.instance.goals, list(case.known), np.inf
     solution = problem.solve(time_limit=time_limit, deterministic=case.deterministic, seed=seed)
     check_proofs(problem, solution)
     rivals = list(known)
@@ -271,21 +155,15 @@ def trial(seed, time_limit=0.4):
         scored = problem.evaluate(labelled(brute.model, policy), time_limit=0.05, gap=1e-6)
         brute.learn(scored)
         if all(constraint.satisfied for constraint in scored.constraints):
-            assert solution.status != "infeasible"
-            assert solution.bound is None or goals[0].sign * (scored.value - solution.bound) >= 0
+            best_rival = min(best_rival, goals[0].sign * scored.value)
         for goal, own, other in zip(
             goals[1:], solution.constraints, scored.constraints, strict=True
         ):
             if own.best_level_bound is not None:
                 assert goal.sign * (other.worst_case - own.best_level_bound) >= 0
     check_proofs(problem, scored)
-    if solution.policy is not None:
-        levels = brute.levels(solution._outcome.best.policy[None])[:, 0]
-        claims = [solution.value, *(own.worst_case for own in solution.constraints)]
-        for goal, level, claim in zip(goals, levels, claims, strict=True):
-            assert level <= goal.sign * claim + 1e-11 * (goal.spread + abs(claim))
-        assert all(constraint.satisfied for constraint in solution.constraints)
-    return solution
+    check_status(case, brute, solution, best_rival)
+    return case, solution
 
 
 @pytest.mark.filterwarnings("ignore::rgu_opt.ModelWarning")

@@ -28,6 +28,7 @@ def _not_rectangular() -> NoReturn:
 class _Affine(Parameterisation):
     def __init__(self, model: Model, directions: Floats, box: Floats | None, radius: float) -> None:
         self._model, self.directions, self._box, self._radius = model, directions, box, radius
+        self.region = np.array([radius]) if box is None else box
         self.start = self.project(np.zeros(len(directions)))
         self.stride = radius if box is None else float(np.linalg.norm(box[1] - box[0])) / 2
 
@@ -57,6 +58,7 @@ class _Affine(Parameterisation):
 class AffineNature(FixedNature):
     """Its sweeps are those of the nominal kernel, and prove nothing about the set."""
 
+    kind = "affine"
     shared_parameters: _Affine
 
     def form(self, state: int) -> ConeForm:
@@ -67,7 +69,8 @@ class AffineNature(FixedNature):
         return maxima(moved, self.model.row_start) == 0
 
     def parameters(self) -> list[Floats]:
-        return [self.shared_parameters.directions, self.shared_parameters.lowest()]
+        shared = self.shared_parameters
+        return [shared.directions, shared.lowest(), shared.region]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

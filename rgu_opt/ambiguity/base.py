@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from rgu_opt.ambiguity.description import Description
 from rgu_opt.ambiguity.form import ConeForm
 from rgu_opt.ambiguity.loops import Reply, Scratch, Stage
 from rgu_opt.ambiguity.support import widened
@@ -20,12 +21,15 @@ from rgu_opt.threads import copied, on_threads, shares
 
 Rectangular = Literal["s", "sa"]
 Support = Literal["listed", "all"]
+# Per part of a set: those behind a response's upper bounds. None if it used no outside solver.
+Multipliers = list[Floats] | None
 
 
 class Nature(ABC):
     """A set on one model."""
 
     kind = ""  # its name in certificate/sets.py. Without one, it is checked by its forms
+    coupled = False  # True: the rows of a state share one budget
     compiled = False  # True: its sweeps are cheap, and honour `Stage.feedback`
     shared_parameters: Parameterisation | None = None  # of a set that is not rectangular
     matrix_room = 0, 0, 0  # the shape of `Scratch.matrices`
@@ -37,7 +41,7 @@ class Nature(ABC):
         self.precision = 4 * EPSILON
 
     @abstractmethod
-    def respond(self, stage: Stage, states: Ints, policy: Floats, reply: Reply) -> None:
+    def respond(self, stage: Stage, states: Ints, policy: Floats, reply: Reply) -> Multipliers:
         """Write the kernel that costs `policy` most, and bounds on that cost."""
 
     @abstractmethod
@@ -57,6 +61,9 @@ class Nature(ABC):
     def fixed_rows(self) -> Bools:
         """The rows that are the same in every kernel of the set."""
 
+    def can_move(self) -> bool:
+        return not self.fixed_rows().all()
+
     def surely_fixed_rows(self) -> Bools:
         """Where `fixed_rows` is a numerical judgement, the part of it that a proof may use."""
         return self.fixed_rows()
@@ -73,6 +80,19 @@ class Nature(ABC):
         """What a certificate's checker must know, each with the states that it plays in."""
         states = np.arange(self.model.state_count)
         return [(self if self.kind else self._by_constraints, states)]
+
+    def describe(self, states: Ints) -> Description:
+        return Description(self.kind, states, self.coupled, self.parameters())
+
+    @cached_property
+    def descriptions(self) -> list[Description]:
+        return [part.describe(states) for part, states in self.parts()]
+
+    def all_multipliers(self, gain: Callable[[], Floats]) -> list[Floats]:
+        return [part.multipliers(gain, states) for part, states in self.parts()]
+
+    def all_witnesses(self, kernel: Floats) -> list[Floats]:
+        return [part.witness(kernel, states) for part, states in self.parts()]
 
     @cached_property
     def _by_constraints(self) -> Nature:

@@ -61,6 +61,7 @@ class Block:
         cones = [cone for form in forms for cone in form.cones]
         self._cones = Cones(cones)
         self._program: Any = None
+        self._rounding = (model.longest_row + model.most_actions + 8) * EPSILON
         dropped = abs(self._matrix)
         dropped.data[dropped.data > _DROPPED] = 0.0
         self._linear_tolerance = max(LINEAR_TOLERANCE, 8 * dropped.sum(axis=1).max(initial=0.0))
@@ -221,11 +222,12 @@ class Block:
         left = cost - dual @ self._matrix
         bound = self._by_state(dual * self._constant)
         bound += sums(maxima(left[self.is_entry], self.row_start), self.state_start)
-        size = np.abs(dual) @ abs(self._matrix)
-        unpaid = np.where(self.is_entry, 0.0, np.abs(left) + 2 * EPSILON * size)
+        terms = (dual != 0) @ abs(self._matrix.sign()) + 2
+        size = terms * (np.abs(dual) @ abs(self._matrix))
+        unpaid = np.where(self.is_entry, 0.0, np.abs(left) + EPSILON * size)
         bound += self._reach * sums(unpaid, self.column_start)
         size = sums(size * self.is_entry, self.column_start)
-        bound += 4 * EPSILON * (size + self._by_state(np.abs(dual * self._constant)))
+        bound += EPSILON * size + self._rounding * self._by_state(np.abs(dual * self._constant))
         upper = sums(top, self.state_start) + scale * np.minimum(bound, 0.0)
         multipliers = dual * (scale * (bound < 0))[self._constraint_state]
         return Maximum(self._repaired(found), upper, multipliers)

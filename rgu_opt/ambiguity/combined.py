@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rgu_opt.ambiguity.base import AmbiguitySet, Nature, described
+from rgu_opt.ambiguity.base import AmbiguitySet, Multipliers, Nature, described
 from rgu_opt.ambiguity.form import ConeForm
 from rgu_opt.ambiguity.loops import Reply, Stage
 from rgu_opt.ambiguity.nominal import Nominal
@@ -118,32 +118,35 @@ class PerState(AmbiguitySet):
 
 
 class Patchwork(Nature):
-    """`owner` is each state's place in `parts`."""
+    """`owner` is each state's place in `natures`."""
 
     def __init__(self, model: Model, parts: list[Nature], owner: Ints) -> None:
-        self._parts, self.owner = parts, owner
+        self.natures, self.owner = parts, owner
         super().__init__(model, self._pieced(lambda part: part.center, model.entry_start))
         self.precision = max(part.precision for part in parts)
         self.compiled = all(part.compiled for part in parts)
 
     def _pieced(self, of: Callable[[Nature], Any], start: Ints) -> Any:
-        owner, whole = spread(self.owner, start), of(self._parts[0])
-        for place, part in enumerate(self._parts[1:], 1):
+        owner, whole = spread(self.owner, start), of(self.natures[0])
+        for place, part in enumerate(self.natures[1:], 1):
             whole = np.where(owner == place, of(part), whole)
         return whole
 
-    def respond(self, stage: Stage, states: Ints, policy: Floats, reply: Reply) -> None:
-        for place, part in enumerate(self._parts):
-            part.respond(stage, states[self.owner[states] == place], policy, reply)
+    def respond(self, stage: Stage, states: Ints, policy: Floats, reply: Reply) -> Multipliers:
+        multipliers = []
+        for place, part in enumerate(self.natures):
+            found = part.respond(stage, states[self.owner[states] == place], policy, reply)
+            multipliers += found or [np.empty(0)] * len(part.parts())
+        return None if self.compiled else multipliers
 
     def update(
         self, stage: Stage, states: Ints, entropy: float, policy: Floats, reply: Reply
     ) -> None:
-        for place, part in enumerate(self._parts):
+        for place, part in enumerate(self.natures):
             part.update(stage, states[self.owner[states] == place], entropy, policy, reply)
 
     def form(self, state: int) -> ConeForm:
-        return self._parts[self.owner[state]].form(state)
+        return self.natures[self.owner[state]].form(state)
 
     def project(self, point: Floats) -> Floats:
         return self._pieced(lambda part: part.project(point), self.model.entry_start)
@@ -154,9 +157,8 @@ class Patchwork(Nature):
     def surely_fixed_rows(self) -> Bools:
         return self._pieced(lambda part: part.surely_fixed_rows(), self.model.state_start)
 
-    def parameters(self) -> list[Floats]:
-        return [self.owner, *(array for part in self._parts for array in part.parameters())]
-
     def parts(self) -> list[tuple[Nature, Ints]]:
-        nested = ((place, *pair) for place, part in enumerate(self._parts) for pair in part.parts())
+        nested = (
+            (place, *pair) for place, part in enumerate(self.natures) for pair in part.parts()
+        )
         return [(part, states[self.owner[states] == place]) for place, part, states in nested]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from rgu_opt.hashing import NOT_HASHED
 from rgu_opt.model.arrays import Bools, Floats, Ints, owners
 
 _EVEN_ENOUGH = 4  # powers of 2 by which a variable's unit may be off
@@ -33,7 +34,8 @@ class ConeForm:
     matrix: Any
     constant: Floats
     cones: tuple[Cone, ...]
-    reach: float = math.inf  # each p of the set has a w with no entry larger than this
+    # Each p of the set has a w with no entry larger than this.
+    reach: float = field(default=math.inf, metadata=NOT_HASHED)
 
     def within(self, reach: float) -> ConeForm:
         return replace(self, reach=float(reach))

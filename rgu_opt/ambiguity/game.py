@@ -65,18 +65,23 @@ def _simplex(table: Floats, mixture: Floats, policy: Floats, work: Floats) -> No
     """Max sum(x) with B x <= 1, where B is the table made positive. x is the policy, to scale."""
     kernels, actions = table.shape
     tableau, row_name, column_name = work[: kernels + 1, : actions + 1], work[:, -1], work[-1]
-    least = ceiling = math.inf
+    scale, least, ceiling = work[-2], math.inf, math.inf
     for action in range(actions):
         most = -math.inf
         for kernel in range(kernels):
             least, most = min(least, table[kernel, action]), max(most, table[kernel, action])
         ceiling = min(ceiling, most)
     for action in range(actions):
-        column_name[action], tableau[kernels, action], policy[action] = action, -1.0, 0.0
+        column_name[action], policy[action], scale[action] = action, 0.0, 1.0
         for kernel in range(kernels):
             tableau[kernel, action] = 1 + min(
                 (table[kernel, action] - least) / (ceiling - least), 1e30
             )
+            scale[action] = max(scale[action], tableau[kernel, action] / 1e3)
+        # A huge column would wreck the pivots, so its variable is measured in smaller units.
+        tableau[kernels, action] = -1 / scale[action]
+        for kernel in range(kernels):
+            tableau[kernel, action] /= scale[action]
     for kernel in range(kernels):
         row_name[kernel], tableau[kernel, actions], mixture[kernel] = -1 - kernel, 1.0, 0.0
     tableau[kernels, actions] = 0.0
@@ -104,7 +109,7 @@ def _simplex(table: Floats, mixture: Floats, policy: Floats, work: Floats) -> No
         row_name[row], column_name[column] = column_name[column], row_name[row]
     for kernel in range(kernels):
         if row_name[kernel] >= 0:
-            policy[int(row_name[kernel])] = tableau[kernel, actions]
+            policy[int(row_name[kernel])] = tableau[kernel, actions] / scale[int(row_name[kernel])]
     for action in range(actions):
         if column_name[action] < 0:
             mixture[-1 - int(column_name[action])] = tableau[kernels, action]

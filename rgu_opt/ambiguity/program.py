@@ -10,8 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
-from rgu_opt.ambiguity.base import AmbiguitySet, Nature
+from rgu_opt.ambiguity.base import AmbiguitySet, Multipliers, Nature
 from rgu_opt.ambiguity.block import CONIC_TOLERANCE, Block
+from rgu_opt.ambiguity.description import Description
 from rgu_opt.ambiguity.form import ConeForm
 from rgu_opt.ambiguity.game import room_for_game
 from rgu_opt.ambiguity.loops import Reply, Stage
@@ -36,7 +37,7 @@ class ProgramNature(Nature):
 
     def __init__(self, model: Model, forms: Callable[[int], ConeForm], states: Ints) -> None:
         """It plays in `states` only."""
-        self._blocks = list(_in_blocks(model, forms, states))
+        self.states, self._blocks = states, list(_in_blocks(model, forms, states))
         self._forms = {
             int(s): f for b in self._blocks for s, f in zip(b.states, b.forms, strict=True)
         }
@@ -61,7 +62,8 @@ class ProgramNature(Nature):
         asked[states] = True
         return [(block, asked[block.states]) for block in self._blocks if asked[block.states].any()]
 
-    def respond(self, stage: Stage, states: Ints, policy: Floats, reply: Reply) -> None:
+    def respond(self, stage: Stage, states: Ints, policy: Floats, reply: Reply) -> Multipliers:
+        multipliers: dict[int, Floats] = {}
         for block, asked in self._touching(states):
             payoff, played = _payoffs(stage, block), policy[block.rows]
             with _ONE_AT_A_TIME:
@@ -76,6 +78,9 @@ class ProgramNature(Nature):
             reply.moved[block.rows[rows]], reply.row_value[block.rows[rows]] = True, value[rows]
             reply.lower[block.states[asked]] = lower[asked]
             reply.upper[block.states[asked]] = upper[asked]
+            by_state = np.split(found.multipliers, block.constraint_start[1:-1])
+            multipliers.update(zip(block.states.tolist(), by_state, strict=True))
+        return [np.concatenate([np.empty(0), *(multipliers[state] for state in states.tolist())])]
 
     def update(
         self, stage: Stage, states: Ints, entropy: float, policy: Floats, reply: Reply
@@ -83,7 +88,8 @@ class ProgramNature(Nature):
         model, weights = self.model, np.zeros(self._last_used.shape)
         trial = Reply(*(np.array(array) for array in reply))
         deadline = time.monotonic() + _MOST_SECONDS
-        size = np.abs(stage.future).max() + np.abs(stage.entry_cost).max(initial=0.0)
+        entry = np.abs(stage.entry_cost) if len(stage.entry_cost) else 0.0
+        sizes = np.abs(stage.future)[stage.successor] + entry
         with _ONE_AT_A_TIME:
             for turn in range(_MOST_ROUNDS + 1):
                 self.sweep(
@@ -95,7 +101,8 @@ class ProgramNature(Nature):
                 gain = trial.lower - sums(policy * reply.row_value, model.state_start)
                 used = self._last_used[states] - 1
                 self._last_used[states] = np.where(weights[states] > 0, 0, used)
-                states = states[gain[states] > min(self.precision, CONIC_TOLERANCE) / 8 * size]
+                size = sums(policy * sums(trial.kernel * sizes, model.row_start), model.state_start)
+                states = states[(gain > min(self.precision, CONIC_TOLERANCE) / 2 * size)[states]]
                 if not len(states):
                     return
                 slot = np.full(model.state_count, -1)
@@ -150,11 +157,16 @@ class ProgramNature(Nature):
     def surely_fixed_rows(self) -> Bools:
         return np.diff(self.model.row_start) == 1
 
-    def parameters(self) -> list[Floats]:
-        forms = [self._forms[state] for state in sorted(self._forms)]
-        return [
-            a for f in forms for a in (f.matrix.data, f.matrix.indices.astype(float), f.constant)
-        ]
+    def describe(self, states: Ints) -> Description:
+        inside = {
+            state: point
+            for block in self._blocks
+            for state, point in zip(
+                block.states.tolist(), np.split(block.inside, block.column_start[1:-1]), strict=True
+            )
+        }
+        forms, interior = ([own[s] for s in states.tolist()] for own in (self._forms, inside))
+        return Description(self.kind, states, False, (), forms, interior, self.precision)
 
     def warn_if_nominal_outside(self) -> None:
         model = self.model

@@ -16,6 +16,7 @@ from rgu_opt.errors import InputError, located
 from rgu_opt.files import PathLike
 from rgu_opt.formats.expressions import constraint_list, parse_expression
 from rgu_opt.model.arrays import Floats, first_true
+from rgu_opt.model.checks import number
 from rgu_opt.model.policy import policy_weights
 from rgu_opt.problem import Instance, build_instance
 from rgu_opt.solution.solution import Solution
@@ -32,6 +33,9 @@ class Problem:
 
     The objective, and each constraint separately, face the worst kernel in `ambiguity`.
     Expressions may be objects, or text as in a model file.
+
+    A constraint holds up to 1e-8 of its limit, or up to 1e-12 if the limit is 0. `tolerance` sets
+    another absolute floor, for all constraints.
     """
 
     def __init__(
@@ -42,7 +46,10 @@ class Problem:
         maximize: Expression | str | None = None,
         subject_to: Constraints = (),
         ambiguity: AmbiguitySet | None = None,
+        tolerance: float | None = None,
     ) -> None:
+        if tolerance is not None and (tolerance := number(tolerance, "tolerance")) < 0:
+            raise InputError(f"tolerance is negative ({tolerance:g}). Write 0 or more.")
         if not isinstance(mdp, MDP):
             raise InputError("a Problem needs an MDP, from MDP.from_table or MDP.from_arrays.")
         objective = maximize if minimize is None else minimize
@@ -58,8 +65,9 @@ class Problem:
         self._mdp, self._objective = mdp, as_expression(objective)
         self._constraints, sign = constraint_list(subject_to), -1 if minimize is None else 1
         self._instance = build_instance(
-            mdp._model, ambiguity, self._objective, sign, self._constraints
+            mdp._model, ambiguity, self._objective, sign, self._constraints, tolerance
         )
+        self._tolerance = tolerance
         self._overrides: dict[str, Any] = {}
         self._files: list[str] = []
         self._notes: list[str] = []  # the caveats of a fitted model
@@ -78,6 +86,7 @@ class Problem:
         *,
         time_limit: float | None = 60.0,
         gap: float = 1e-4,
+        absolute_gap: float = run.ABSOLUTE_GAP,
         method: str | Method = "auto",
         start: Any = None,
         deterministic: bool = False,
@@ -86,11 +95,12 @@ class Problem:
     ) -> Solution:
         """The best policy found, with proved bounds; also on the time limit or Ctrl-C.
 
-        `gap` is the relative gap that counts as optimal. `start` is a policy, in any form that
-        `evaluate` takes. With `deterministic`, only such policies count, for the bound too.
+        A result is optimal within the relative `gap`, or within `absolute_gap` in the objective's
+        own units. `start` is a policy, in any form that `evaluate` takes; if it is feasible, the
+        result is no worse. With `deterministic`, only such policies count, for the bound too.
         `progress` is True, to print to stderr, or a function of a `Progress`.
         """
-        request = run.Request(time_limit, gap, seed, progress, self._overrides)
+        request = run.Request(time_limit, gap, absolute_gap, seed, progress, self._overrides)
         weights = None if start is None else self._weights(start)
         instance = self._restricted(deterministic)
         return Solution(instance, run.solve(instance, choose(method, instance), weights, request))
@@ -101,6 +111,7 @@ class Problem:
         *,
         time_limit: float | None = 60.0,
         gap: float = 1e-4,
+        absolute_gap: float = run.ABSOLUTE_GAP,
         seed: int = 0,
         progress: run.Reporter = False,
     ) -> Solution:
@@ -109,7 +120,7 @@ class Problem:
         `policy` is a `Policy`, {state: action}, {state: {action: probability}}, an array of
         states by actions, or a path or DataFrame with state, action and maybe probability.
         """
-        request = run.Request(time_limit, gap, seed, progress, self._overrides)
+        request = run.Request(time_limit, gap, absolute_gap, seed, progress, self._overrides)
         return Solution(
             self._instance, run.evaluate(self._instance, self._weights(policy), request)
         )
@@ -120,12 +131,13 @@ class Problem:
         *,
         time_limit: float | None = 60.0,
         gap: float = 1e-4,
+        absolute_gap: float = run.ABSOLUTE_GAP,
         deterministic: bool = False,
         seed: int = 0,
         progress: run.Reporter = False,
     ) -> Solution:
         """As `evaluate`, with a `bound` and a `gap`; and in `better`, a better policy if found."""
-        request = run.Request(time_limit, gap, seed, progress, self._overrides)
+        request = run.Request(time_limit, gap, absolute_gap, seed, progress, self._overrides)
         instance, weights = self._restricted(deterministic), self._weights(policy)
         if deterministic and (mixed := first_true((weights > 0) & (weights < 1))) is not None:
             raise InputError(
@@ -184,6 +196,7 @@ def load(path: PathLike, **overrides: Any) -> Problem:
             maximize=declared.maximize,
             subject_to=declared.constraints,
             ambiguity=declared.ambiguity,
+            tolerance=declared.tolerance,
         )
     problem._overrides = {key: _plain(value) for key, value in overrides.items()}
     problem._files, problem._notes = declared.files, declared.notes

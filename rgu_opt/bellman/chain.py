@@ -17,6 +17,7 @@ from rgu_opt.threads import on_threads, shares
 _DENSE_STATES, _DENSE_STATES_IF_SLOW = 120, 600
 _AHEAD = 6
 _MOST_SWEEPS = 80
+_MOST_REFINEMENTS = 4
 _KRYLOV_STEPS = 250
 # Estimated operations of a factorisation: per non-zero to prefer it, and in all to risk it.
 _CHEAP_FACTORS = 3e3
@@ -87,15 +88,34 @@ class Chain:
         residual = residual - (residual.max() + residual.min()) / 2
         return self._solve(residual, target, transposed=False)
 
+    def values(self, costs: Floats) -> Floats:
+        """The discounted totals of `costs`, to about 13 digits of the largest."""
+        found = self.correction(costs, 1e-14 * float(np.abs(costs).max()))
+        left = costs + self.future(found) - found
+        return found + float(np.median(left)) / (1 - self._model.discount)
+
     def state_occupancy(self) -> Floats:
-        """The start, plus a correction that sums to 0 and so shrinks at the rate of mixing."""
+        """Each state's has its own leading digits, however small it is: a cost may be huge there."""
         model = self._model
-        start = np.array(model.initial)
-        flow = np.empty_like(start)
-        _push(*self._packed, start, flow)
-        residual = flow - model.discount * start
-        occupancy = np.maximum(start + self._solve(residual, 8 * EPSILON, transposed=True), 0.0)
-        return occupancy / occupancy.sum()
+        source, flow = (1 - model.discount) * model.initial, np.empty(model.state_count)
+        if model.state_count <= _DENSE_STATES:
+            # Its columns are diagonally dominant, so elimination never cancels.
+            occupancy = self._solve(source, 0.0, transposed=True)
+            return occupancy / occupancy.sum()
+        occupancy = np.array(model.initial)
+        for turn in range(_MOST_REFINEMENTS):
+            _push(*self._packed, occupancy, flow)
+            residual, size = source + flow - occupancy, source + flow + occupancy
+            if turn and (np.abs(residual) <= 1e-10 * size + 1e-30).all():
+                break
+            residual[np.abs(residual) <= 1e-13 * size * (turn > 0)] = 0.0
+            # A correction that sums to 0 shrinks at the rate of mixing.
+            residual -= residual.sum() * occupancy
+            target = 8 * EPSILON * (np.abs(residual).sum() * 1e4 if turn else 1.0)
+            occupancy += (change := self._solve(residual, target, transposed=True))
+            occupancy[occupancy <= 4 * EPSILON * np.abs(change).max()] = 0.0
+            occupancy /= occupancy.sum()
+        return occupancy
 
     def _solve(self, right: Floats, target: float, transposed: bool) -> Floats:
         count = len(right)

@@ -4,14 +4,14 @@ import itertools
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
+from rgu_opt.bellman import componentwise
+from rgu_opt.bellman.answers import Evaluation, Optimum
 from rgu_opt.bellman.operator import Bellman, Step
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats, minima, sums
-from rgu_opt.model.occupancy import Kernel
 from rgu_opt.utility.linear import Linear
 
 EVALUATION_GAP = 1e-11
@@ -20,27 +20,19 @@ _PATIENCE = 5
 _NEAR_NOISE = 1e4
 # Gauss-Seidel sweeps that cost about one factorisation.
 _SWEEPS = 16
+# Relative widths: one that needs no componentwise values, and one that is always worth a try.
+_FINE_ENOUGH, _COARSE = 1e-9, 1e-6
 
 
-class Evaluation(NamedTuple):
-    """The worst case of a policy lies in [low, high], and `kernel` attains `low` or more."""
-
-    low: float
-    high: float
-    noise: float
-    values: Floats
-    kernel: Kernel
-
-
-class Optimum(NamedTuple):
-    """No policy beats `bound`, as `values` and `kernel` prove."""
-
-    policy: Floats
-    worst: Evaluation
-    bound: float
-    noise: float
-    values: Floats
-    kernel: Kernel
+def _swamped(
+    bellman: Bellman, cost: Linear, low: float, high: float, step: Step, gap: float
+) -> bool:
+    """Whether the interval is held open by the rounding of numbers far larger than its own."""
+    level = max(low, -high, 0.0)
+    if high - low <= 2 * max(gap, _FINE_ENOUGH) * level:
+        return False
+    own = abs((low + high) / 2 - cost.constant) / (1 - bellman.model.discount)
+    return high - low > _COARSE * level or step.largest > 30 * own
 
 
 def _wanted_span(step: Step, gap: float) -> float:
@@ -114,13 +106,28 @@ def evaluate(
     clock: Clock,
     start: Floats | None = None,
     gap: float = EVALUATION_GAP,
+    absolute_gap: float = 0.0,
 ) -> Evaluation:
+    found, step = _evaluated(bellman, cost, policy, clock, start, gap)
+    if clock.expired or found.high - found.low <= absolute_gap:
+        return found
+    if not _swamped(bellman, cost, found.low, found.high, step, gap):
+        return found
+    finer = componentwise.evaluate(bellman, cost, policy, found.values, clock)
+    return finer if finer.high < found.high else found
+
+
+def _evaluated(
+    bellman: Bellman, cost: Linear, policy: Floats, clock: Clock, start: Floats | None, gap: float
+) -> tuple[Evaluation, Step]:
     values = np.zeros(bellman.model.state_count) if start is None else start
     values, step = _settle(bellman, cost, policy, values, clock, lambda s: _wanted_span(s, gap))
     if clock.expired and step.high > cost.limits()[1][0]:
         values = np.zeros_like(values)  # these prove no less than the dearest cost
         step = bellman.respond(cost, policy, values)
-    return Evaluation(step.low, step.high, step.noise, values, bellman.saved_kernel())
+    return Evaluation(
+        step.low, step.high, step.noise, values, bellman.saved_kernel(), step.multipliers
+    ), step
 
 
 def optimise(
@@ -169,8 +176,14 @@ def optimise(
         proof_values = best[1]
         step = bellman.update(cost, np.empty_like(policy), proof_values)
     kernel = bellman.saved_kernel()
-    worst = evaluate(bellman, cost, policy, clock, values, gap / 2)
-    return Optimum(policy, worst, step.low, step.noise, proof_values, kernel)
+    worst = _evaluated(bellman, cost, policy, clock, values, gap / 2)[0]
+    found = Optimum(policy, worst, step.low, step.noise, proof_values, kernel)
+    if clock.expired or not _swamped(bellman, cost, found.bound, worst.high, step, gap):
+        return found
+    finer = componentwise.optimise(bellman, cost, values, clock)
+    chosen = min(finer, found, key=lambda own: own.worst.high)
+    proved = max(finer, found, key=lambda own: own.bound)
+    return proved._replace(policy=chosen.policy, worst=chosen.worst)
 
 
 def _at_least(span: float, step: Step) -> float:

@@ -1,17 +1,21 @@
 """Single Bellman steps, and the bounds that one step proves."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from rgu_opt.ambiguity.base import Nature
+from rgu_opt.ambiguity.base import Multipliers, Nature
 from rgu_opt.ambiguity.loops import OUT_OF_REACH, Reply, Stage
 from rgu_opt.ambiguity.support import point_spare_entries
 from rgu_opt.bellman.chain import Chain
-from rgu_opt.certificate.rounding import UNDERFLOW
+from rgu_opt.bellman.pure import AgainstPure, nth_actions
+from rgu_opt.certificate.arithmetic import UNDERFLOW, step_rounding
+from rgu_opt.certificate.proofs import Witnessed
+from rgu_opt.certificate.steps import Played, Steps
 from rgu_opt.clock import Clock
-from rgu_opt.model.arrays import EPSILON, Floats, dot, frozen, sums
+from rgu_opt.model.arrays import EPSILON, Floats, dot, frozen, spread, sums
 from rgu_opt.model.occupancy import Kernel, Occupancy
 from rgu_opt.utility.linear import Linear
 
@@ -25,6 +29,8 @@ class Step(NamedTuple):
     residual: Floats  # T v - v
     span: float
     size: float  # what a gap is relative to: the value, or the costs' range if that is less
+    largest: float  # of the numbers in any state's step, which sets `noise`
+    multipliers: Multipliers = None  # behind `high`
 
 
 class Bellman:
@@ -44,7 +50,42 @@ class Bellman:
         )
         self._lent = False  # True: the reply's kernel was saved, and is copied before it changes
         self._updated: tuple[Linear, Floats] | None = None  # the last step, if it was an update
-        self._rounding = (model.longest_row + model.most_actions + 12) * EPSILON / 2
+        # It covers the sweep's own rounding, and what the checker will charge for its step.
+        self._rounding = 4 * step_rounding(model)
+        self.deterministic = isinstance(nature, AgainstPure)
+
+    @cached_property
+    def checker(self) -> Steps:
+        """Its slower steps charge rounding state by state."""
+        return Steps(self.model, self.nature.descriptions)
+
+    def witnessed(self, kernel: Kernel) -> Witnessed:
+        return Witnessed(kernel, self.nature.all_witnesses(kernel.probability))
+
+    def member(self, kernel: Witnessed) -> Played:
+        return self.checker.member(*kernel)
+
+    def bounding_kernels(self, cost: Linear, kernel: Kernel, values: Floats) -> list[Witnessed]:
+        """An update's kernel as a proof holds it. Against pure actions, it joined several."""
+        if not self.deterministic:
+            return [self.witnessed(kernel)]
+        kernels = []
+        for pure in nth_actions(self.model):
+            self.respond(cost, pure, values)
+            kernels.append(self.witnessed(self.saved_kernel()))
+        return kernels
+
+    def multipliers(self, cost: Linear, policy: Floats, values: Floats) -> list[Floats]:
+        """With which the checker bounds nature's reply."""
+
+        def gain() -> Floats:
+            successor = self.checker.dearest_successors(values)
+            payoff = self.model.discount * values[successor] + (
+                cost.entry if len(cost.entry) else 0
+            )
+            return spread(policy, self.model.row_start) * payoff
+
+        return self.nature.all_multipliers(gain)
 
     def load_loops(self) -> None:
         """Sweep no states. On a first run this compiles, which should use up no time limit."""
@@ -74,9 +115,10 @@ class Bellman:
         """Nature's best reply to a policy."""
         row_cost = cost.row_cost(policy)
         stage = self._stage(row_cost, cost, values)
-        self.nature.respond(stage, self._states, frozen(policy), self._reply)
+        multipliers = self.nature.respond(stage, self._states, frozen(policy), self._reply)
         played = float(sums(policy * np.abs(row_cost), self.model.state_start).max())
-        return self._step(cost, values, self._reply.upper, played)
+        played += abs(cost.entropy) * (1 + math.log(self.model.most_actions))
+        return self._step(cost, values, self._reply.upper, played)._replace(multipliers=multipliers)
 
     def update(self, cost: Linear, policy: Floats, values: Floats) -> Step:
         """The minimax step. Writes its policy."""
@@ -85,7 +127,7 @@ class Bellman:
         stage = stage._replace(widest=float(np.ptp(stage.future)) + 2 * cost.largest_entry_cost)
         if last is not None and last[0] is cost and self.model.support_complete:
             change = stage.future - last[1]
-            error = 4 * self._rounding * (size + float(np.abs(change).max()))
+            error = 2 * self._rounding * (size + float(np.abs(change).max()))
             reach = cost.entropy * (OUT_OF_REACH + math.log(self.model.most_actions))
             lead = (
                 float(np.ptp(change))
@@ -173,9 +215,9 @@ class Bellman:
         least, most = float(residual.min()), float(residual.max())
         moving = float(np.abs(values).max()) + cost.largest_entry_cost
         noise = self._rounding * (moving + row_size) + self.nature.precision * moving
-        noise += 2 * EPSILON * abs(cost.constant) + UNDERFLOW * (moving + row_size > 0)
+        noise += self._rounding / 4 * abs(cost.constant) + UNDERFLOW * (moving + row_size > 0)
         low = (1 - discount) * dot(model.initial, lower) + discount * least
         high = (1 - discount) * dot(model.initial, upper) + discount * (upper - values).max()
         low, high = low + cost.constant - noise, float(high) + cost.constant + noise
         size = min(max(abs(low), abs(high)), float(np.ptp(cost.limits())))
-        return Step(low, high, noise, residual, most - least, size)
+        return Step(low, high, noise, residual, most - least, size, moving + row_size)

@@ -1,19 +1,21 @@
 """The Bellman update when only deterministic policies count."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from rgu_opt.ambiguity.base import Nature
+from rgu_opt.ambiguity.base import Multipliers, Nature
 from rgu_opt.ambiguity.form import ConeForm
 from rgu_opt.ambiguity.loops import Reply, Stage
 from rgu_opt.model.arrays import Bools, Floats, Ints, frozen, minima, pure_at, spread
 from rgu_opt.model.mdp import Model
 
 
-def nth_actions(model: Model) -> Floats:
-    """Line n plays each state's action n, or its last one."""
+def nth_actions(model: Model) -> Iterator[Floats]:
+    """Policy n plays each state's action n, or its last one."""
     last = np.diff(model.state_start)[model.row_state] - 1
     place = np.arange(model.row_count) - model.state_start[model.row_state]
-    return (np.minimum(np.arange(model.most_actions)[:, None], last) == place).astype(float)
+    return ((np.minimum(n, last) == place).astype(float) for n in range(model.most_actions))
 
 
 class AgainstPure(Nature):
@@ -26,8 +28,8 @@ class AgainstPure(Nature):
         super().__init__(nature.model, nature.center)
         self._nature, self.precision = nature, nature.precision
 
-    def respond(self, stage: Stage, states: Ints, policy: Floats, reply: Reply) -> None:
-        self._nature.respond(stage, states, policy, reply)
+    def respond(self, stage: Stage, states: Ints, policy: Floats, reply: Reply) -> Multipliers:
+        return self._nature.respond(stage, states, policy, reply)
 
     def update(
         self, stage: Stage, states: Ints, entropy: float, policy: Floats, reply: Reply
@@ -40,6 +42,9 @@ class AgainstPure(Nature):
         reply.moved[:] = True
         reply.lower[:] = minima(reply.row_value, model.state_start)
         policy[:] = pure_at(-reply.row_value, model.state_start)
+
+    def parts(self) -> list[tuple[Nature, Ints]]:
+        return self._nature.parts()
 
     def form(self, state: int) -> ConeForm:
         return self._nature.form(state)

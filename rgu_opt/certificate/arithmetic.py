@@ -1,11 +1,19 @@
-"""Doubles, or rationals in arrays of objects. The checker's formulas serve both."""
+"""Doubles, or rationals in arrays of objects. The checker's formulas serve both.
+
+In doubles, every sum is charged `rate` times the absolute values of its own terms. So rounding
+costs in proportion to the numbers that a step meets, and a certificate gains nothing by choosing
+large ones.
+"""
 
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from rgu_opt.model.arrays import Ints, spread, sums
+from rgu_opt.model.arrays import EPSILON, Ints, spread, sums
+from rgu_opt.model.mdp import Model
+
+UNDERFLOW = 1e-290  # below this, rounding is no longer relative
 
 _to_fractions = np.frompyfunc(Fraction, 1, 1)
 
@@ -16,6 +24,28 @@ def rational(numbers: Any) -> Any:
 
 def double(numbers: Any) -> Any:
     return np.asarray(numbers, dtype=float)[()]
+
+
+def step_rounding(model: Model) -> float:
+    """Of one Bellman step, relative to the absolute values of its terms."""
+    return (model.longest_row + model.most_actions + 8) * EPSILON / 2
+
+
+class Arithmetic:
+    def __init__(self, model: Model, exact: bool) -> None:
+        self.exact, self.convert = exact, rational if exact else double
+        self.rate = step_rounding(model)
+
+    def error(self, size: Any) -> Any:
+        """What a sum is charged, if its terms' absolute values add up to `size`."""
+        return 0 if self.exact else self.rate * size + UNDERFLOW * (size > 0)
+
+    def shortfall(self, masses: Any, start: Ints) -> Any:
+        """1 less each segment's sum, with all its digits even where the sum is nearly 1."""
+        if self.exact:
+            return 1 - sums(masses, start)
+        coarse = np.rint(masses * 2.0**30) / 2.0**30  # these add up exactly
+        return (1 - sums(coarse, start)) - sums(masses - coarse, start)
 
 
 def distributions(weights: Any, start: Ints) -> Any:

@@ -1,40 +1,48 @@
-"""Checks every claim of a result against its certificate."""
+"""Checks every claim of a result against its certificate, and lists the fields that make none."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import math
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from rgu_opt.certificate.arithmetic import distributions
-from rgu_opt.certificate.bounds import bounded
+from rgu_opt.certificate.claims import FIRST_RELEASE_ROUNDING, Claims
 from rgu_opt.certificate.fields import Field, Rejected, Uncheckable
-from rgu_opt.certificate.guarantees import breached, guaranteed
-from rgu_opt.certificate.rounding import UNDERFLOW, magnitude, resolution
-from rgu_opt.certificate.setting import Setting
 from rgu_opt.errors import InputError
+from rgu_opt.first_release import first_digest, first_tolerance
 from rgu_opt.model.policy import policy_weights
-from rgu_opt.problem import Instance
+from rgu_opt.problem import Instance, relative_gap
 
 FORMAT = 1
-# Relative: what is forgiven as the checker's own rounding, and the most that a solver allows for.
-_ROUNDING, _ALLOWANCE = 1e-14, 1e-9
+
+_CHECKED = {"format", "status", "value", "bound", "gap", "absolute_gap", "bound_from_solver"}
+_CHECKED |= {"model_hash", "policy", "certificate"}
+_CHECKED_IN_A_CONSTRAINT = {"name", "sense", "limit", "tolerance", "worst_case", "satisfied"}
+_LEVELS = "best_level", "best_level_bound"
+
+Step = tuple[str, Callable[[], None]]
 
 
 @dataclass(frozen=True)
 class Verification:
-    """True only if every step was checked, and holds."""
+    """True only if every claim was checked, and holds.
+
+    `unchecked` are claims that could not be checked. `unchecked_fields` names the parts of the
+    result that claim no proof, such as estimates and settings.
+    """
 
     checked: tuple[str, ...]
     failed: tuple[str, ...]
     unchecked: tuple[str, ...]
     exact: bool = False
+    unchecked_fields: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return not self.failed and not self.unchecked
@@ -43,7 +51,13 @@ class Verification:
         passed = "Verified, in exact arithmetic." if self.exact else "Verified."
         verdict = passed if self else "Rejected." if self.failed else "Not verified."
         groups = ("FAILED", self.failed), ("cannot check", self.unchecked), ("holds", self.checked)
-        return "\n".join([verdict, *(f"  {word}: {step}" for word, own in groups for step in own)])
+        lines = [verdict, *(f"  {word}: {step}" for word, own in groups for step in own)]
+        if self.unchecked_fields:
+            names = ", ".join(n if n.isprintable() else repr(n) for n in self.unchecked_fields)
+            lines.append(
+                textwrap.fill(f"  fields left unchecked: {names}", 96, subsequent_indent="    ")
+            )
+        return "\n".join(lines)
 
 
 def policy_digest(policy: Any) -> str:
@@ -56,12 +70,13 @@ def check(instance: Instance, data: Any, exact: bool) -> Verification:
         raise InputError(
             f"the result has format {version}, and this version reads {FORMAT}. Upgrade it."
         )
-    if result["model_hash"].data != instance.digest:
+    first_release = (digest := result["model_hash"].data) != instance.digest
+    if first_release and digest != first_digest(instance):
         return Verification(
             (), ("the model: the result is of another model, or of other settings",), ()
         )
-    checker = _Checker(instance, result, exact)
-    found: tuple[list[str], ...] = [], [], []
+    checker = _Checker(instance, result, exact, first_release)
+    found: tuple[list[str], ...] = ["the model is the result's"], [], []
     for name, step in checker.steps():
         try:
             with np.errstate(all="ignore"):
@@ -72,126 +87,163 @@ def check(instance: Instance, data: Any, exact: bool) -> Verification:
         except Uncheckable as reason:
             found[2].append(f"{name}: {reason}")
     checked, failed, unchecked = map(tuple, found)
-    return Verification(checked, failed, unchecked, exact)
+    return Verification(checked, failed, unchecked, exact, checker.unchecked_fields())
 
 
 class _Checker:
-    def __init__(self, instance: Instance, result: Field, exact: bool) -> None:
+    def __init__(self, instance: Instance, result: Field, exact: bool, first_release: bool) -> None:
         deterministic = result["problem"]["deterministic"].one_of(True, False)
-        self._instance = replace(instance, deterministic=deterministic)
-        self._result, self._proof, self._exact = result, result["certificate"], exact
+        self._result, self._proof, self._first_release = (
+            result,
+            result["certificate"],
+            first_release,
+        )
         self._status = result["status"].one_of("optimal", "feasible", "infeasible", "unknown")
         self._rows = result["constraints"].items(len(instance.constraints))
+        self._stated = replace(instance, deterministic=deterministic)
+        if first_release:
+            self._stated = self._stated.with_tolerances(partial(first_tolerance, instance))
+        self._present, self._claims = instance, Claims(self._stated, exact, first_release)
         self._has_policy = result["policy"].data is not None
         self._value, self._bound = (result[key].number_or_none() for key in ("value", "bound"))
         self._verdicts = [row["satisfied"].one_of(True, False, None) for row in self._rows]
         self._given = result["problem"]["policy_given"].one_of(True, False)
         self._request = result["settings"]["gap"].number()
+        self._absolute_request = (
+            0.0 if first_release else result["settings"]["absolute_gap"].number()
+        )
 
-    def steps(self) -> list[tuple[str, Callable[[], None]]]:
-        steps: list[tuple[str, Callable[[], None]]] = [("the model is the result's", lambda: None)]
-        if self._instance.constraints:
-            steps.append(("the constraints are the model's", self._same_constraints))
+    def steps(self) -> Iterator[Step]:
+        constraints = list(enumerate(self._stated.constraints, 1))
+        yield "the problem is stated as the model has it", self._same_problem
         if self._has_policy:
-            steps.append(
-                (f"value {self._value}", partial(self._guarantee, 0, self._result, "value"))
-            )
-            for goal, stated in enumerate(self._instance.constraints, 1):
-                steps.append((f"constraint {stated.name!r}", partial(self._constraint, goal)))
-        among = " among deterministic policies" * self._instance.deterministic
+            yield f"value {self._value}", partial(self._guarantee, 0, self._result, "value")
+            for goal, stated in constraints:
+                name = f"constraint {stated.name!r}, with a tolerance of {stated.tolerance:.2g}"
+                yield name, partial(self._constraint, goal)
+        among = " among deterministic policies" * self._stated.deterministic
         if self._bound is not None:
-            steps.append((f"bound {self._bound}{among}", self._lower_bound))
+            yield f"bound {self._bound}{among}", self._lower_bound
         elif self._status == "infeasible" and not (self._given and False in self._verdicts):
-            steps.append((f"infeasibility{among}", self._infeasibility))
+            yield f"infeasibility{among}", self._infeasibility
+        if not self._first_release:  # which stored no proofs of these
+            for goal, stated in constraints:
+                if any(self._rows[goal - 1][key].data is not None for key in _LEVELS):
+                    yield f"the best level of {stated.name!r}", partial(self._best_level, goal)
+            if self._result["better"].data is not None:
+                yield "the better policy", self._better
+        yield "the gap" if self._has_policy else "there is no gap", self._gap
         # The result states the terms of its own status, so the reader must see them.
         status = f"status {self._status!r}" + " of the given policy" * self._given
         if self._status == "optimal":
-            status += f", within a gap of {self._request:g}{among}"
-        gap = "the gap" if self._has_policy else "there is no gap"
+            status += f", within a gap of {self._request:g}"
+            status += f" or an absolute gap of {self._absolute_request:g}{among}"
+        yield status, self._verdict
+        if self._has_policy:
+            yield "the worst kernels are probabilities", self._worst_kernels
         policy = "the policy is the certificate's" if self._has_policy else "there is no policy"
-        return [*steps, (gap, self._gap), (status, self._verdict), (policy, self._same_policy)]
+        yield policy, self._same_policy
 
-    @cached_property
-    def _setting(self) -> Setting:
-        return Setting(self._instance, self._exact)
+    def unchecked_fields(self) -> tuple[str, ...]:
+        """Whatever the steps do not vouch for, including fields that they have never heard of."""
+        proved = set() if self._first_release else {"better", *_LEVELS}
+        parts = {
+            "problem": ([self._result["problem"]], set(self._stated.record())),
+            "constraints": (self._rows, _CHECKED_IN_A_CONSTRAINT | proved),
+        }
+        names = [key for key in self._result.data if key not in {*_CHECKED, *parts, *proved}]
+        for name, (records, checked) in parts.items():
+            names += [f"{name}.{key}" for own in records for key in own.data if key not in checked]
+        return tuple(dict.fromkeys(map(str, names)))
 
-    @cached_property
-    def _policy(self) -> Any:
-        model, field = self._instance.model, self._result["policy"]
+    def _same_problem(self) -> None:
+        for key, stated in self._stated.record().items():
+            if self._result["problem"].data.get(key) != stated:
+                raise Rejected(f"the result has another {key}")
+        recorded = self._proof["tolerance"].numbers(len(self._rows))
+        for stated, row, again in zip(self._stated.constraints, self._rows, recorded, strict=True):
+            if (
+                row["name"].data != stated.name
+                or row["limit"].number() != stated.sign * stated.limit
+                or row["sense"].data != ("<=" if stated.sign > 0 else ">=")
+                or not math.isclose(row["tolerance"].number(), stated.tolerance)
+                or not math.isclose(again, stated.tolerance)
+            ):
+                raise Rejected(f"{stated.name!r} has another name, limit, sense or tolerance")
+
+    def _read_policy(self, field: Field) -> Any:
         if not isinstance(field.data, dict) or not all(
             isinstance(v, dict) for v in field.data.values()
         ):
             field.malformed("an object of objects")
         try:
-            weights = policy_weights(model, field.data)
+            return self._claims.policy(policy_weights(self._stated.model, field.data))
         except InputError as error:
             raise Rejected(str(error)) from None
-        if self._instance.deterministic and ((weights > 0) & (weights < 1)).any():
-            raise Rejected("the policy is not deterministic")
-        return distributions(self._setting.convert(weights), model.state_start)
 
-    def _compare(self, goal: int, claimed: float, proved: Any, side: int) -> None:
-        """`side` is 1 where a larger number claims less. Both are in the minimising sign."""
-        size, largest = max(self._setting.size, abs(claimed)), magnitude(self._instance, goal)
-        slack, shown = (
-            side * (self._setting.convert(claimed) - proved),
-            self._instance.goals[goal].sign * float(proved),
-        )
-        if not slack >= (0 if self._exact else -_ROUNDING * min(size, 4 * largest) - 2 * UNDERFLOW):
-            raise Rejected(f"the certificate proves only {shown!r}")
-        allowance = (_ALLOWANCE + 100 * self._instance.nature.precision) * max(size, largest)
-        if slack > allowance + 1e-7 * abs(claimed):
-            raise Rejected(f"the certificate is of another number, {shown!r}")
+    @cached_property
+    def _policy(self) -> Any:
+        return self._read_policy(self._result["policy"])
 
     def _guarantee(self, goal: int, record: Field, key: str) -> None:
-        setting, proofs = self._setting, self._proof["guarantees"].items(len(self._instance.goals))
-        setting.size = 0.0
-        proved = guaranteed(setting, goal, self._policy, proofs[goal])
-        stated, claim, attained = (
-            self._instance.goals[goal],
-            record[key].number(),
-            record["attained"].number(),
-        )
-        self._compare(goal, stated.sign * claim, proved, 1)
-        if stated.sign * (attained - claim) > 1e-6 * max(stated.spread, abs(claim)):
+        proofs = self._proof["guarantees"].items(len(self._stated.goals))
+        self._claims.worst_case(goal, self._policy, proofs[goal], record[key])
+        claim, attained = record[key].number(), record["attained"].number()
+        if self._stated.goals[goal].sign * (attained - claim) > self._claims.leniency(goal, claim):
             raise Rejected("`attained` passes it")
 
-    def _same_constraints(self) -> None:
-        for stated, row in zip(self._instance.constraints, self._rows, strict=True):
-            if (
-                row["limit"].number() != stated.sign * stated.limit
-                or row["sense"].data != ("<=" if stated.sign > 0 else ">=")
-                or not math.isclose(row["tolerance"].number(), stated.tolerance)
-            ):
-                raise Rejected(f"{stated.name!r} has another limit, sense or tolerance")
-
     def _constraint(self, goal: int) -> None:
-        stated, row = self._instance.goals[goal], self._rows[goal - 1]
-        allowed, verdict = stated.limit + stated.tolerance, self._verdicts[goal - 1]
+        stated, row = self._stated.goals[goal], self._rows[goal - 1]
         self._guarantee(goal, row, "worst_case")
-        if (stated.sign * row["worst_case"].number() <= allowed) != (verdict is True):
+        level, verdict = stated.sign * row["worst_case"].number(), self._verdicts[goal - 1]
+        if (level <= stated.allowed) != (verdict is True):
             raise Rejected("its worst case contradicts `satisfied`")
+        if verdict and level > self._present.goals[goal].allowed + FIRST_RELEASE_ROUNDING:
+            raise Rejected("its worst case is past the limit, and the tolerance is too wide")
         if verdict is False:
             proof = self._proof["breaches"].items(len(self._rows))[goal - 1]
-            if (
-                proof.data is None
-                or not breached(self._setting, goal, self._policy, proof) > allowed
-            ):
-                raise Rejected("no stored kernel breaks it")
+            self._claims.breach(goal, self._policy, proof)
 
-    def _proved_bound(self) -> Any:
+    def _bound_proof(self) -> Field:
         if (proof := self._proof.get("bound")) is None:
             raise Rejected("the certificate has no proof of it")
-        self._setting.size = 0.0
-        return bounded(self._setting, proof)
+        return proof
 
     def _lower_bound(self) -> None:
-        assert self._bound is not None
-        self._compare(0, self._instance.objective.sign * self._bound, self._proved_bound(), -1)
+        self._claims.bound(self._bound_proof(), self._result["bound"])
 
     def _infeasibility(self) -> None:
-        if self._proved_bound() != math.inf:
-            raise Rejected("the certificate does not rule out every policy")
+        self._claims.infeasibility(self._bound_proof())
+
+    def _best_level(self, goal: int) -> None:
+        if (proofs := self._proof.get("best_levels")) is None:
+            raise Rejected("the certificate has no proof of it")
+        proof, row = proofs.items(len(self._rows))[goal - 1], self._rows[goal - 1]
+        alone = self._claims.alone(goal)
+        if (level := row.get("best_level")) is not None:
+            policy = alone.policy(proof["policy"].numbers(self._stated.model.row_count))
+            alone.worst_case(0, policy, proof["guarantee"], level)
+        if (level := row.get("best_level_bound")) is not None:
+            alone.bound(proof["bound"], level)
+
+    def _better(self) -> None:
+        if (proof := self._proof.get("better")) is None or not self._given:
+            raise Rejected("the certificate has no proof of it")
+        better, sign = self._result["better"], self._stated.objective.sign
+        policy = self._read_policy(better["policy"])
+        if _digest(better["policy"]) != proof["policy_hash"].data:
+            raise Rejected("it has been changed")
+        objective, *constraints = proof["guarantees"].items(len(self._stated.goals))
+        self._claims.worst_case(0, policy, objective, better["value"])
+        for goal, own in enumerate(constraints, 1):
+            self._claims.within_limit(goal, policy, own)
+        value, gap = better["value"].number(), better["gap"].number_or_none()
+        if self._feasible and not (self._value is not None and sign * value < sign * self._value):
+            raise Rejected("it is no better")
+        if (gap is None) != (self._bound is None) or (
+            self._bound is not None and not math.isclose(gap or 0, relative_gap(value, self._bound))
+        ):
+            raise Rejected("its gap is not that of its value and the bound")
 
     @property
     def _feasible(self) -> bool:
@@ -203,11 +255,11 @@ class _Checker:
             if gap is not None or absolute is not None:
                 raise Rejected("it needs a value, a bound and a policy that meets the constraints")
             return
-        objective, size = self._instance.objective, max(abs(self._value), abs(self._bound))
-        apart = objective.sign * (self._value - self._bound)
-        nothing = min(1e-6 * objective.spread, 16 * resolution(self._instance))
-        rounding = apart <= 1e-12 * size or size <= nothing
-        expected = 0.0 if gap == 0 and rounding else apart / (size or 1.0)
+        apart = self._stated.objective.sign * (self._value - self._bound)
+        expected = relative_gap(self._value, self._bound)
+        if self._first_release and gap == 0:
+            around_zero = self._value * self._bound <= 0 and apart <= FIRST_RELEASE_ROUNDING
+            expected *= not (expected <= 1e-12 or apart <= 1e-9 or around_zero)
         if (
             apart < 0
             or gap is None
@@ -217,25 +269,40 @@ class _Checker:
             raise Rejected("it is not that of the value and the bound")
 
     def _verdict(self) -> None:
-        gap = self._result["gap"].number_or_none()
+        gap, absolute = (self._result[key].number_or_none() for key in ("gap", "absolute_gap"))
+        proof = self._proof.get("bound")
         if self._feasible:
             closed = gap is not None and gap <= self._request
-            allowed = ["optimal" if closed else "feasible"]
+            closed |= absolute is not None and absolute <= self._absolute_request
+            status = "optimal" if closed else "feasible"
         elif self._given and False in self._verdicts:
-            allowed = ["infeasible"]
+            status = "infeasible"
         else:
-            proof = self._proof.get("bound")
-            allowed = ["infeasible" if self._bound is None and proof is not None else "unknown"]
-        if self._status not in allowed:
-            raise Rejected(f"the numbers give {allowed[0]!r}")
+            status = "infeasible" if self._bound is None and proof is not None else "unknown"
+        if self._status != status:
+            raise Rejected(f"the numbers give {status!r}")
         claims = [self._value, *self._verdicts, *(row["worst_case"].data for row in self._rows)]
         if not self._has_policy and any(claim is not None for claim in claims):
             raise Rejected("there is a value or a verdict, but no policy")
+        from_solver = proof is not None and proof["kind"].data == "solver"
+        if self._result["bound_from_solver"].one_of(True, False) != from_solver:
+            raise Rejected("`bound_from_solver` contradicts the certificate")
+
+    def _worst_kernels(self) -> None:
+        """They illustrate the result, and no proof uses them."""
+        kernels = self._result["worst_kernels"]
+        for table in (kernels["objective"], *kernels["constraints"].items(len(self._rows))):
+            for column in (table["nominal"], table["worst"]):
+                if (np.abs(column.numbers() - 0.5) > 0.5 + 1e-6).any():
+                    raise Rejected(f"{column.path} has a number outside 0 to 1")
 
     def _same_policy(self) -> None:
-        try:
-            digest = policy_digest(self._result["policy"].data)
-        except (TypeError, ValueError, RecursionError):
-            self._result["policy"].malformed("plain JSON data")
-        if digest != self._proof["policy_hash"].data:
+        if _digest(self._result["policy"]) != self._proof["policy_hash"].data:
             raise Rejected("it has been changed")
+
+
+def _digest(policy: Field) -> str:
+    try:
+        return policy_digest(policy.data)
+    except (TypeError, ValueError, RecursionError):
+        policy.malformed("plain JSON data")

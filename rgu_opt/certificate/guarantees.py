@@ -25,7 +25,7 @@ def guaranteed(setting: Setting, goal: int, policy: Any, proof: Field) -> Any:
         raise Uncheckable("so many linear pieces in exact arithmetic")
     cases = [function.case(k) for k in range(len(covers))] if by_cases else [function]
     return max(
-        _Cover(setting, case, policy, proof["ceilings"]).highest(steps)
+        _Cover(setting, case, policy, proof["ceilings"]).highest(steps, case.whole_box(policy))
         for case, steps in zip(cases, covers, strict=True)
     )
 
@@ -41,22 +41,26 @@ class _Cover:
             field, slopes = self._ceilings[index], np.zeros(self._function.feature_count)
             features = field["features"].indices(len(slopes))
             slopes[features] = field["slopes"].numbers(len(features))
-            cost = self._setting.cost(self._function.combine(slopes))
-            height = self._setting.ceiling(cost, self._policy, field)
-            if len(features) > 1:  # they may cancel in the cost
-                size = np.abs(slopes) @ np.abs(self._function.limits()).max(axis=0)
-                height += self._setting.doubt(EPSILON * size)
-            self._heights[index] = slopes, height
+            setting = self._setting
+            cost, values = (
+                setting.cost(self._function.combine(slopes)),
+                setting.values(field["values"]),
+            )
+            multipliers = setting.multipliers(field["multipliers"])
+            self._heights[index] = (
+                slopes,
+                setting.ceiling(cost, self._policy, values, multipliers).bound,
+            )
         return self._heights[index]
 
-    def highest(self, steps: Field) -> Any:
+    def highest(self, steps: Field, box: Box) -> Any:
         function, highest = self._function, -math.inf
         if function.as_linear() is not None:
             slopes, height = self._ceiling(steps.items(1)[0][1])
             if slopes[0] != 1:
                 raise Rejected("the ceiling is of another function")
             return height
-        pending = [function.whole_box(self._policy)]
+        pending = [box]
         for step in steps:
             if not pending:
                 steps.malformed("one tree")
@@ -101,7 +105,7 @@ def _clipped(box: Box, feature: int, direction: int, height: float) -> Box:
 def _under_one_kernel(setting: Setting, function: Function, policy: Any, proof: Field) -> float:
     """A residual r in the flow equations puts the occupancy within |r| / (1 - discount)."""
     model, kernel = setting.model, double(setting.kernel(proof["kernel"]).probability)
-    if not setting.instance.certain:
+    if not setting.holds_one_kernel():
         raise Rejected("the proof is for one kernel, and the set has more")
     visits = np.maximum(proof["occupancy"].numbers(model.state_count), 0.0)
     if not visits.sum() > 0:
@@ -111,18 +115,22 @@ def _under_one_kernel(setting: Setting, function: Function, policy: Any, proof: 
     )
     arrivals = np.bincount(model.successor, occupancy.flow, model.state_count)
     residual = (1 - model.discount) * model.initial + model.discount * arrivals - occupancy.of_state
-    distance = np.abs(residual).sum() / (1 - model.discount)
+    distance = (np.abs(residual).sum() + setting.arithmetic.rate) / (1 - model.discount)
     (lower, upper), features = function.limits(), function.features(occupancy)
     reach = distance * (upper - lower) / model.discount
-    setting.size = max(setting.size, float(np.abs([lower, upper]).max()) / (1 - model.discount))
-    ends = (np.clip(features + side * reach, lower, upper) for side in (-1, 1))
-    return function.span(Box(next(ends), next(ends), occupancy.policy))[1]
+    setting.largest = max(
+        setting.largest, float(np.abs([lower, upper]).max()) / (1 - model.discount)
+    )
+    below, above = (np.clip(features + side * reach, lower, upper) for side in (-1, 1))
+    box = Box(below, above, occupancy.policy)
+    if (cover := proof.get("cover")) is None:
+        return function.span(box)[1]
+    return _Cover(setting, function, policy, proof["ceilings"]).highest(cover, box)
 
 
 def breached(setting: Setting, goal: int, policy: Any, proof: Field) -> Any:
     """A level that the goal reaches under a kernel of the set."""
     function = setting.function(goal)
     cost = setting.cost(function.tangent(proof["contact"].numbers(function.contact_size)))
-    return setting.policy_floor(
-        cost, policy, setting.kernel(proof["kernel"]), setting.values(proof["values"])
-    )
+    kernel, values = setting.kernel(proof["kernel"]), setting.values(proof["values"])
+    return setting.policy_floor(cost, policy, kernel, values).bound

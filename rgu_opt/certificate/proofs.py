@@ -9,11 +9,19 @@ from rgu_opt.model.arrays import Floats
 from rgu_opt.model.occupancy import Kernel
 
 
+class Witnessed(NamedTuple):
+    """A kernel, with the hull weights or auxiliary variables that place it in its set."""
+
+    kernel: Kernel
+    witnesses: list[Floats]  # per part of the set
+
+
 class Ceiling(NamedTuple):
     """Bounds `slopes . features` under every kernel, by one Bellman step from `values`."""
 
     slopes: Floats
     values: Floats
+    multipliers: list[Floats] | None = None  # per part of the set. None: any good ones will do
 
 
 class Narrowing(NamedTuple):
@@ -39,9 +47,17 @@ class Guarantee(NamedTuple):
 
     by_cases: bool  # True: one cover for each of the function's cases
     covers: list[Cover]  # none if the vertices were enumerated
-    # For a set of one kernel, instead of covers: the states' occupancy. Its residual in the
-    # flow equations boxes the features.
+    # For a set of one kernel: the states' occupancy. Its residual in the flow equations boxes
+    # the features, and a cover may narrow that box.
     occupancy: Floats | None = None
+
+
+class Breach(NamedTuple):
+    """Under this kernel, one Bellman step puts a tangent of a constraint past its limit."""
+
+    contact: Floats
+    values: Floats
+    kernel: Witnessed
 
 
 class Tangent(NamedTuple):
@@ -59,3 +75,5 @@ class Relaxation(NamedTuple):
     tangents: list[Tangent]
     kernel: Kernel
     values: Floats
+    # As the checker wants them: `kernel`, or one for each action of a deterministic policy.
+    members: list[Witnessed] | None = None

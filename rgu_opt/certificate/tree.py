@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from rgu_opt.certificate.arithmetic import distributions, double
+from rgu_opt.certificate.arithmetic import UNDERFLOW, distributions, double, step_rounding
 from rgu_opt.certificate.cells import cell_vertices
 from rgu_opt.certificate.fields import Field, Rejected
-from rgu_opt.certificate.rounding import UNDERFLOW, step_rounding
 from rgu_opt.certificate.setting import Setting
+from rgu_opt.certificate.steps import Cost, Played
 from rgu_opt.model.arrays import EPSILON, Bools, Floats, spread, sums
 
 _MOST_CELLS, _LARGEST_KEY, _MOST_SCENARIOS, _MOST_CUTS = 64, 2**20, 64, 4096
@@ -23,7 +23,8 @@ _DOUBT = 1e-10
 
 
 class _Scenario(NamedTuple):
-    kernels: Any  # (cells, entries)
+    played: list[Played]  # per cell
+    kernels: Any  # their probabilities: (cells, entries)
     moves: Any  # (points, states), in doubles: discount * P - I
 
 
@@ -128,9 +129,8 @@ class TreeReplay:
         setting, model = self._setting, self._setting.model
         if len(node.scenarios) == _MOST_SCENARIOS:
             step.malformed(f"one of at most {_MOST_SCENARIOS} scenarios")
-        kernels = np.array(
-            [setting.kernel(field).probability for field in step[1].items(self._slots)]
-        )
+        played = list(map(setting.kernel, step[1].items(self._slots)))
+        kernels = np.array([kernel.probability for kernel in played])
         rows = np.arange(self._slots)[:, None] * model.row_count + model.entry_row
         where = rows.ravel(), np.tile(model.successor, self._slots)
         shape = self._plays.shape[1], model.state_count
@@ -144,7 +144,10 @@ class TreeReplay:
         low, high = np.vstack((node.low, ones * (not node.scenarios))), np.vstack((node.high, ones))
         return [
             replace(
-                node, scenarios=(*node.scenarios, _Scenario(kernels, moves)), low=low, high=high
+                node,
+                scenarios=(*node.scenarios, _Scenario(played, kernels, moves)),
+                low=low,
+                high=high,
             )
         ]
 
@@ -155,27 +158,43 @@ class TreeReplay:
             step[2].index(len(goals), self._level is None),
         )
         function, unit = setting.function(goal), setting.convert(step[4].number())
-        if not 1e-30 < unit / goals[goal].spread < 1e30:
-            raise Rejected("a cut has a unit that is not positive, or far from its goal's size")
-        tangent = function.tangent(step[3].numbers(function.contact_size))
-        cost = setting.cost(tangent)
-        costs = (
-            cost.row
-            + cost.constant
-            + sums(node.scenarios[scenario].kernels * cost.entry, model.row_start)
-        )
+        if not 1e-130 < unit < 1e130:
+            raise Rejected("a cut has a unit that is not positive, or of an extreme size")
+        cost = setting.cost(function.tangent(step[3].numbers(function.contact_size)))
+        if len(step.data) > 6:
+            costs, dearest = self._capped_advantages(cost, node.scenarios[scenario], step[6])
+            terms = 0
+        else:
+            moving = sums(node.scenarios[scenario].kernels * cost.entry, model.row_start)
+            costs = cost.row + cost.constant + moving
+            dearest = (spread(cost.row, model.row_start) + cost.entry).max() + cost.constant
+            terms = abs(cost.constant)
         if cost.entropy and not self._pure:  # Gibbs: sum p log p >= sum p log q
             anchors = np.maximum(step[5].unpacked(self._slots, model.row_count), 1e-100)
             costs = costs + cost.entropy * np.log(distributions(anchors, model.state_start))
-        limit = setting.convert(goals[goal].limit + goals[goal].tolerance if goal else self._level)
-        dearest = (spread(cost.row, model.row_start) + cost.entry).max() + cost.constant
-        terms = np.abs(costs).max() + abs(limit) + abs(self._spill * dearest) + abs(cost.constant)
+        limit = setting.convert(goals[goal].allowed if goal else self._level)
+        terms += np.abs(costs).max() + abs(limit) + abs(self._spill * dearest)
         costs = (costs - limit - self._spill * (dearest - limit)) / unit
         slope = (1 - self._spill) / unit * (goal == 0)
         right = 0 if goal else slope * (setting.convert(self._cutoff) - limit)
         size = float(terms / unit + abs(right))
         cut = _Cut(scenario, costs, self._plays @ double(costs).ravel(), right, slope, size)
         return [replace(node, cuts=(*node.cuts, cut))]
+
+    def _capped_advantages(self, cost: Cost, scenario: _Scenario, field: Field) -> tuple[Any, Any]:
+        """Costs of ordinary size that total no more than `cost`, and the largest of them.
+
+        For any values h, the flow equations make the total of c equal to (1 - discount) start . h
+        plus the total of the advantages c + discount P h - h. Capping those only lowers it.
+        """
+        setting, model = self._setting, self._setting.model
+        values, cap = setting.values(field["values"]), setting.convert(field["cap"].number())
+        ahead = np.array([setting.action_values(cost, own, values) for own in scenario.played])
+        used = self._plays.sum(axis=0).reshape(ahead.shape) > 0
+        advantages = np.minimum(np.where(used, ahead - values[model.row_state], 0), cap)
+        terms = np.r_[(1 - setting.discount) * setting.initial * values, cost.constant]
+        base = terms.sum() - setting.arithmetic.error(np.abs(terms).sum())
+        return base + advantages, base + cap
 
     def _keep(self, node: _Node, step: Field) -> list[_Node]:
         return [replace(node, cuts=tuple(node.cuts[k] for k in step[1].indices(len(node.cuts))))]

@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from rgu_opt.certificate.proofs import Witnessed
 from rgu_opt.model.arrays import Floats, Ints
 
 
 class Scenario(NamedTuple):
     """Nature plays `kernels[j]` in a state where the policy lies in cell j."""
 
-    kernels: Floats
+    kernels: list[Witnessed]
 
 
 class Cut(NamedTuple):
@@ -22,6 +23,9 @@ class Cut(NamedTuple):
     contact: Floats
     unit: float
     anchors: Floats | None  # (most cells, rows): where a tangent of policy entropy touches
+    # With these, the costs are the advantages over some values, capped.
+    values: Floats | None = None
+    cap: float = 0.0
 
 
 class Keep(NamedTuple):

@@ -55,9 +55,15 @@ SubjectTo = Annotated[
     list[str] | None,
     _model_option(help='Such as "total(downtime) <= 4". May be repeated; replaces all others.'),
 ]
+Tolerance = Annotated[
+    float | None, _model_option(help="By how much any constraint may pass its limit.")
+]
 
 TimeLimit = Annotated[float, typer.Option(help="Seconds. The best answer so far then comes back.")]
 Gap = Annotated[float, typer.Option(help="The relative gap that is good enough.")]
+AbsoluteGap = Annotated[
+    float, typer.Option(help="The gap in the objective's own units that is good enough too.")
+]
 Seed = Annotated[int, typer.Option(help="For random starts.")]
 Json = Annotated[
     str | None, typer.Option("--json", metavar="FILE|-", help="Write the full result as JSON.")
@@ -90,6 +96,7 @@ _MODEL_FLAGS = {
     "minimize": Minimize,
     "maximize": Maximize,
     "subject_to": SubjectTo,
+    "tolerance": Tolerance,
 }
 
 

@@ -21,6 +21,7 @@ def solve(
     source: Source,
     time_limit: options.TimeLimit = 60.0,
     gap: options.Gap = 1e-4,
+    absolute_gap: options.AbsoluteGap = 1e-9,
     method: options.Method = "auto",
     option: options.MethodOptions = None,
     deterministic: options.Deterministic = False,
@@ -40,6 +41,7 @@ def solve(
     solution = problem.solve(
         time_limit=time_limit,
         gap=gap,
+        absolute_gap=absolute_gap,
         method=options.method_of(method, option),
         start=start,
         deterministic=deterministic,
@@ -65,6 +67,7 @@ def evaluate(
     deterministic: options.Deterministic = False,
     time_limit: options.TimeLimit = 60.0,
     gap: options.Gap = 1e-4,
+    absolute_gap: options.AbsoluteGap = 1e-9,
     seed: options.Seed = 0,
     json: options.Json = None,
     quiet: options.Quiet = False,
@@ -74,7 +77,17 @@ def evaluate(
     if deterministic and not certify:
         raise InputError("--deterministic says what to compare the policy with. Add --certify.")
     score = partial(problem.certify, deterministic=deterministic) if certify else problem.evaluate
-    finish(score(policy, time_limit=time_limit, gap=gap, seed=seed, progress=not quiet), json)
+    finish(
+        score(
+            policy,
+            time_limit=time_limit,
+            gap=gap,
+            absolute_gap=absolute_gap,
+            seed=seed,
+            progress=not quiet,
+        ),
+        json,
+    )
 
 
 def verify(

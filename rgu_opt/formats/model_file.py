@@ -55,6 +55,7 @@ _KEYS: dict[str, dict[str, tuple[tuple[type, ...], str]]] = {
         "minimize": ((str,), '"total(cost)"'),
         "maximize": ((str,), '"total(reward)"'),
         "subject_to": ((list, dict, str), '["total(downtime) <= 4"]'),
+        "tolerance": (_NUMBER, "1e-9"),
     },
 }
 _SECTION = {key: section for section, keys in _KEYS.items() for key in keys}
@@ -72,6 +73,7 @@ class Declaration(NamedTuple):
     minimize: Expression | None
     maximize: Expression | None
     constraints: list[Constraint]
+    tolerance: float | None
     files: list[str]
     notes: list[str]
 
@@ -101,9 +103,9 @@ def read_model(
         with located("" if bare else "[problem], with your overrides" if given else "[problem]"):
             goals = _goals(sections["problem"], model, bare)
         as_fitted = not bare and all(_SECTION[key] != "ambiguity" for key in overrides)
-        return Declaration(
-            model, ambiguity, *goals, files, _fitting_notes(path) if as_fitted else []
-        )
+        notes = _fitting_notes(path) if as_fitted else []
+        tolerance = sections["problem"].get("tolerance")
+        return Declaration(model, ambiguity, *goals, tolerance, files, notes)
 
 
 def _read_sections(path: Path) -> Sections:
@@ -154,7 +156,9 @@ def _check_key(key: str, known: Collection[str], kind: str) -> None:
 
 def _override(sections: Sections, overrides: Mapping[str, Any]) -> None:
     if "minimize" in overrides or "maximize" in overrides:
-        sections["problem"] = {k: v for k, v in sections["problem"].items() if k == "subject_to"}
+        sections["problem"] = {
+            k: v for k, v in sections["problem"].items() if not k.endswith("imize")
+        }
     if (name := str(overrides.get("set", "")).lower()) in _SET_KEYS:
         kept = sections["ambiguity"].items()
         sections["ambiguity"] = {key: value for key, value in kept if key in _SET_KEYS[name]}

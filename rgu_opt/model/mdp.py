@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rgu_opt.errors import InputError, suggestion
+from rgu_opt.hashing import NOT_HASHED
 from rgu_opt.model.arrays import Bools, Floats, Ints, frozen, maxima, minima, normalised, owners
 from rgu_opt.model.labels import Labels, as_label, header_key
 
@@ -42,9 +43,9 @@ class Model:
     signals: Mapping[str, Signal]
     discount: float
     initial: Floats
-    initial_stated: bool
+    initial_stated: bool = field(metadata=NOT_HASHED)
     terminal: Bools  # a terminal state has one row, of one entry, to itself
-    source: str = ""
+    source: str = field(default="", metadata=NOT_HASHED)
     lower: Floats | None = None
     upper: Floats | None = None
     scenarios: Floats | None = None  # (most scenarios of any state, entries), padded by repeats
@@ -52,7 +53,8 @@ class Model:
     nominal_stated: bool = True  # False: `probability` is the middle of the bounds or scenarios
     spare: Ints | None = None  # per row, trailing entries that stand for unlisted successors
     support_complete: bool = True  # False: the spare entries are re-pointed before each sweep
-    unusable: Mapping[str, str] = field(default_factory=dict)  # columns that are no signal, and why
+    # Columns that are no signal, and why.
+    unusable: Mapping[str, str] = field(default_factory=dict, metadata=NOT_HASHED)
 
     def __post_init__(self) -> None:
         for item in fields(self):

@@ -8,84 +8,83 @@ from typing import Any
 
 import numpy as np
 
-from rgu_opt.ambiguity.support import point_spare_entries
 from rgu_opt.bellman.operator import Bellman
-from rgu_opt.bellman.pure import nth_actions
 from rgu_opt.certificate import tree_proof as tree
 from rgu_opt.certificate.check import policy_digest
 from rgu_opt.certificate.fields import packed
-from rgu_opt.certificate.proofs import Ceiling, Cover, Guarantee, Relaxation
-from rgu_opt.model.arrays import Floats, spread, sums
-from rgu_opt.model.occupancy import Kernel
+from rgu_opt.certificate.proofs import Breach, Ceiling, Cover, Guarantee, Relaxation, Witnessed
+from rgu_opt.model.arrays import Floats
 from rgu_opt.model.policy import Policy
 from rgu_opt.problem import Instance
-from rgu_opt.solution.outcome import Bound, Outcome, Score
+from rgu_opt.solution.outcome import BestLevel, Bound, Outcome, Scored
 from rgu_opt.utility.function import Function
-from rgu_opt.utility.linear import Linear
 
 Record = dict[str, Any]
 
 
 def certificate_record(instance: Instance, outcome: Outcome) -> Record:
-    best, guarantees, breaches = outcome.best, [], []
-    if best is not None:
-        for place, (goal, score) in enumerate(zip(instance.goals, best.scores, strict=True)):
-            guarantees.append(_guarantee(instance, goal.function, best.policy, score.proof))
-            if place:
-                broken = score.meets(goal) is False
-                breaches.append(
-                    _breach(instance, goal.function, best.policy, score) if broken else None
-                )
+    best, better, alone = outcome.best, outcome.better, outcome.alone
     return {
         "tolerance": [goal.tolerance for goal in instance.constraints],
-        "policy_hash": policy_digest(
-            None if best is None else Policy(instance.model, best.policy).to_dict()
-        ),
-        "guarantees": guarantees,
-        "breaches": breaches,
+        **_scores(instance, best),
+        "breaches": [
+            _breach(instance, score.breach) for score in (best.scores[1:] if best else ())
+        ],
         "bound": _bound(instance, outcome.bound),
+        "better": None if better is None else _scores(instance, better.best),
+        "best_levels": None
+        if alone is None
+        else [_best_level(instance.alone(goal), own) for goal, own in enumerate(alone, 1)],
     }
 
 
-def _kernel(instance: Instance, kernel: Kernel) -> Record:
+def _scores(instance: Instance, scored: Scored | None) -> Record:
+    if scored is None:
+        return {"policy_hash": policy_digest(None), "guarantees": []}
+    return {
+        "policy_hash": policy_digest(Policy(instance.model, scored.policy).to_dict()),
+        "guarantees": [
+            _guarantee(instance, goal.function, scored.policy, score.proof)
+            for goal, score in zip(instance.goals, scored.scores, strict=True)
+        ],
+    }
+
+
+def _best_level(alone: Instance, level: BestLevel) -> Record:
+    record = {"policy": None, "guarantee": None, "bound": _bound(alone, level.bound)}
+    if level.best is None:
+        return record
+    policy, (score,) = level.best
+    guarantee = _guarantee(alone, alone.objective.function, policy, score.proof)
+    return record | {"policy": policy.tolist(), "guarantee": guarantee}
+
+
+def _kernel(instance: Instance, witnessed: Witnessed) -> Record:
     """The entries that differ from the nominal kernel."""
-    model = instance.model
+    model, (kernel, witnesses) = instance.model, witnessed
     entries = np.flatnonzero(kernel.probability != model.probability)
     record = {"entries": entries.tolist(), "probability": kernel.probability[entries].tolist()}
     if not model.support_complete:
         record["successor"] = kernel.successor[entries].tolist()
-    parts = instance.nature.parts()
-    return record | {
-        "witness": [part.witness(kernel.probability, own).tolist() for part, own in parts]
-    }
+    return record | {"witness": [own.tolist() for own in witnesses]}
 
 
-def _ceiling(instance: Instance, function: Function, policy: Floats, ceiling: Ceiling) -> Record:
-    model, features = instance.model, np.flatnonzero(ceiling.slopes)
-
-    def gain() -> Floats:
-        successor, entry = model.successor.copy(), function.combine(ceiling.slopes).entry
-        if not model.support_complete:
-            point_spare_entries(model, successor, ceiling.values)
-        payoff = model.discount * ceiling.values[successor] + (entry if len(entry) else 0.0)
-        return spread(policy, model.row_start) * payoff
-
+def _ceiling(bellman: Bellman, function: Function, policy: Floats, ceiling: Ceiling) -> Record:
+    features, (slopes, values, multipliers) = np.flatnonzero(ceiling.slopes), ceiling
+    if multipliers is None:
+        multipliers = bellman.multipliers(function.combine(slopes), policy, values)
     return {
         "features": features.tolist(),
-        "slopes": ceiling.slopes[features].tolist(),
-        "values": ceiling.values.tolist(),
-        "multipliers": [
-            part.multipliers(gain, own).tolist() for part, own in instance.nature.parts()
-        ],
+        "slopes": slopes[features].tolist(),
+        "values": values.tolist(),
+        "multipliers": [own.tolist() for own in multipliers],
     }
 
 
 def _guarantee(instance: Instance, function: Function, policy: Floats, proof: Guarantee) -> Record:
     if function.opaque or not instance.rectangular:
         return {"kind": "none"}
-    if proof.occupancy is not None:
-        kernel = _kernel(instance, Kernel(instance.nature.center, instance.model.successor))
-        return {"kind": "occupancy", "occupancy": proof.occupancy.tolist(), "kernel": kernel}
+    bellman = Bellman(instance.nature)
     places: dict[int, int] = {}
     ceilings: list[Record] = []
 
@@ -95,7 +94,7 @@ def _guarantee(instance: Instance, function: Function, policy: Floats, proof: Gu
         def place(ceiling: Ceiling) -> int:
             if id(ceiling) not in places:
                 places[id(ceiling)] = len(ceilings)
-                ceilings.append(_ceiling(instance, case, policy, ceiling))
+                ceilings.append(_ceiling(bellman, case, policy, ceiling))
             return places[id(ceiling)]
 
         pending = [root]
@@ -114,19 +113,27 @@ def _guarantee(instance: Instance, function: Function, policy: Floats, proof: Gu
         list(steps(function.case(k) if proof.by_cases else function, root))
         for k, root in enumerate(proof.covers)
     ]
-    return {"kind": "covers", "by_cases": proof.by_cases, "covers": covers, "ceilings": ceilings}
+    if proof.occupancy is None:
+        return {
+            "kind": "covers",
+            "by_cases": proof.by_cases,
+            "covers": covers,
+            "ceilings": ceilings,
+        }
+    return {
+        "kind": "occupancy",
+        "occupancy": proof.occupancy.tolist(),
+        "kernel": _kernel(instance, bellman.witnessed(bellman.center)),
+        "cover": covers[0] if covers else None,
+        "ceilings": ceilings,
+    }
 
 
-def _breach(instance: Instance, function: Function, policy: Floats, score: Score) -> Record:
-    bellman = Bellman(instance.nature)
-    contact = function.touch(bellman.occupancy(policy, score.kernel))
-    cost = function.tangent(contact)
-    paid = cost.row_cost(policy) + cost.expected_entry_cost(score.kernel)
-    values = bellman.chain.correction(
-        sums(policy * paid, instance.model.state_start), score.noise / 4
-    )
-    record = {"contact": contact.tolist(), "values": (values - values.mean()).tolist()}
-    return record | {"kernel": _kernel(instance, score.kernel)}
+def _breach(instance: Instance, breach: Breach | None) -> Record | None:
+    if breach is None:
+        return None
+    record = {"contact": breach.contact.tolist(), "values": breach.values.tolist()}
+    return record | {"kernel": _kernel(instance, breach.kernel)}
 
 
 def _bound(instance: Instance, bound: Bound | None) -> Record | None:
@@ -138,18 +145,11 @@ def _bound(instance: Instance, bound: Bound | None) -> Record | None:
 
 
 def _lagrangian(instance: Instance, proof: Relaxation) -> Record:
-    kernels = [proof.kernel]
-    if instance.deterministic:  # its rows were answers to different policies
-        cost, bellman, kernels = Linear.flat(instance.model), Bellman(instance.nature), []
-        for goal, weight, contact in proof.tangents:
-            cost += instance.goals[goal].function.tangent(contact) * weight
-        for pure in nth_actions(instance.model):
-            bellman.respond(cost, pure, proof.values)
-            kernels.append(bellman.saved_kernel())
+    assert proof.members is not None
     return {
         "kind": "lagrangian",
         "tangents": [{"goal": g, "weight": w, "contact": c.tolist()} for g, w, c in proof.tangents],
-        "kernels": [_kernel(instance, kernel) for kernel in kernels],
+        "kernels": [_kernel(instance, kernel) for kernel in proof.members],
         "values": proof.values.tolist(),
     }
 
@@ -180,19 +180,11 @@ def _tree(instance: Instance, proof: tree.TreeProof) -> Record:
 def _step(instance: Instance, step: tree.Step) -> list[Any]:
     match step:
         case tree.Scenario(kernels):
-            return [
-                "scenario",
-                [_kernel(instance, Kernel(k, instance.model.successor)) for k in kernels],
-            ]
-        case tree.Cut(scenario, goal, contact, unit, anchors):
-            return [
-                "cut",
-                scenario,
-                goal,
-                contact.tolist(),
-                unit,
-                None if anchors is None else packed(anchors),
-            ]
+            return ["scenario", [_kernel(instance, kernel) for kernel in kernels]]
+        case tree.Cut(scenario, goal, contact, unit, anchors, values, cap):
+            touching = None if anchors is None else packed(anchors)
+            capped = [] if values is None else [{"values": values.tolist(), "cap": cap}]
+            return ["cut", scenario, goal, contact.tolist(), unit, touching, *capped]
         case tree.Keep(cuts):
             return ["keep", cuts.tolist()]
         case tree.Narrow(jobs, levels, duals):

@@ -1,14 +1,14 @@
 """What a method hands back, before it is put in the user's sign."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from rgu_opt.certificate.proofs import Guarantee, Relaxation
+from rgu_opt.certificate.proofs import Breach, Guarantee, Relaxation
 from rgu_opt.certificate.tree_proof import TreeProof
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.occupancy import Kernel
-from rgu_opt.problem import Goal
+from rgu_opt.problem import Goal, relative_gap
 
 Status = Literal["optimal", "feasible", "infeasible", "unknown"]
 Stop = Literal["converged", "method finished", "time limit", "interrupted"]
@@ -22,25 +22,44 @@ class Score(NamedTuple):
     noise: float  # the allowance for rounding within `high`
     kernel: Kernel
     proof: Guarantee
+    breach: Breach | None = None  # added at the end of a run, where a constraint is broken
 
     def meets(self, constraint: Goal) -> bool | None:
-        allowed = constraint.limit + constraint.tolerance
-        if self.high <= allowed:
+        if self.high <= constraint.allowed:
             return True
-        return False if self.attained - self.noise > allowed else None
+        return False if self.attained - self.noise > constraint.allowed else None
 
 
 class Scored(NamedTuple):
     policy: Floats
     scores: list[Score]  # per goal
 
+    def meets(self, constraints: Sequence[Goal]) -> bool:
+        return all(s.meets(goal) for s, goal in zip(self.scores[1:], constraints, strict=True))
+
 
 class Bound(NamedTuple):
     """Infinite when no policy meets the constraints."""
 
     value: float
-    noise: float
     proof: Relaxation | TreeProof | None  # None: it rests on another solver's word
+
+
+class Gaps(NamedTuple):
+    """Either one is good enough."""
+
+    relative: float
+    absolute: float
+
+    def closed(self, value: float, bound: float) -> bool:
+        return relative_gap(value, bound) <= self.relative or abs(value - bound) <= self.absolute
+
+
+class BestLevel(NamedTuple):
+    """One constraint alone: the policy that does best on it, and a bound on all others."""
+
+    best: Scored | None
+    bound: Bound | None
 
 
 class Progress(NamedTuple):
@@ -64,24 +83,10 @@ class Outcome:
     method: str
     stopped: Stop
     seconds: float
-    requested_gap: float
+    requested: Gaps
     optimising: bool = True  # False: the policy was given, and the status is about it
     settings: dict[str, Any] = field(default_factory=dict)
     history: list[dict[str, Any]] = field(default_factory=list)
     prices: Floats | None = None  # per goal
-    # Per constraint, when no policy is known to meet them all: a level reached, and a bound.
-    alone: list[tuple[float, float]] | None = None
+    alone: list[BestLevel] | None = None  # per constraint, when no policy is known to meet them all
     better: "Outcome | None" = None
-
-
-def relative_gap(value: float, bound: float, noise: float, spread: float) -> float:
-    """0 where the two agree to rounding, as they may at an optimum of 0."""
-    if math.isinf(value - bound):
-        return math.inf
-    noise = min(noise, 1e-7 * spread)  # more is a poor solve, not rounding
-    difference, size = abs(value - bound), max(abs(value), abs(bound))
-    if difference == 0 or (
-        difference <= 4 * noise and (size <= 8 * noise or difference <= 1e-12 * size)
-    ):
-        return 0.0
-    return difference / size

@@ -7,10 +7,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from rgu_opt.certificate.check import FORMAT
-from rgu_opt.problem import Instance
 from rgu_opt.version import VERSION
 
 if TYPE_CHECKING:
@@ -38,29 +35,12 @@ def result_record(solution: Solution) -> dict[str, Any]:
         "stopped": solution.stopped,
         "seconds": solution.seconds,
         "settings": outcome.settings,
-        "problem": _problem_record(instance) | {"policy_given": not outcome.optimising},
+        "problem": instance.record()
+        | {"fixed_rows": instance.fixed_row_count, "policy_given": not outcome.optimising},
         "model_hash": solution.model_hash,
         "versions": {"rgu_opt": VERSION, "python": platform.python_version()}
         | {name: version(name) for name in _LIBRARIES},
         "policy": None if policy is None else policy.to_dict(),
         "worst_kernels": kernels,
         "certificate": solution.certificate,
-    }
-
-
-def _problem_record(instance: Instance) -> dict[str, Any]:
-    model, (objective, *constraints) = instance.model, instance.statement
-    verb, expression = objective.split(" ", 1)
-    return {
-        "states": model.state_count,
-        "discount": model.discount,
-        "initial": "uniform"
-        if np.ptp(model.initial) == 0
-        else {model.states[s]: float(model.initial[s]) for s in np.flatnonzero(model.initial)},
-        "ambiguity": instance.ambiguity._settings(),
-        "fixed_rows": instance.fixed_row_count,
-        "rows": instance.live_row_count,
-        verb: expression,
-        "subject_to": constraints,
-        "deterministic": instance.deterministic,
     }

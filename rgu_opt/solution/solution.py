@@ -8,16 +8,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from rgu_opt.bellman.iteration import Evaluation, evaluate
+from rgu_opt.bellman.answers import Evaluation
+from rgu_opt.bellman.iteration import evaluate
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
 from rgu_opt.errors import InputError, InternalError
 from rgu_opt.files import PathLike, write_text
 from rgu_opt.model.occupancy import Kernel, Occupancy
 from rgu_opt.model.policy import Policy
-from rgu_opt.problem import Instance
+from rgu_opt.problem import Instance, relative_gap
 from rgu_opt.solution.kernels import moved_transitions
-from rgu_opt.solution.outcome import Outcome, Scored, Status, Stop, relative_gap
+from rgu_opt.solution.outcome import Outcome, Scored, Status, Stop
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,10 +62,10 @@ class Solution:
         if bound is not None:
             self.bound = _signed(sign, bound.value)
         if best is not None and bound is not None and self._feasible:
-            high, noise = best.scores[0].high, best.scores[0].noise + bound.noise
+            high = best.scores[0].high
             if bound.value > high:
                 raise InternalError(f"the bound {bound.value!r} passes the value {high!r}")
-            self.gap = float(relative_gap(high, bound.value, noise, instance.objective.spread))
+            self.gap = float(relative_gap(high, bound.value))
             self.absolute_gap = float(high - bound.value)
         self.status: Status = self._status()
         self.bound_from_solver = bound is not None and bound.proof is None
@@ -72,7 +73,7 @@ class Solution:
 
     def _check_scores(self, best: Scored) -> None:
         for goal, score in zip(self._instance.goals, best.scores, strict=True):
-            if not score.attained <= score.high + score.noise + 1e-9 * goal.spread:
+            if not score.attained <= score.high + score.noise + 1e-9 * abs(score.high):
                 raise InternalError(f"a kernel passes the guarantee of {goal.name}")
 
     @cached_property
@@ -89,7 +90,10 @@ class Solution:
     def _status(self) -> Status:
         outcome = self._outcome
         if self._feasible:
-            closed = self.gap is not None and self.gap <= outcome.requested_gap
+            value, bound = self.value, self.bound
+            closed = (
+                value is not None and bound is not None and outcome.requested.closed(value, bound)
+            )
             return "optimal" if closed else "feasible"
         if outcome.bound is not None and outcome.bound.value == math.inf:
             return "infeasible"
@@ -140,6 +144,7 @@ class Solution:
         prices, alone = self._outcome.prices, self._outcome.alone
         for place, goal in enumerate(self._instance.constraints, 1):
             score = None if best is None else best.scores[place]
+            reached, limit = (None, None) if alone is None else alone[place - 1]
             result = ConstraintResult(
                 name=goal.name,
                 sense="<=" if goal.sign > 0 else ">=",
@@ -151,8 +156,8 @@ class Solution:
                 best_case=self._best_case(place),
                 satisfied=self._verdicts[place - 1],
                 price=None if prices is None else _signed(-sign * goal.sign, prices[place]),
-                best_level=None if alone is None else _signed(goal.sign, alone[place - 1][0]),
-                best_level_bound=None if alone is None else _signed(goal.sign, alone[place - 1][1]),
+                best_level=None if reached is None else _signed(goal.sign, reached.scores[0].high),
+                best_level_bound=None if limit is None else _signed(goal.sign, limit.value),
             )
             results.append(result)
         return results

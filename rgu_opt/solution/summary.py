@@ -6,6 +6,7 @@ import itertools
 import math
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import ROUND_CEILING, Context
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -52,7 +53,12 @@ def figure(number: float | None) -> str:
 
 
 def percent(fraction: float) -> str:
-    return f"{100 * fraction:.3g}%" if fraction >= 1e-6 else "0.0001%"
+    return f"{rounded_up(100 * fraction, 3):g}%" if fraction >= 1e-6 else "0.0001%"
+
+
+def rounded_up(number: float, digits: int) -> float:
+    """So that "at most" stays true."""
+    return float(Context(digits, ROUND_CEILING).create_decimal(f"{number:.8g}"))
 
 
 def headline(solution: Solution) -> str:
@@ -73,18 +79,35 @@ def headline(solution: Solution) -> str:
         if not solution._instance.rectangular:
             return "Unknown: no kernel found breaks a constraint, but this set allows no proof."
         if solution.policy is not None:
-            return "Unknown: a constraint was neither proved nor disproved. Allow more time."
+            return (
+                "Unknown: a constraint was neither proved nor disproved. Allow more time or, if "
+                "its worst case is at the limit, set a tolerance."
+            )
         return (
             "Unknown: no policy was proved to meet the constraints, and none was ruled out. "
-            "Allow more time, or loosen a limit."
+            "Allow more time, loosen a limit, or set a tolerance."
         )
     if solution.gap is None:
         return f"Feasible: this policy{meets or ' was scored'}. It was not compared with others."
-    distance = f"no {kind} policy beats it by more than {percent(solution.gap)}"
+    distance = f"no {kind} policy beats it by more than {_distance(solution)}"
     if solution.bound_from_solver:
         return f"{status.capitalize()}, on the outside solver's word that {distance}."
     opening = f"this policy{meets}, and " if meets else "this policy is returned with proof that "
     return f"{status.capitalize()}: {opening}{distance}."
+
+
+def _near_zero(solution: Solution) -> bool:
+    """Whether the relative gap misleads: the ends straddle 0, or only the absolute one is met."""
+    requested = solution._outcome.requested
+    if (solution.value or 0) * (solution.bound or 0) <= 0:
+        return True
+    return solution.status == "optimal" and (solution.gap or 0) > requested.relative
+
+
+def _distance(solution: Solution) -> str:
+    if _near_zero(solution):
+        return f"{rounded_up(solution.absolute_gap or 0, 2):g}"
+    return percent(solution.gap or 0)
 
 
 def figures(solution: Solution) -> list[tuple[str, ...]]:
@@ -110,7 +133,9 @@ def figures(solution: Solution) -> list[tuple[str, ...]]:
     if solution.bound is not None:
         basis = "on the solver's word" if solution.bound_from_solver else "proved"
         rows.append(("Best possible (bound)", f"{better} {figure(solution.bound)}, {basis}"))
-    if solution.gap is not None:
+    if solution.gap is not None and _near_zero(solution):
+        rows.append(("Absolute gap", f"{solution.absolute_gap:.2g}"))
+    elif solution.gap is not None:
         rows.append(("Gap", f"{solution.gap:.2g} (absolute {solution.absolute_gap:.2g})"))
     return rows
 

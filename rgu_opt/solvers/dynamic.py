@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rgu_opt.bellman.iteration import evaluate, optimise
-from rgu_opt.certificate.proofs import Relaxation, Tangent
+from rgu_opt.certificate.proofs import Tangent
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
 from rgu_opt.solution.outcome import Bound, Scored
@@ -28,13 +28,12 @@ class DynamicProgramming(Method):
             )
         values = None
         if start is not None:
-            start = search.admissible(start)
-            given = evaluate(bellman, cost, start, clock.share(0.5))
-            search.best, values = Scored(start, [linear_score(given)]), given.values
+            values = evaluate(
+                bellman, cost, search.admissible(start), clock.share(0.3), gap=1e-6
+            ).values
         found = optimise(
             bellman, cost, clock, values, min(GAP, search.gap), lambda low: search.report(bound=low)
         )
         if found.worst.high <= search.value:
             search.best = Scored(found.policy, [linear_score(found.worst)])
-        proof = Relaxation([Tangent(0, 1.0, NOTHING)], found.kernel, found.values)
-        search.raise_bound(Bound(found.bound, found.noise, proof))
+        search.raise_bound(Bound(found.bound, found.relaxation([Tangent(0, 1.0, NOTHING)])))

@@ -26,15 +26,20 @@ def first_bounds(search: Search, start: Floats | None) -> Lagrangian:
     from rgu_opt.solvers.lagrangian import Lagrangian  # cvxpy is slow to import
 
     clock, lagrangian = search.clock, Lagrangian(search)
-    if start is not None:
-        search.offer(start, clock.share(0.1))
+    if search.best is None and search.instance.constraints:
+        uniform = search.instance.model.uniform_policy()
+        search.offer(uniform, clock.share(0.8 if search.instance.is_piecewise_linear else 0.03))
+    if start is not None and not search.instance.is_piecewise_linear:
+        search.offer(start, clock.share(0.1))  # so that its score is sharpened with the others
     lagrangian.each_goal_alone(clock.share(0.4))
-    for policy in lagrangian.extremes:
-        if search.best is None or not search.over:
-            search.offer(policy, clock.share(0.03))
+    for place, policy in enumerate(lagrangian.extremes):
+        if not search.over or (search.best is None and not place):
+            search.offer(policy, clock.share(0.03 if search.best else 0.2))
     budget = clock.share(0.8 if search.instance.certain else 0.3)
+    if search.scales.any_wide:  # mixtures find the sizes by which the program is scaled
+        lagrangian.generate_columns(budget.share(0.3), most=3)
     lagrangian.alternate(budget)
-    if search.instance.certain and not search.settled:
+    if search.instance.certain and not search.over:
         search.offer(lagrangian.policy, clock.share(0.5))
     lagrangian.generate_columns(budget)
     search.cut_short |= budget.expired
@@ -50,7 +55,7 @@ def _nearly_feasible(search: Search, lagrangian: Lagrangian, clock: Clock) -> Fl
     surveyor = Surveyor(search.instance, search.bellman, search.random)
     limits = np.array([goal.limit for goal in search.instance.constraints])
     aimed = limits.copy()
-    for _ in range(_SHIFTS):
+    for _ in range(0 if clock.expired else _SHIFTS):
         excess = (
             surveyor.survey(search.admissible(lagrangian.policy), [], clock).levels[1:] - limits
         )
@@ -89,16 +94,15 @@ def estimate_prices(search: Search) -> None:
         or not instance.constraints
         or instance.deterministic
         or search.clock.interrupted
+        or search.clock.overdue > _PRICING_SECONDS
     ):
         return
     if instance.certain and search.settled:
         search.prices = search.weights
         return
-    clock = Clock(_PRICING_SECONDS)
+    clock = Clock(_PRICING_SECONDS).within(search.clock)
     point = Surveyor(instance, search.bellman, search.random).survey(best.policy, [], clock)
-    found = (
-        None if clock.expired else stationary(instance, search.bellman, point, search.random, clock)
-    )
+    found = None if clock.expired else stationary(search, search.bellman, point, clock)
     search.prices = None if found is None else found.prices
 
 

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats
 from rgu_opt.solution.outcome import Score, Scored
@@ -29,8 +31,7 @@ def score_in_full(search: Search, policy: Floats, clock: Clock) -> list[Score]:
     for place in reversed(range(len(goals))):
         goal = goals[place]
         if place and scores[place].meets(goal) is None:
-            allowed = goal.limit + goal.tolerance
-            scorers[place].run(Aim(0.0, allowed, allowed), random, clock.share(0.5))
+            scorers[place].run(Aim(0.0, goal.allowed, goal.allowed), random, clock.share(0.5))
         scores[place] = scorers[place].run(quiet if place else closing, random, clock)
     # More digits, where they come nearly free.
     scores[0] = scorers[0].run(
@@ -47,8 +48,9 @@ def judge(search: Search, policy: Floats, bounding_seconds: float = math.inf) ->
     search.best = scored = Scored(policy, score_in_full(search, policy, clock))
     rival = search.sibling(search.clock.share(1, bounding_seconds))
     if search.instance.rectangular:
-        if search.feasible:
-            rival.best = scored
+        rival.adopt(scored)
         best_method(search.instance)._run(rival, policy)
+        if rival.best is not None and np.array_equal(rival.best.policy, policy):
+            search.adopt(rival.best)  # the same policy, scored more exactly
         search.bound, search.cut_short = rival.bound, search.cut_short or clock.expired
     return rival

@@ -5,10 +5,9 @@ Its answers are suggestions. Policies are scored, and its duals are priced by dy
 
 from __future__ import annotations
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -22,6 +21,8 @@ from rgu_opt.model.arrays import Floats, spread
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Kernel, Occupancy
 from rgu_opt.problem import Goal
+from rgu_opt.solvers.conic import solve_within
+from rgu_opt.solvers.scales import Scales
 from rgu_opt.utility.function import Function
 from rgu_opt.utility.linear import Linear
 
@@ -43,9 +44,9 @@ class Plan(NamedTuple):
 
 class OccupancyProgram(ABC):
     model: Model
-    of_row: Any
 
-    def __init__(self) -> None:
+    def __init__(self, scales: Scales) -> None:
+        self._scales = scales
         self._constraints: list[Any] = []
         self.checks: list[Callable[[], bool]] = []
         self.notes: dict[Function, Any] = {}
@@ -53,6 +54,10 @@ class OccupancyProgram(ABC):
     @property
     @abstractmethod
     def of_state(self) -> Any: ...
+
+    @property
+    @abstractmethod
+    def of_row(self) -> Any: ...
 
     @abstractmethod
     def linear(self, function: Linear) -> Any: ...
@@ -98,7 +103,9 @@ class OccupancyProgram(ABC):
         breach = cp.Variable(nonneg=True)
         forms = {k: goal.function.conic(self) for k, goal in enumerate(goals) if k or optimising}
         ranges = {k: self._range(goals[k].function) for k in forms}
-        units = {k: max(high - low, 1e-9 * goals[k].spread) for k, (low, high) in ranges.items()}
+        units = {
+            k: max(high - low, 1e-9 * self._scales.units[k]) for k, (low, high) in ranges.items()
+        }
         caps = {
             k: self.require((forms[k].expression - limit) / units[k] <= breach)
             for k, limit in enumerate(limits, 1)
@@ -107,7 +114,7 @@ class OccupancyProgram(ABC):
         if optimising:
             cost = (forms[0].expression - ranges[0][0]) / units[0] + _PENALTY * breach
         problem = cp.Problem(cp.Minimize(cost), self._constraints)
-        if not run(problem, clock):
+        if not solve_within(problem, clock):
             return None, 0.0
         unit, level = (units[0], ranges[0][0]) if optimising else (1.0, 0.0)
         weights = {k: float(np.sum(cap.dual_value)) * unit / units[k] for k, cap in caps.items()}
@@ -119,32 +126,19 @@ class OccupancyProgram(ABC):
         return plan, float(breach.value)
 
 
-def run(problem: Any, clock: Clock) -> bool:
-    """Whether the solver left a primal and a dual point."""
-    seconds = min(max(clock.remaining, 0.01), 1e6)
-    options: dict[str, Any] = {"solver": cp.CLARABEL, "tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10}
-    options["tol_feas"] = 1e-10
-    if problem.is_lp():
-        options = {"solver": cp.HIGHS, "primal_feasibility_tolerance": 1e-10}
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")  # that an answer is inaccurate: all are checked anyway
-        try:
-            problem.solve(time_limit=seconds, **options)
-        except (cp.SolverError, ValueError):
-            return False
-    solved = problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
-    return solved and np.isfinite(problem.value)
-
-
 class FlowProgram(OccupancyProgram):
     """Over all occupancies of one kernel."""
 
-    def __init__(self, model: Model, kernel: Kernel) -> None:
-        super().__init__()
+    def __init__(self, model: Model, kernel: Kernel, scales: Scales, clock: Clock) -> None:
+        super().__init__(scales)
         self.model, self._kernel = model, kernel
+        self._costs = cache(lambda total: scales.capped_costs(total, kernel, clock))
         # Of order 1, so that the solvers' absolute tolerances mean the same at any size.
         self._visits = cp.Variable(model.row_count, nonneg=True)
-        self.of_row = self._visits / model.state_count
+
+    @cached_property
+    def of_row(self) -> Any:
+        return self._visits / self.model.state_count
 
     @cached_property
     def of_state(self) -> Any:
@@ -157,15 +151,17 @@ class FlowProgram(OccupancyProgram):
         return cp.sum(cp.rel_entr(self._visits, by_state[model.row_state])) / model.state_count
 
     def linear(self, function: Linear) -> Any:
-        cost = function.row + function.expected_entry_cost(self._kernel)
+        cost = self._costs(function)
         middle = float(np.median(cost))
+        if self._scales.wide(function):  # most rows may be capped
+            middle = float(cost[np.abs(cost).argmin()])
         expression = (cost - middle) @ self.of_row + (middle + function.constant)
         if function.entropy:
             expression += function.entropy * self._negative_policy_entropy
         return expression
 
     def _range(self, function: Function) -> tuple[float, float]:
-        return function.span(function.whole_box(self.model.uniform_policy()))
+        return self._scales.span(function)
 
     def _own_constraints(self) -> list[Any]:
         model, kernel = self.model, self._kernel
@@ -176,26 +172,50 @@ class FlowProgram(OccupancyProgram):
         return [balance @ self._visits == (1 - model.discount) * model.state_count * model.initial]
 
 
+class Column:
+    """An occupancy that remembers its values."""
+
+    def __init__(self, occupancy: Occupancy) -> None:
+        self.occupancy = occupancy
+        self.value = cache(lambda function: function.value(occupancy))
+        self.magnitude = cache(lambda total: total.magnitudes().value(occupancy))
+
+
 class MixtureProgram(OccupancyProgram):
     """Over mixtures of some occupancies: the master program of Dantzig and Wolfe."""
 
-    def __init__(self, occupancies: Sequence[Occupancy]) -> None:
-        super().__init__()
-        self.model, self._occupancies = occupancies[0].model, occupancies
-        self.weights = cp.Variable(len(occupancies), nonneg=True)
-        self.of_row = np.array([occupancy.of_row for occupancy in occupancies]).T @ self.weights
+    def __init__(self, columns: Sequence[Column], scales: Scales) -> None:
+        super().__init__(scales)
+        self.model, self.columns = columns[0].occupancy.model, list(columns)
+        self.weights = cp.Variable(len(columns), nonneg=True)
+        self.capped = np.zeros(len(columns), dtype=bool)  # these look better than they are
+
+    @cached_property
+    def of_row(self) -> Any:
+        return np.array([column.occupancy.of_row for column in self.columns]).T @ self.weights
 
     @cached_property
     def of_state(self) -> Any:
-        return np.array([occupancy.of_state for occupancy in self._occupancies]).T @ self.weights
+        return np.array([column.occupancy.of_state for column in self.columns]).T @ self.weights
 
     def linear(self, function: Linear) -> Any:
         """With policy entropy this overestimates, by convexity."""
-        values = np.array([function.value(occupancy) for occupancy in self._occupancies])
-        return (values - values[-1]) @ self.weights + values[-1]
+        values = np.array([column.value(function) for column in self.columns]) - function.constant
+        cap = self._scales.cap(function)
+        self.capped |= np.abs(values) > cap
+        values = np.clip(values, -cap, cap)
+        middle = values[np.abs(values).argmin()]
+        return (values - middle) @ self.weights + (middle + function.constant)
+
+    def magnitude_met(self, total: Linear) -> float:
+        """The mean size of a total's costs under the mixture found."""
+        sizes = np.minimum([own.magnitude(total) for own in self.columns], self._scales.cap(total))
+        return float(np.where(self.weights.value > 1e-9, self.weights.value, 0.0) @ sizes)
 
     def _range(self, function: Function) -> tuple[float, float]:
-        values = [function.value(occupancy) for occupancy in self._occupancies]
+        if self._scales.wide(function):
+            return self._scales.span(function)
+        values = [column.value(function) for column in self.columns]
         return min(values), max(values)
 
     def _own_constraints(self) -> list[Any]:

@@ -13,11 +13,14 @@ from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import number, whole_number
 from rgu_opt.problem import Instance
-from rgu_opt.solution.outcome import Outcome, Progress, Scored, relative_gap
+from rgu_opt.solution.outcome import BestLevel, Gaps, Outcome, Progress, Scored
 from rgu_opt.solvers.automatic import best_method
+from rgu_opt.solvers.finishing import finished_bound, finished_scores
 from rgu_opt.solvers.gradient.sampling import Sampling
 from rgu_opt.solvers.judging import judge, score_in_full
 from rgu_opt.solvers.search import Method, Search
+
+ABSOLUTE_GAP = 1e-9
 
 Reporter = Callable[[Progress], None] | bool
 
@@ -31,8 +34,9 @@ class Request:
 
     time_limit: float | None
     gap: float
-    seed: int
-    progress: Reporter
+    absolute_gap: float = ABSOLUTE_GAP
+    seed: int = 0
+    progress: Reporter = False
     overrides: dict[str, Any] = field(default_factory=dict)  # of the model file, for the record
 
     def __post_init__(self) -> None:
@@ -40,6 +44,8 @@ class Request:
             raise InputError(f"the time limit is {self.time_limit}. Give seconds above 0.")
         if number(self.gap, "gap") < 0:
             raise InputError(f"gap is negative ({self.gap}). Write a fraction such as 1e-4.")
+        if number(self.absolute_gap, "absolute_gap") < 0:
+            raise InputError(f"absolute_gap is negative ({self.absolute_gap}). Write 0 or more.")
         whole_number(self.seed, "seed")
 
     @property
@@ -49,12 +55,13 @@ class Request:
 
     def search(self, instance: Instance) -> Search:
         reporter = _print if self.progress is True else self.progress or None
-        return Search(instance, self.seconds, self.gap, self.seed, reporter)
+        gaps = Gaps(float(self.gap), float(self.absolute_gap))
+        return Search(instance, self.seconds, gaps, self.seed, reporter)
 
     def record(self) -> dict[str, Any]:
         limit = self.seconds if self.seconds < math.inf else None
-        run = {"time_limit": limit, "gap": float(self.gap), "seed": int(self.seed)}
-        return run | {"overrides": self.overrides}
+        gaps = {"gap": float(self.gap), "absolute_gap": float(self.absolute_gap)}
+        return {"time_limit": limit, **gaps, "seed": int(self.seed), "overrides": self.overrides}
 
 
 def _print(progress: Progress) -> None:
@@ -64,15 +71,14 @@ def _print(progress: Progress) -> None:
 def _outcome(
     search: Search, method: str, settled: bool, optimising: bool, settings: dict[str, Any]
 ) -> Outcome:
-    stopped, seconds = search.why_stopped(settled), search.clock.elapsed
-    history = search.history or search.final_trace()
+    instance, history = search.instance, search.history or search.final_trace()
     return Outcome(
-        search.best,
-        search.bound,
+        finished_scores(instance, search.bellman, search.best),
+        finished_bound(instance, search.bellman, search.bound),
         method,
-        stopped,
-        seconds,
-        search.gap,
+        search.why_stopped(settled),
+        search.clock.elapsed,
+        search.gaps,
         optimising,
         settings,
         history,
@@ -92,7 +98,10 @@ def _plain(setting: Any) -> Any:
 def solve(instance: Instance, method: Method, start: Floats | None, request: Request) -> Outcome:
     search = request.search(instance)
     with search.clock.catching_interrupt():
+        given = None if start is None or not instance.rectangular else _scored_start(search, start)
         method._run(search, start)
+        if given is not None:
+            search.adopt(given)  # a method that returns a policy of its own may have done worse
         alone = None if search.feasible or not instance.rectangular else _each_alone(search)
         if alone is not None and search.feasible:  # a constraint's own optimum met them all
             alone = None
@@ -102,15 +111,23 @@ def solve(instance: Instance, method: Method, start: Floats | None, request: Req
     return replace(_outcome(search, method.name, search.settled, True, settings), alone=alone)
 
 
-def _each_alone(search: Search) -> list[tuple[float, float]] | None:
+def _scored_start(search: Search, start: Floats) -> Scored:
+    """Before all else, so that no time limit can lose it."""
+    policy, linear = search.admissible(start), search.instance.is_piecewise_linear
+    clock = Clock(max(search.clock.remaining / (1 if linear else 3), _BRIEFLY)).within(search.clock)
+    search.adopt(given := Scored(policy, score_in_full(search, policy, clock)))
+    return given
+
+
+def _each_alone(search: Search) -> list[BestLevel] | None:
     count, found = len(search.instance.constraints), []
     clock = Clock(min(max(search.clock.remaining, _BRIEFLY), _AT_LENGTH)).within(search.clock)
     for goal in range(1, count + 1):
-        if clock.expired:
+        if clock.expired or search.clock.overdue > _BRIEFLY:
             return None
         own = search.sibling(clock.share(1 / (count + 1 - goal)), alone=goal)
         best_method(own.instance)._run(own, None)
-        found.append((own.value, own.lower))
+        found.append(BestLevel(own.best, finished_bound(own.instance, own.bellman, own.bound)))
         # Where a limit is the best level that can be reached, little else meets it.
         if own.best is not None and search.best is None and not search.settled:
             search.offer(own.best.policy, clock.share(0.5), {goal: own.best.scores[0]})
@@ -123,11 +140,20 @@ def certify(instance: Instance, policy: Floats, request: Request) -> Outcome:
         rival = judge(search, policy)
     search.cut_short |= rival.cut_short
     outcome = _outcome(search, "certification", rival.settled, False, request.record())
-    assert search.best is not None
-    if rival.best is None or (search.feasible and (search.settled or rival.value >= search.value)):
+    if rival.best is None or not _improves(rival.best, search):
         return outcome
     better = replace(outcome, best=rival.best, optimising=True, prices=rival.prices)
     return replace(outcome, better=replace(better, method=best_method(instance).name))
+
+
+def _improves(rival: Scored, search: Search) -> bool:
+    """Its guarantee must beat what a kernel really does to the given policy."""
+    assert search.best is not None
+    if np.array_equal(rival.policy, search.best.policy):
+        return False
+    given = search.best.scores[0]
+    worse = rival.scores[0].high < given.attained - 2 * given.noise - 1e-10 * abs(given.attained)
+    return not search.feasible or (worse and not search.settled)
 
 
 def evaluate(instance: Instance, policy: Floats, request: Request) -> Outcome:
@@ -135,8 +161,5 @@ def evaluate(instance: Instance, policy: Floats, request: Request) -> Outcome:
     with search.clock.catching_interrupt():
         scores = score_in_full(search, policy, search.clock)
     search.best = Scored(policy, scores)
-    closed = all(
-        relative_gap(s.high, s.attained, s.noise, goal.spread) <= request.gap
-        for s, goal in zip(scores, instance.goals, strict=True)
-    )
+    closed = all(search.gaps.closed(score.high, score.attained) for score in scores)
     return _outcome(search, "scoring", closed, False, request.record())

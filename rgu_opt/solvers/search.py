@@ -13,11 +13,11 @@ import numpy as np
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.bellman.pure import AgainstPure
 from rgu_opt.certificate.proofs import Relaxation
-from rgu_opt.certificate.rounding import resolution
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats, pure_at
-from rgu_opt.problem import Goal, Instance
-from rgu_opt.solution.outcome import Bound, Progress, Score, Scored, Stop, relative_gap
+from rgu_opt.problem import Goal, Instance, relative_gap
+from rgu_opt.solution.outcome import Bound, Gaps, Progress, Score, Scored, Stop
+from rgu_opt.solvers.scales import Scales
 from rgu_opt.solvers.scoring.score import Aim, Scorer
 
 _REPORT_EVERY = 1.0
@@ -40,14 +40,15 @@ class Search:
         self,
         instance: Instance,
         seconds: float,
-        gap: float,
+        gaps: Gaps,
         seed: int,
         progress: Callable[[Progress], None] | None,
     ) -> None:
         nature = AgainstPure(instance.nature) if instance.deterministic else instance.nature
         self.bellman, self.random = Bellman(nature), np.random.default_rng(seed)
         self.bellman.load_loops()
-        self.instance, self.clock, self.gap = instance, Clock(seconds), gap
+        self.instance, self.clock, self.scales = instance, Clock(seconds), Scales(instance)
+        self.gaps, self.gap = gaps, gaps.relative
         self.best: Scored | None = None
         self.bound: Bound | None = None
         self.weights = np.eye(len(instance.goals))[0]  # of the goals, in the best Lagrangian
@@ -68,16 +69,14 @@ class Search:
         other._began = self._began + self.clock.elapsed
         if alone is not None:
             other.instance, other.weights = self.instance.alone(alone), np.ones(1)
-            other._progress, other._trace = None, []
+            other._progress, other._trace, other.scales = None, [], Scales(other.instance)
+            other.gaps = self.gaps._replace(absolute=0.0)  # that one is in the objective's units
         return other
 
     @property
     def feasible(self) -> bool:
         """Only a method that returns a policy of its own can hold one that is not."""
-        pairs = zip(
-            self.best.scores[1:] if self.best else [], self.instance.constraints, strict=False
-        )
-        return self.best is not None and all(score.meets(goal) for score, goal in pairs)
+        return self.best is not None and self.best.meets(self.instance.constraints)
 
     @property
     def value(self) -> float:
@@ -89,16 +88,13 @@ class Search:
 
     @property
     def reached_gap(self) -> float:
-        if self.best is None or self.bound is None or math.isinf(self.value - self.lower):
-            return math.inf
-        if not self.feasible:
-            return math.inf
-        noise = self.best.scores[0].noise + self.bound.noise
-        return relative_gap(self.value, self.lower, noise, self.instance.objective.spread)
+        return relative_gap(self.value, self.lower) if self.feasible else math.inf
 
     @property
     def settled(self) -> bool:
-        return self.lower == math.inf or self.reached_gap <= self.gap
+        return self.lower == math.inf or (
+            self.feasible and self.gaps.closed(self.value, self.lower)
+        )
 
     @property
     def over(self) -> bool:
@@ -113,8 +109,7 @@ class Search:
 
     def raise_bound(self, bound: Bound) -> None:
         if bound.value > self.lower:
-            # Large multipliers bring more noise than the checker would take for rounding.
-            self.bound = bound._replace(noise=min(bound.noise, resolution(self.instance)))
+            self.bound = bound
             if isinstance(bound.proof, Relaxation):
                 goals, weights, _ = zip(*bound.proof.tangents, strict=True)
                 self.weights = np.bincount(goals, weights, len(self.weights))
@@ -129,28 +124,41 @@ class Search:
         return pure_at(policy, instance.model.state_start) if instance.deterministic else policy
 
     def offer(
-        self, policy: Floats, clock: Clock, known: Mapping[int, Score] | None = None
+        self,
+        policy: Floats,
+        clock: Clock,
+        known: Mapping[int, Score] | None = None,
+        score_all: bool = False,
     ) -> list[Score]:
         """Keep the policy if it is proved feasible and better. Returns its constraints' scores.
 
-        `known` has the scores that some of the goals already have.
+        `known` has the scores that some of the goals already have. Unless it must `score_all`, it
+        stops at the first constraint that is not met.
         """
         policy = self.admissible(policy)
-        scores, constraints = [], self.instance.constraints
+        scores, constraints, feasible = [], self.instance.constraints, True
         for place, goal in enumerate(constraints, 1):
             if known and place in known and known[place].meets(goal):
                 scores.append(known[place])
                 continue
-            allowed = goal.limit + goal.tolerance
-            aim = Aim(self.gap / 10, low_enough=allowed, too_high=allowed)
+            aim = Aim(self.gap / 10, low_enough=goal.allowed, too_high=goal.allowed)
             scores.append(self.scorer(goal, policy).run(aim, self.random, clock.share(0.5)))
-        if all(score.meets(goal) for score, goal in zip(scores, constraints, strict=True)):
+            feasible = feasible and bool(scores[-1].meets(goal))
+            if not (feasible or score_all):
+                break
+        if feasible:
             scorer = self.scorer(self.instance.objective, policy)
             aim = Aim(self.gap / 4, too_high=self.value, report=lambda *_: self.report())
             score = scorer.run(aim, self.random, clock, branching=False)
             self._keep(Scored(policy, [score, *scores]), scorer)
         self.report()
         return scores
+
+    def adopt(self, scored: Scored) -> None:
+        """Keep a policy that is scored already, if it is feasible and better."""
+        better = not self.feasible or scored.scores[0].high < self.value
+        if better and scored.meets(self.instance.constraints):
+            self.best = scored
 
     def _keep(self, scored: Scored, scorer: Scorer) -> None:
         if self.best is None or scored.scores[0].high <= self.value:
@@ -193,7 +201,7 @@ class Search:
                 return
 
     def _now(self, value: float, bound: float) -> Progress:
-        gap = relative_gap(value, bound, 0.0, 0.0) if math.isfinite(value - bound) else None
+        gap = relative_gap(value, bound) if math.isfinite(value - bound) else None
         sign = self.instance.objective.sign
         high, low = (sign * end if math.isfinite(end) else None for end in (value, bound))
         return Progress(self._began + self.clock.elapsed, high, low, gap)

@@ -29,7 +29,7 @@ def breaking_radius(
     """
     import pandas as pd
 
-    base, clock = Recipe.of(problem), Clock(Request(time_limit, gap, 0, False).seconds)
+    base, clock = Recipe.of(problem), Clock(Request(time_limit, gap).seconds)
     base.varied("radius", 0.0).constraint_place(0)
     given, rows = Policy(problem._instance.model, problem._weights(policy)), []
     for place, constraint in enumerate(base.constraints):

@@ -6,7 +6,6 @@ import base64
 import io
 import warnings
 from collections.abc import Callable, Iterator
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from html import escape
 from importlib.util import find_spec
 from typing import Any
@@ -70,8 +69,7 @@ def _promise(number: float | None, side: int) -> str:
     """Rounded up (1) or down (-1), so that the sentence stays true."""
     if number is None:
         return _number(number)
-    rounding = Context(4, ROUND_CEILING if side > 0 else ROUND_FLOOR)
-    return _number(float(rounding.create_decimal(f"{number:.8g}")))
+    return _number(side * summary.rounded_up(side * number, 4) + 0.0)
 
 
 def _picture(draw: Callable[[Any], Any], subject: Any, words: str) -> str:
@@ -181,7 +179,7 @@ def _worst_case(solution: Solution, by_entry: Floats) -> Iterator[str]:
                 *map(_number, (model.probability[entry], score.kernel.probability[entry])),
                 f"{losses[entry] / np.maximum(losses, 0).sum():.0%}",
             )
-            for entry in worst[losses[worst] > 1e-12 * goal.spread]
+            for entry in worst[losses[worst] > score.noise]
         ]
         if moves:
             yield tag("p", f"The changes of probability that hurt {goal.name} most:")

@@ -22,6 +22,7 @@ class Recipe(NamedTuple):
     ambiguity: AmbiguitySet
     goal: dict[str, Expression]
     constraints: list[Constraint]
+    tolerance: float | None
 
     @staticmethod
     def of(problem: Problem) -> Recipe:
@@ -29,11 +30,17 @@ class Recipe(NamedTuple):
             raise InputError(f"a Problem must come first, not {type(problem).__name__}.")
         instance = problem._instance
         goal = {"minimize" if instance.objective.sign > 0 else "maximize": problem._objective}
-        return Recipe(problem.mdp._model, instance.ambiguity, goal, problem._constraints)
+        return Recipe(
+            problem.mdp._model, instance.ambiguity, goal, problem._constraints, problem._tolerance
+        )
 
     def build(self) -> Problem:
         return Problem(
-            MDP(self.model), subject_to=self.constraints, ambiguity=self.ambiguity, **self.goal
+            MDP(self.model),
+            subject_to=self.constraints,
+            ambiguity=self.ambiguity,
+            tolerance=self.tolerance,
+            **self.goal,
         )
 
     def constraint_place(self, constraint: int | str | None) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -14,15 +14,11 @@ from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.utility.expression import Atom, Expression, as_expression
 from rgu_opt.utility.function import Box, Conic, Function, Program
-from rgu_opt.utility.linear import Linear
+from rgu_opt.utility.linear import Linear, rounded_sum
 
 
 def _slices(sizes: Sequence[int]) -> list[slice]:
     return [slice(*ends) for ends in pairwise(np.cumsum([0, *sizes]).tolist())]
-
-
-def _added(terms: Iterator[Linear]) -> Linear:
-    return sum(terms, next(terms))
 
 
 class _Compound(Function):
@@ -42,7 +38,9 @@ class _Compound(Function):
 
     def _mixed_tangent(self, weights: Floats, contact: Floats) -> Linear:
         parts = zip(self.children, self._contacts, weights, strict=True)
-        return _added(child.tangent(contact[own]) * w for child, own, w in parts if w > 0)
+        return rounded_sum(
+            [child.tangent(contact[own]) * w for child, own, w in parts if w > 0], -1
+        )
 
     def _spans(self, box: Box) -> Floats:
         return np.array([child.span(box.part(own)) for child, own in self._with_features])
@@ -51,7 +49,16 @@ class _Compound(Function):
         return np.concatenate([child.features(occupancy) for child in self.children])
 
     def combine(self, slopes: Floats) -> Linear:
-        return _added(child.combine(slopes[own]) for child, own in self._with_features)
+        used = [pair for pair in self._with_features if slopes[pair[1]].any()]
+        parts = [child.combine(slopes[own]) for child, own in used or self._with_features[:1]]
+        return rounded_sum(parts, 1)
+
+    def linear_features(self) -> list[tuple[int, Linear]]:
+        return [
+            (own.start + place, feature)
+            for child, own in self._with_features
+            for place, feature in child.linear_features()
+        ]
 
     def limits(self) -> tuple[Floats, Floats]:
         lower, upper = zip(*(child.limits() for child in self.children), strict=True)
@@ -118,7 +125,7 @@ def weighted_sum(parts: Sequence[tuple[float, Function]]) -> Function:
         flat += [(weight * inner, child) for inner, child, _ in nested]
     curved = [(weight, part) for weight, part in flat if part.as_linear() is None]
     linear = [found * weight for weight, part in flat if (found := part.as_linear()) is not None]
-    kept = ([(1.0, _added(iter(linear)))] if linear else []) + curved
+    kept = ([(1.0, sum(linear[1:], linear[0]))] if linear else []) + curved
     if len(kept) == 1 and kept[0][0] == 1:
         return kept[0][1]
     return Sum([weight for weight, _ in kept], [part for _, part in kept])

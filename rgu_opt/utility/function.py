@@ -14,6 +14,8 @@ from rgu_opt.model.occupancy import Occupancy
 if TYPE_CHECKING:
     from rgu_opt.utility.linear import Linear
 
+MOST_CASES = 32
+
 
 class Box(NamedTuple):
     """Ranges of a function's features, which are linear in the occupancy of a fixed policy."""
@@ -84,7 +86,7 @@ class Function(ABC):
 
     @abstractmethod
     def combine(self, slopes: Floats) -> Linear:
-        """slopes . features"""
+        """slopes . features, rounded up where its parts may cancel."""
 
     @abstractmethod
     def limits(self) -> tuple[Floats, Floats]:
@@ -106,6 +108,10 @@ class Function(ABC):
     def errors(self, features: Floats, box: Box) -> Floats:
         """Each feature's share of the cover's height above the function at a point."""
 
+    def linear_features(self) -> list[tuple[int, Linear]]:
+        """The features that are totals of signals, each with its place among the features."""
+        return []
+
     def kinks(self) -> Floats:
         """Per feature, the best place to split its range; NaN where none stands out."""
         return np.full(self.feature_count, np.nan)
@@ -116,6 +122,11 @@ class Function(ABC):
     def case(self, index: int) -> Function:
         """The function is the largest of its cases."""
         return self
+
+    def cases(self) -> list[Function]:
+        """Itself alone, if there are too many to take one by one."""
+        count = self.case_count()
+        return [self.case(index) for index in range(count)] if count <= MOST_CASES else [self]
 
     def as_linear(self) -> Linear | None:
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rgu_opt.errors import InputError
-from rgu_opt.model.arrays import Floats, maxima, minima, sums
+from rgu_opt.model.arrays import EPSILON, Floats, maxima, minima, sums
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Kernel, Occupancy
 from rgu_opt.utility.expression import Atom, Expression
@@ -50,6 +51,14 @@ class Linear(Function):
         entropy, constant = self.entropy * weight, self.constant * weight
         return Linear(self.model, self.row * weight, self.entry * weight, entropy, constant)
 
+    def magnitudes(self) -> Linear:
+        """The absolute values of its costs. A multiple of entropy counts as a constant."""
+        constant = abs(self.constant) + abs(self.entropy)
+        return Linear(self.model, np.abs(self.row), np.abs(self.entry), 0.0, constant)
+
+    def linear_features(self) -> list[tuple[int, Linear]]:
+        return [(0, self)]
+
     def shifted(self, amount: float) -> Linear:
         return replace(self, constant=self.constant + float(amount))
 
@@ -68,6 +77,11 @@ class Linear(Function):
     @cached_property
     def largest_entry_cost(self) -> float:
         return float(max(self.entry.max(), -self.entry.min())) if len(self.entry) else 0.0
+
+    @cached_property
+    def largest_cost(self) -> float:
+        """Of one step, without the constant."""
+        return float(np.abs(self.row).max()) + self.largest_entry_cost
 
     def value(self, occupancy: Occupancy) -> float:
         cost = self.row_cost(occupancy.policy) + self.expected_entry_cost(occupancy.kernel)
@@ -114,6 +128,15 @@ class Linear(Function):
 
     def as_linear(self) -> Linear:
         return self
+
+
+def rounded_sum(parts: Sequence[Linear], side: int) -> Linear:
+    """No less (side 1) or no more (side -1) than the true sum, in which the parts may cancel."""
+    whole = sum(parts[1:], parts[0])
+    if len(parts) == 1:
+        return whole
+    sizes = [part.magnitudes() for part in parts]
+    return whole + sum(sizes[1:], sizes[0]) * (side * len(parts) * EPSILON)
 
 
 def _per_step(model: Model, name: str) -> Linear:

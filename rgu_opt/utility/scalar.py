@@ -43,6 +43,9 @@ class _Scalar(Function):
     def combine(self, slopes: Floats) -> Linear:
         return self.argument.combine(slopes)
 
+    def linear_features(self) -> list[tuple[int, Linear]]:
+        return self.argument.linear_features()
+
     def limits(self) -> tuple[Floats, Floats]:
         return self.argument.limits()
 

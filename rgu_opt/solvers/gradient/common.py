@@ -41,7 +41,7 @@ class Iterates:
     def add(self, policy: Floats, levels: Floats, **columns: float) -> None:
         search, constraints = self._search, self._search.instance.constraints
         excess = levels[1:] - [goal.limit for goal in constraints]
-        breach = float(np.sum(np.maximum(excess, 0) / [goal.spread for goal in constraints]))
+        breach = float(np.sum(np.maximum(excess, 0) / search.scales.units[1:]))
         self.last = policy
         if (breach, levels[0]) < self._rank:
             self.best, self._rank = policy, (breach, levels[0])

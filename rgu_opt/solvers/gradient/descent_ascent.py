@@ -107,8 +107,7 @@ class _Game:
         sampling = settings.sampling
         self._sampler = None if sampling is None else Sampler(model, sampling, search.random)
         self._limits = np.array([goal.limit for goal in instance.constraints])
-        spreads = np.array([goal.spread for goal in instance.constraints])
-        self._stiffness = settings.penalty * instance.objective.spread / spreads**2
+        self._stiffness = settings.penalty * search.scales.units[0] / search.scales.units[1:] ** 2
         self._prices = np.zeros(len(spreads))
         self.drawn = self._policies.probabilities(self._policies.start)
         self.iterates = Iterates(search, self.drawn)

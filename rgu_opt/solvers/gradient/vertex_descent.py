@@ -87,10 +87,10 @@ class _Descent:
         instance = search.instance
         self._settings, self._pool, self._iterates = settings, pool, Iterates(search, start)
         self._softmax = SoftmaxPolicy(instance.model, start, settings.box)
-        spreads = np.array([goal.spread for goal in instance.goals])
+        spreads = search.scales.units
         self._weights = np.r_[1.0, settings.penalty * spreads[0] / spreads[1:]]
         # An exact penalty ends on the limit, so aim just inside it.
-        self._limits = np.array([goal.limit - 1e-6 * goal.spread for goal in instance.constraints])
+        self._limits = np.array([goal.limit for goal in instance.constraints]) - 1e-6 * spreads[1:]
 
     def _merit(self, survey: Survey) -> float:
         levels = survey.levels

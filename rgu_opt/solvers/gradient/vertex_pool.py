@@ -14,7 +14,6 @@ from rgu_opt.model.arrays import Floats, Ints, sums
 from rgu_opt.model.occupancy import Kernel, Occupancy
 from rgu_opt.problem import Instance
 from rgu_opt.solvers.scoring.ascent import ascend, push, random_cost
-from rgu_opt.solvers.scoring.score import cases_of
 from rgu_opt.utility.function import Function
 
 _DENSE_STATES = 100
@@ -37,7 +36,7 @@ class VertexPool:
         self, instance: Instance, every: Floats | None, random: np.random.Generator
     ) -> None:
         self._bellman, self._model, self._random = Bellman(instance.nature), instance.model, random
-        self._cases = [cases_of(goal.function) for goal in instance.goals]
+        self._cases = [goal.function.cases() for goal in instance.goals]
         self._generating = every is None
         self._kernels = instance.nature.center[None] if every is None else every
         self._batch = max(_NUMBERS_PER_BATCH // instance.model.state_count**2, 1)

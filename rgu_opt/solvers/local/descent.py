@@ -22,6 +22,7 @@ class Descent:
         self.point = point
         self.best: Point | None = None
         self._slack = np.array([goal.tolerance / 2 for goal in search.instance.constraints])
+        self._sensible = search.scales.sensible_rows(search.clock)
         self._units = self._measure_units()
         self._penalties = np.ones(len(limits))
         self._record(point)
@@ -30,15 +31,17 @@ class Descent:
         """Per goal: what a change of policy can do to it, or its own size if that is less."""
         bellman, goals = self._search.bellman, self._search.instance.goals
         start, units = bellman.model.state_start, np.zeros(len(goals))
+        widths = self._search.scales.units
         for goal, _, peak in self.point.pieces:
             values = bellman.action_values(
                 peak.cost, peak.evaluation.kernel, peak.evaluation.values
             )
-            ranges = maxima(values, start) - minima(values, start)
+            ranges = maxima(np.where(self._sensible, values, -np.inf), start)
+            ranges -= minima(np.where(self._sensible, values, np.inf), start)
             leverage = float(peak.occupancy.of_state @ ranges)
             size = max(abs(self.point.levels[goal]), abs(goals[goal].limit), 1e-6 * leverage)
-            units[goal] = max(units[goal], min(max(leverage, 1e-3 * goals[goal].spread), size))
-        return np.maximum(units, [1e-12 * goal.spread for goal in goals])
+            units[goal] = max(units[goal], min(max(leverage, 1e-3 * widths[goal]), size))
+        return np.maximum(units, 1e-12 * widths)
 
     def _breaches(self, levels: Floats) -> Floats:
         return np.maximum(levels[1:] - self._limits - self._slack, 0.0) / self._units[1:]
@@ -61,7 +64,7 @@ class Descent:
             search.report()
             if clock.expired or search.settled or radius < 1e-10:
                 return
-            point, reach = self.point, radius * damping
+            point, reach = self.point, radius * damping * self._sensible
             program = StepProgram(search.bellman, point, reach, self._units, prices, search.random)
             move = program.solve(np.r_[point.levels[0], self._limits], clock)
             if move is None:
@@ -76,6 +79,8 @@ class Descent:
             stalled = sum(gains) <= size * min(search.gap, 1e-4) / 30
             feasible = not self._breaches(point.levels).any()
             if promised <= (1e-9 * size if feasible else 0.0) or (stalled and feasible):
+                return
+            if clock.expired:
                 return
             trial = self._try(program, move, clock)
             gained = merit - self._merit(trial.levels)
@@ -96,7 +101,11 @@ class Descent:
         """If curvature breaks a constraint, aim inside it by a little more than it missed."""
         trial = self._surveyor.survey(move.policy, self.point.pieces, clock)
         self._record(trial)
-        if not self._breaches(trial.levels).any() or self._breaches(move.levels).any():
+        if (
+            not self._breaches(trial.levels).any()
+            or self._breaches(move.levels).any()
+            or clock.expired
+        ):
             return trial
         missed = np.maximum(trial.levels - move.levels, 0.0)[1:]
         second = program.solve(np.r_[self.point.levels[0], self._limits - 1.2 * missed], clock)

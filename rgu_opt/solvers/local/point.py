@@ -12,7 +12,6 @@ from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats
 from rgu_opt.problem import Instance
 from rgu_opt.solvers.scoring.ascent import Peak, ascend, push, random_cost
-from rgu_opt.solvers.scoring.score import cases_of
 from rgu_opt.utility.linear import Linear
 
 _FIRST_ASCENTS = 6
@@ -42,8 +41,8 @@ class Surveyor:
 
     def __init__(self, instance: Instance, bellman: Bellman, random: np.random.Generator) -> None:
         self._certain, self._bellman, self._random = instance.certain, bellman, random
-        self._cases = [cases_of(goal.function) for goal in instance.goals]
-        self.exact = all(case.as_linear() for cases in self._cases for case in cases)
+        self._cases = [goal.function.cases() for goal in instance.goals]
+        self.exact = instance.is_piecewise_linear
         self._most_pieces = min(max(_PIECE_BUDGET // instance.model.state_count, 4), 40)
 
     def survey(self, policy: Floats, near: Sequence[Piece], clock: Clock) -> Point:

@@ -15,6 +15,9 @@ _BACK_OFFS = 4
 
 
 def descend(search: Search, policy: Floats, clock: Clock, radius: float = 0.25) -> None:
+    if clock.expired:
+        return
+    policy = search.scales.restricted(policy, search.clock)
     if search.instance.deterministic:
         descend_by_swaps(search, policy, clock)
         return
@@ -29,7 +32,7 @@ def descend(search: Search, policy: Floats, clock: Clock, radius: float = 0.25) 
         if surveyor.exact or descent.best is None or descent.best.levels[0] >= search.value:
             return
         point = descent.best
-        scores = search.offer(point.policy, clock.share(0.6))
+        scores = search.offer(point.policy, clock.share(0.6), score_all=True)
         # A curved constraint is proved only up to its scoring gap, so leave room for that.
         excess = np.array([s.high - g.limit for s, g in zip(scores, constraints, strict=True)])
         failed = np.array([not s.meets(g) for s, g in zip(scores, constraints, strict=True)], bool)

@@ -7,9 +7,9 @@ import numpy as np
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats
-from rgu_opt.problem import Instance
 from rgu_opt.solvers.local.point import Point
 from rgu_opt.solvers.local.step import ELASTIC, StepProgram
+from rgu_opt.solvers.search import Search
 
 
 class Stationary(NamedTuple):
@@ -17,12 +17,10 @@ class Stationary(NamedTuple):
     kernels: list[Floats]  # per piece: the mixture of its tied worst kernels
 
 
-def stationary(
-    instance: Instance, bellman: Bellman, point: Point, random: np.random.Generator, clock: Clock
-) -> Stationary | None:
-    units = np.array([goal.spread for goal in instance.goals])
-    reach = np.full(instance.model.row_count, 1e-3)
-    program = StepProgram(bellman, point, reach, units, np.ones(len(units)), random)
+def stationary(search: Search, bellman: Bellman, point: Point, clock: Clock) -> Stationary | None:
+    instance, units = search.instance, search.scales.units
+    reach = 1e-3 * search.scales.sensible_rows(clock)
+    program = StepProgram(bellman, point, reach, units, np.ones(len(units)), search.random)
     move = program.solve(
         np.r_[point.levels[0], [goal.limit for goal in instance.constraints]], clock
     )

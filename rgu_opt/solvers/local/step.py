@@ -35,7 +35,10 @@ class Move(NamedTuple):
 
 
 class StepProgram:
-    """Columns: the move, each piece's D, and one level per goal; all divided by the reach."""
+    """Columns: the move, each piece's D, and one level per goal; all divided by the reach.
+
+    An action whose reach is 0 stays as it is.
+    """
 
     def __init__(
         self,
@@ -50,7 +53,7 @@ class StepProgram:
         self._bellman, self._point, self._reach, self._units = bellman, point, reach, units
         self._radius, self._program = float(reach.max()), LinearProgram()
         self._coupled = len(point.pieces) * model.state_count <= _MOST_COUPLED
-        self._entropy_slope = np.log(np.maximum(point.policy, reach / 8))
+        self._entropy_slope = np.log(np.maximum(point.policy, reach / 8) + (reach == 0))
         self._gains = [self._gain(p, p.peak.evaluation.kernel) for p in point.pieces]
         self._states = self._open_states(prices, random)
         self._rows = np.flatnonzero(np.isin(model.row_state, self._states))
@@ -66,6 +69,7 @@ class StepProgram:
         of_state = sums(policy * values, model.state_start)
         advantage = values - spread(of_state, model.state_start)
         advantage += cost.entropy / self._units[piece.goal] * self._entropy_slope
+        advantage *= self._reach > 0
         return np.clip(advantage, -_LARGEST_COEFFICIENT, _LARGEST_COEFFICIENT), of_state
 
     def _blend(self, weights: Floats) -> Floats:
@@ -153,7 +157,7 @@ class StepProgram:
             room = (limits[piece.goal] - piece.level) / scale[piece.goal]
             program.set_row_bounds(place, -np.inf, min(max(room, -1e12), 1e12))
         for remaining in reversed(range(_CUT_ROUNDS)):
-            if (optimum := program.solve(clock.remaining)) is None:
+            if (optimum := program.solve(clock)) is None:
                 return None
             policy = point.policy.copy()
             policy[self._rows] += self._radius * optimum.primal[: len(self._rows)]
@@ -196,7 +200,7 @@ class StepProgram:
         visited = np.any([piece.peak.occupancy.of_state > 1e-14 for piece in point.pieces], axis=0)
         if visited.all():
             return policy
-        blend = self._blend(duals)
+        blend = np.where(self._reach > 0, self._blend(duals), np.inf)
         greedy = normalised((blend <= spread(minima(blend, start), start)).astype(float), start)
         eased = point.policy + self._radius * (greedy - point.policy)
         return np.where(spread(visited, start), policy, eased)

@@ -15,8 +15,8 @@ _TRIED = 8
 def descend_by_swaps(search: Search, policy: Floats, clock: Clock) -> None:
     model, goals = search.instance.model, search.instance.goals
     surveyor = Surveyor(search.instance, search.bellman, search.random)
-    allowed = np.array([goal.limit + goal.tolerance for goal in goals])[1:]
-    weights = _PENALTY * goals[0].spread / np.array([goal.spread for goal in goals])[1:]
+    allowed, units = np.array([goal.allowed for goal in goals])[1:], search.scales.units
+    weights, sensible = _PENALTY * units[0] / units[1:], search.scales.sensible_rows(clock)
 
     def merit(levels: Floats) -> Floats:
         return levels[..., 0] + np.maximum(levels[..., 1:] - allowed, 0.0) @ weights
@@ -26,7 +26,7 @@ def descend_by_swaps(search: Search, policy: Floats, clock: Clock) -> None:
         if (point.levels[1:] <= allowed).all() and point.levels[0] < search.value:
             search.offer(point.policy, clock)
         changes = _first_order_changes(search, point)
-        rows = np.flatnonzero(point.policy == 0)
+        rows = np.flatnonzero((point.policy == 0) & sensible)
         promise = np.minimum(
             changes[rows] @ search.weights,
             merit(point.levels + changes[rows]) - merit(point.levels),
@@ -39,9 +39,11 @@ def descend_by_swaps(search: Search, policy: Floats, clock: Clock) -> None:
         for pair in ranked[:_TRIED]:
             swapped = _swapped(search, point.policy, np.array([first[pair], second[pair]]))
             trial = surveyor.survey(swapped, point.pieces, clock)
-            if merit(trial.levels) < merit(point.levels) - 1e-12 * goals[0].spread:
+            if merit(trial.levels) < merit(point.levels) - 1e-12 * units[0]:
                 point = trial
                 break
+            if clock.expired:
+                return
         else:
             return
 

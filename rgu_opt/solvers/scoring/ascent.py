@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rgu_opt.bellman.iteration import EVALUATION_GAP, Evaluation, evaluate
+from rgu_opt.bellman.answers import Evaluation
+from rgu_opt.bellman.iteration import EVALUATION_GAP, evaluate
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats
@@ -32,9 +33,10 @@ def push(
     clock: Clock,
     start: Floats | None = None,
     gap: float = EVALUATION_GAP,
+    absolute_gap: float = 0.0,
 ) -> Peak:
     """The function under the worst kernel for `cost`."""
-    evaluation = evaluate(bellman, cost, policy, clock, start, gap)
+    evaluation = evaluate(bellman, cost, policy, clock, start, gap, absolute_gap)
     occupancy = bellman.occupancy(policy, evaluation.kernel)
     return Peak(function.value(occupancy), occupancy, cost, evaluation)
 

@@ -41,6 +41,8 @@ class Hull:
         self._scale = np.maximum(np.maximum(np.abs(box.lower), np.abs(box.upper)), 1e-200)
         self._features, self._fixed_columns = np.arange(count), 3 * count
         self._program, self._values = LinearProgram(), np.zeros(bellman.model.state_count)
+        self._box = box
+        self._multipliers: list[Floats] | None = None
         right = np.r_[np.zeros(count), self._balance()]
         self._program.add_rows(sparse.csr_array((len(right), 0)), right, right)
         link = sparse.eye_array(len(right), count)
@@ -61,7 +63,8 @@ class Hull:
 
     def add(self, kernel: Kernel) -> None:
         occupancy = self._bellman.occupancy(self._policy, kernel)
-        self._append(self._function.features(occupancy)[None], np.ones((1, 1)))
+        features = np.clip(self._function.features(occupancy), self._box.lower, self._box.upper)
+        self._append(features[None], np.ones((1, 1)))
 
     def probe(self, slopes: Floats, box: Box, clock: Clock) -> Probe | None:
         """Maximise slopes . features in the box, and add the columns that its duals ask for."""
@@ -69,22 +72,23 @@ class Hull:
         unit = float(np.abs(slopes * self._scale).max()) or 1.0
         program.set_costs(self._features, -slopes * self._scale / unit)
         program.set_bounds(self._features, box.lower / self._scale, box.upper / self._scale)
-        optimum = program.solve(clock.remaining)
+        optimum = program.solve(clock)
         if optimum is None:
             return None
         self._forget_idle(optimum.primal[self._fixed_columns :])
         prices = optimum.dual[:count] * unit / self._scale
         features = np.clip(optimum.primal[:count] * self._scale, box.lower, box.upper)
         priced = self._price(prices, -optimum.dual[count:] * unit, 1e-8 * unit, clock)
-        return Probe(features, -optimum.objective * unit, Ceiling(prices, self._values), *priced)
+        ceiling = Ceiling(prices, self._values, self._multipliers)
+        return Probe(features, -optimum.objective * unit, ceiling, *priced)
 
     def _price(
         self, prices: Floats, duals: Floats, tolerance: float, clock: Clock
     ) -> tuple[float, float, bool]:
         cost = self._function.combine(prices)
         found = evaluate(self._bellman, cost, self._policy, clock, self._values)
-        self._values, grew = found.values, found.low > duals[0] + tolerance
-        if grew:
+        self._values, self._multipliers = found.values, found.multipliers
+        if grew := found.low > duals[0] + tolerance:
             self.add(found.kernel)
         return found.high, found.noise, grew
 
@@ -130,6 +134,7 @@ class HullByState(Hull):
         bellman, cost, middle = self._bellman, self._function.combine(prices), duals.mean()
         self._values = duals - middle
         step = bellman.respond(cost, self._policy, self._values)
+        self._multipliers = step.multipliers
         gain = step.residual + cost.constant - (1 - bellman.model.discount) * middle
         states = np.flatnonzero(gain > tolerance)
         if len(states):

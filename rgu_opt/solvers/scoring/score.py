@@ -7,19 +7,20 @@ from functools import cached_property
 
 import numpy as np
 
-from rgu_opt.bellman.iteration import Evaluation, evaluate
+from rgu_opt.bellman.answers import Evaluation
+from rgu_opt.bellman.iteration import evaluate
 from rgu_opt.bellman.operator import Bellman
-from rgu_opt.certificate.proofs import Ceiling, Cover, Guarantee
+from rgu_opt.certificate.arithmetic import step_rounding
+from rgu_opt.certificate.proofs import Cover, Guarantee
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import EPSILON, Floats
 from rgu_opt.model.occupancy import Kernel
 from rgu_opt.problem import Instance
 from rgu_opt.solution.outcome import Score
 from rgu_opt.solvers.scoring.enumeration import MOST_STATES, MOST_VERTICES, Enumeration
-from rgu_opt.solvers.scoring.tree import Tree
-from rgu_opt.utility.function import Box, Function
+from rgu_opt.solvers.scoring.tree import Tree, narrowed
+from rgu_opt.utility.function import MOST_CASES, Box, Function
 
-MOST_CASES = 32
 _FEW_VERTICES = 2000
 
 
@@ -33,13 +34,8 @@ class Aim:
     report: Callable[[float, float], None] = lambda attained, bound: None
 
 
-def cases_of(function: Function) -> list[Function]:
-    count = function.case_count()
-    return [function.case(index) for index in range(count)] if count <= MOST_CASES else [function]
-
-
 def _linear_cover(found: Evaluation) -> Cover:
-    return Cover([], Ceiling(np.ones(1), found.values))
+    return Cover([], found.ceiling(np.ones(1)))
 
 
 def linear_score(found: Evaluation) -> Score:
@@ -57,7 +53,7 @@ class Scorer:
     ) -> None:
         self._bellman, self._function, self._policy = bellman, function, policy
         self._instance = instance
-        self._cases = cases_of(function)
+        self._cases = function.cases()
         self._certain = instance.certain and any(case.as_linear() is None for case in self._cases)
         self._parts: list[Evaluation | Tree] = []
         self._unopened: list[Tree] = []
@@ -67,7 +63,7 @@ class Scorer:
         self, aim: Aim, random: np.random.Generator, clock: Clock, branching: bool = True
     ) -> Score:
         if self._certain:
-            return self._under_one_kernel()
+            return self._under_one_kernel(clock)
         if not self._parts:
             self._parts = [self._begin(case, clock) for case in self._cases]
             self._unopened = [part for part in self._parts if isinstance(part, Tree)]
@@ -142,7 +138,7 @@ class Scorer:
         ]
         return max(found, key=lambda pair: pair[0])
 
-    def _under_one_kernel(self) -> Score:
+    def _under_one_kernel(self, clock: Clock) -> Score:
         """A residual r in the flow equations puts the occupancy within |r| / (1 - discount)."""
         model, function, kernel = self._bellman.model, self._function, self._bellman.center
         occupancy = self._bellman.occupancy(self._policy, kernel)
@@ -150,14 +146,20 @@ class Scorer:
         inflow = (1 - model.discount) * model.initial + model.discount * arrivals
         rounding = EPSILON * (8 + np.bincount(kernel.successor, minlength=model.state_count))
         residual = np.abs(inflow - occupancy.of_state).sum() + rounding @ inflow
-        distance = (residual + self._bellman.nature.precision) / (1 - model.discount)
+        distance = (residual + 4 * step_rounding(model)) / (1 - model.discount)
         (lower, upper), features = function.limits(), function.features(occupancy)
         reach = distance * (upper - lower) / model.discount + 8 * EPSILON * np.abs(features)
         below, above = (np.clip(features + side * reach, lower, upper) for side in (-1, 1))
-        high = function.span(Box(below, above, self._policy))[1]
-        value = function.value(occupancy)
+        box, narrowings = Box(below, above, self._policy), []
+        for place, total in function.linear_features():
+            # The reach grows with the largest cost, which the policy may never meet.
+            for direction in (1, -1) if reach[place] > 1e-9 * abs(features[place]) else ():
+                found = evaluate(self._bellman, total * direction, self._policy, clock)
+                narrowings.append(narrowed(box, place, direction, found))
+        value, high = function.value(occupancy), function.span(box)[1]
         high = max(high, value) + 16 * EPSILON * abs(high)
-        return Score(high, value, high - value, kernel, Guarantee(False, [], occupancy.of_state))
+        proof = Guarantee(False, [Cover(narrowings)] if narrowings else [], occupancy.of_state)
+        return Score(high, value, high - value, kernel, proof)
 
 
 def _bound(part: Evaluation | Tree) -> float:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rgu_opt.bellman.answers import Evaluation
 from rgu_opt.bellman.iteration import evaluate
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.certificate.proofs import Ceiling, Cover, Narrowing
@@ -23,6 +24,8 @@ MOST_NUMBERS = 4_000_000
 _MOST_STATES_BY_STATE = 400
 _MOST_PRICINGS = 40
 _ASCENTS = 4
+_WIDE = 1e4
+_OCCUPANCY_GAP = 1e-7  # on the range of a state's occupancy
 
 
 class _Leaf(NamedTuple):
@@ -30,6 +33,14 @@ class _Leaf(NamedTuple):
     box: Box
     cover: Cover
     height: float  # of the cover's ceiling
+
+
+def narrowed(box: Box, feature: int, direction: int, found: Evaluation) -> Narrowing:
+    """Moves one end of the box to the worst case of `direction * feature`."""
+    end, slopes = box.upper if direction > 0 else box.lower, np.zeros(len(box.lower))
+    end[feature] = np.clip(direction * found.high, box.lower[feature], box.upper[feature])
+    slopes[feature] = direction
+    return Narrowing(feature, direction, found.ceiling(slopes))
 
 
 class Tree:
@@ -49,6 +60,12 @@ class Tree:
         self.peak = ascend(
             bellman, function, push(bellman, function, policy, tangent, clock), clock
         )
+        # Totals whose possible range dwarfs what this policy meets.
+        self._wide = [
+            place
+            for place, total in function.linear_features()
+            if total.largest_cost > _WIDE * total.magnitudes().value(self.peak.occupancy)
+        ]
 
     @property
     def bound(self) -> float:
@@ -64,25 +81,22 @@ class Tree:
         bellman, function, policy = self._bellman, self._function, self._policy
         box, narrowing = self._box, clock.share(0.8)
         errors = function.errors((box.lower + box.upper) / 2, box)
-        ends = itertools.product(np.flatnonzero(errors > 0).tolist(), (1, -1))
+        wanted = dict.fromkeys([*self._wide, *np.flatnonzero(errors > 0).tolist()])
+        ends, totals = itertools.product(wanted, (1, -1)), dict(function.linear_features())
         extremes: list[Peak] = []
         for feature, direction in ends:
             if narrowing.expired or self._numbers > MOST_NUMBERS * 0.8:
                 break
             slopes = np.zeros(function.feature_count)
             slopes[feature] = direction
-            peak = push(bellman, function, policy, function.combine(slopes), narrowing)
-            if direction > 0:
-                box.upper[feature] = min(box.upper[feature], peak.evaluation.high)
-            else:
-                box.lower[feature] = max(box.lower[feature], -peak.evaluation.high)
-            ceiling = Ceiling(slopes, peak.evaluation.values)
-            self.root.narrowings.append(Narrowing(feature, direction, ceiling))
+            cost, enough = function.combine(slopes), 0.0 if feature in totals else _OCCUPANCY_GAP
+            peak = push(bellman, function, policy, cost, narrowing, absolute_gap=enough)
+            self.root.narrowings.append(narrowed(box, feature, direction, peak.evaluation))
             self._numbers += self._numbers_per_ceiling
             extremes = heapq.nlargest(_ASCENTS, [*extremes, peak], key=lambda found: found.value)
         slopes = function.cover(box)
         peak = push(bellman, function, policy, function.combine(slopes), clock)
-        self.root.ceiling = Ceiling(slopes, peak.evaluation.values)
+        self.root.ceiling = peak.evaluation.ceiling(slopes)
         self.noise, self._leaves = peak.evaluation.noise, []
         self._queue(self._leaf(box, self.root, peak.evaluation.high))
         for start in [peak, *extremes]:
@@ -133,7 +147,7 @@ class Tree:
         function, box, probe = self._function, leaf.box, None
         if self._hull is None:
             small = self._bellman.model.state_count <= _MOST_STATES_BY_STATE
-            kind = HullByState if small and function.feature_count > 3 else Hull
+            kind = HullByState if small and function.feature_count > 3 and not self._wide else Hull
             self._hull = kind(self._bellman, function, self._box)
         slopes = function.cover(box)
         excess = function.excess(slopes, box)

@@ -26,13 +26,15 @@ class Work(NamedTuple):
     stale: Bools
     advantages: Floats  # (scenarios, most actions)
     entering: Floats  # (scenarios,)
-    counters: Ints  # pivots in all, since the last factorisation, and the next state to price
+    # Pivots in all, those since the last factorisation, the next state to price, and the count
+    # of pivots at which to stop.
+    counters: Ints
 
 
 def workspace(table: Table) -> Work:
     rows, scenarios = len(table.right), len(table.kernels)
     square, flat = np.zeros((3, rows, rows)), np.zeros((6, rows))
-    small = np.zeros((scenarios, table.points.shape[1])), np.zeros(scenarios), np.zeros(3, np.int64)
+    small = np.zeros((scenarios, table.points.shape[1])), np.zeros(scenarios), np.zeros(4, np.int64)
     return Work(
         square[0], square[1], square[2], flat[0], flat[1], flat[2:], np.zeros(rows, bool), *small
     )

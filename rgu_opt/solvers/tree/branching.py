@@ -38,7 +38,10 @@ class Tree:
         self._order, self._stuck, self._descending = itertools.count(), math.inf, 0.0
         cutoff = self._cutoff()
         spill = self._spill(cutoff) * (_THINNING if thin else 1)
-        self._frame = Frame(search.instance.spelt_out, self._rules.cells, spill, cutoff, cutoff)
+        scales, rules = search.scales, self._rules
+        units, caps = 2.0 ** np.log2(scales.units).round(), rules.caps
+        given = search.instance.spelt_out, rules.cells, spill, cutoff, cutoff
+        self._frame = Frame(*given, rules.bellman, units, caps, clock)
         root = Program(self._frame)
         self._rules.start(root)
         self._root, self._open = root.node, [(root.bound, 0, root)]
@@ -47,15 +50,19 @@ class Tree:
         if not self._optimising or (best := self._search.best) is None:
             return None
         high, attained, noise = best.scores[0][:3]
-        room = self._gap * abs(high)
+        room = max(self._gap * abs(high), self._search.gaps.absolute)
         return min(high - 0.98 * room, attained - 0.5 * room, attained - 2 * noise)
 
     def _spill(self, cutoff: float | None) -> float:
         """Shares are ratios of occupancies, and narrow only if those cannot vanish."""
-        instance, spill = self._search.instance, 1e-7
+        instance, units, caps = self._search.instance, self._search.scales.units, self._rules.caps
+        stretch = np.where(np.isfinite(caps), caps / units, 1.0)  # the dearest cost, in units
+        spill = 1e-7 / np.sqrt(stretch.max())
         if cutoff is not None:
-            reach = np.r_[1.0, self._rules.weights[1:]] @ [goal.spread for goal in instance.goals]
-            spill = min(max(0.05 * (self._search.value - cutoff) / reach, 1e-10), 1e-3)
+            reach = np.r_[1.0, self._rules.weights[1:]] @ (units * stretch)
+            spill = min(
+                max(0.05 * (self._search.value - cutoff) / reach, 1e-10 / stretch.max()), 1e-3
+            )
         spread_already = instance.model.initial.min() * instance.model.state_count >= spill
         return 0.0 if spread_already or instance.certain else float(spill)
 
@@ -97,17 +104,19 @@ class Tree:
         proof = TreeProof(
             frame.cells.counts, frame.cells.keys, frame.spill, frame.level, frame.cutoff, root
         )
-        self._search.raise_bound(Bound(self.lower, 0.0, proof))
+        self._search.raise_bound(Bound(self.lower, proof))
 
     def _work_on(self, program: Program, clock: Clock) -> list[Program]:
         """Cut, narrow and add scenarios while that pays, and then split. Returns what is open."""
         frame, cut_rounds, narrowing, last_depth = self._frame, 0, True, math.inf
         while not clock.expired and frame.numbers <= MOST_NUMBERS:
-            depth = program.solve()
+            depth = program.solve(clock)
             if self._optimising:
                 self._search.report(bound=max(self._search.lower, min(self.lower, program.bound)))
             if program.bound >= (math.inf if frame.cutoff is None else frame.cutoff):
                 return []
+            if clock.expired:
+                break
             reading = Reading(program, depth)
             error = reading.dishonesty
             if cut_rounds < _MOST_CUT_ROUNDS and self._add_cuts(program, reading):
@@ -135,7 +144,7 @@ class Tree:
         """With nothing left to split, a breach counts however small it is beside the depth."""
         if self._add_cuts(program, reading, _LEAST_BREACH):
             return True
-        levels = self._rules.survey(self._search.admissible(reading.policy), clock)
+        levels = self._rules.survey(reading.policy, clock)
         for goal in range(1, len(levels)):
             missed = reading.shortfall(goal, levels[goal]) - max(reading.held[goal], 0.0)
             if missed > _LEAST_BREACH:
@@ -169,10 +178,10 @@ class Tree:
     def _confront(self, program: Program, reading: Reading, honest: bool, clock: Clock) -> bool:
         """The optimum is nearly a policy. Either it is better, or nature has a better answer."""
         search, frame = self._search, self._frame
-        levels = self._rules.survey(search.admissible(reading.policy), clock)
+        levels = self._rules.survey(reading.policy, clock)
         goals = range(not self._optimising, len(levels))
         if all(levels[goal] <= frame.allowed(goal) for goal in goals):
-            search.offer(reading.policy, clock.share(0.2))
+            search.offer(self._rules.point.policy, clock.share(0.2))
             search.sharpen(clock.share(0.2))
         if self._improves(reading, clock, effort=0.1):
             return True

@@ -8,6 +8,7 @@ is largest, so any keys give a cover.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,17 +17,29 @@ from rgu_opt.ambiguity.double_description import TooManyRays, vertices
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.bellman.pure import nth_actions
 from rgu_opt.clock import Clock
-from rgu_opt.model.arrays import Floats, Ints, minima, normalised, offsets, owners, spread, sums
+from rgu_opt.model.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    minima,
+    normalised,
+    offsets,
+    owners,
+    spread,
+    sums,
+)
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Kernel
 from rgu_opt.utility.linear import Linear
 
 MOST_CELLS = 12
 MOST_POINTS = 150  # of one state
+_MOST_ACTIONS_TO_DIVIDE = 40  # with more, two cells have too many vertices already
 _KEY_RANGE = 2**12
 # Of nature's gain in a state: what the best policy's cell may lose so as to reach past the ties.
 _HOME_BONUS = 0.05
 _LEAST_URGENCY = 0.003
+_GUARD = 2e-5  # the share of nature's budget that is kept for the actions of huge cost
 
 
 class Stance(NamedTuple):
@@ -35,19 +48,38 @@ class Stance(NamedTuple):
     cost: Linear
     values: Floats
     home: Floats | None  # her kernel near the best policy: one that makes it stationary
+    sensible: Bools  # per row. False: no good policy plays it
+
+    def reply(self, bellman: Bellman, policy: Floats) -> Floats:
+        bellman.respond(self.cost, normalised(policy, bellman.model.state_start), self.values)
+        return bellman.kernel.probability.copy()
 
     def kernel(self, bellman: Bellman, policy: Floats) -> Floats:
         # A trace of every action lets her move the rows that cost her nothing.
-        bellman.respond(
-            self.cost, normalised(policy + 1e-7, bellman.model.state_start), self.values
-        )
-        return bellman.kernel.probability.copy()
+        return self.guarded(bellman, self.reply(bellman, policy + 1e-7 * self.sensible), policy)
+
+    def guarded(self, bellman: Bellman, kernel: Floats, policy: Floats) -> Floats:
+        """With the actions of huge cost attacked too, or the relaxation would escape to them."""
+        if self.sensible.all():
+            return kernel
+        model = bellman.model
+        attacks = [self.reply(bellman, pure) for pure in nth_actions(model)]
+        slight = kernel + _GUARD * (np.mean(attacks, axis=0) - kernel)
+        # Where the rows move alone, a full attack costs her nothing.
+        full = self.reply(bellman, policy + 1e-7)
+        rows = (self.rows(bellman, policy, own) for own in (full, slight))
+        free = np.greater_equal(*(sums(policy * own, model.state_start) for own in rows))
+        return np.where(spread(free, model.entry_start), full, slight)
 
     def rows(self, bellman: Bellman, policy: Floats, kernel: Floats) -> Floats:
         values = bellman.action_values(
             self.cost, Kernel(kernel, bellman.model.successor), self.values
         )
-        return values + self.cost.row_cost(entropy_anchor(bellman.model, policy)) - self.cost.row
+        if self.cost.entropy:
+            values += self.cost.entropy * np.log(entropy_anchor(bellman.model, policy))
+        start = bellman.model.state_start
+        usual = spread(minima(np.where(self.sensible, values, np.inf), start), start)
+        return np.where(self.sensible, values, usual)
 
 
 def entropy_anchor(model: Model, policy: Floats) -> Floats:
@@ -71,10 +103,20 @@ class Cells:
             [np.pad(c, ((0, 0), (0, model.most_actions - c.shape[1]))) for c in flat]
         )
 
+    @cached_property
+    def played_rows(self) -> Bools:
+        """(most cells, rows): whether some policy of the cell plays the row."""
+        model, cell = self.model, self.point_cell
+        played = np.zeros((len(self.anchors), model.row_count), dtype=bool)
+        points, actions = np.nonzero(self.points)
+        state = self.state[cell[points]]
+        played[cell[points] - self.start[state], model.state_start[state] + actions] = True
+        return played
+
 
 def pure_cells(model: Model) -> Cells:
     points = [list(np.eye(count)[:, None]) for count in np.diff(model.state_start)]
-    return Cells(model, nth_actions(model), None, points)
+    return Cells(model, np.array(list(nth_actions(model))), None, points)
 
 
 def _corners(keys: Ints) -> list[Floats]:
@@ -118,12 +160,15 @@ def fitted_cells(
     anchors, values = [policy], [first - base]
     points = [[np.eye(len(model.rows_of(state)))] for state in range(model.state_count)]
     keys = np.zeros((MOST_CELLS, model.row_count), dtype=np.int64)
-    growing = set(np.flatnonzero(np.diff(start) > 1).tolist())
+    sensible, actions = stances[0][1].sensible, np.diff(start)
+    choices = sums(1.0 * sensible, start) > 1
+    growing = set(np.flatnonzero(choices & (actions <= _MOST_ACTIONS_TO_DIVIDE)).tolist())
     while growing and len(anchors) < MOST_CELLS and not clock.expired:
         corners = {state: np.unique(np.vstack(points[state]), axis=0) for state in growing}
         trials = np.tile(policy, (max(map(len, corners.values())), 1))
         for state, own in corners.items():
             trials[: len(own), model.rows_of(state)] = own
+        trials = np.array([normalised(own * sensible + 1e-200 * policy, start) for own in trials])
         found = np.array([answer(trial) - base for trial in trials if not clock.expired])
         if clock.expired:
             break

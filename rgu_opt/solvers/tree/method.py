@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
+from rgu_opt.certificate.fields import Uncheckable
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import whole_number
 from rgu_opt.problem import Instance
@@ -34,7 +36,8 @@ class Global(Method):
         search_locally(search, lagrangian, start, self.restarts, budget)
         search.sharpen(clock.share(0.3 if small else 0.95))
         if small and not search.over:
-            _grow_trees(search, lagrangian.policy)
+            with suppress(Uncheckable):  # a set so thin that no kernel can be placed in it
+                _grow_trees(search, lagrangian.policy)
         search.polish()
         estimate_prices(search)
 
@@ -46,7 +49,8 @@ def _suits_a_tree(instance: Instance) -> bool:
     entries = model.entry_count if model.support_complete else model.row_count * model.state_count
     rows = model.state_count * (1 if instance.certain else 2)
     convex = instance.certain and not instance.deterministic
-    return rows <= MOST_ROWS and entries <= _MOST_ENTRIES and not convex
+    size = max(entries, model.row_count * model.most_actions)
+    return rows <= MOST_ROWS and size <= _MOST_ENTRIES and not convex
 
 
 def _grow_trees(search: Search, guess: Floats) -> None:

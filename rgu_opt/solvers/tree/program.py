@@ -5,11 +5,14 @@ from __future__ import annotations
 import copy
 import math
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from rgu_opt.bellman.componentwise import least_values, under_one_kernel
+from rgu_opt.bellman.operator import Bellman
+from rgu_opt.certificate.steps import Played
 from rgu_opt.certificate.tree_proof import (
     CellSplit,
     Cut,
@@ -22,11 +25,13 @@ from rgu_opt.certificate.tree_proof import (
 )
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import EPSILON, Floats, Ints, sums
+from rgu_opt.model.occupancy import Kernel
 from rgu_opt.problem import Instance
 from rgu_opt.solvers.tree import simplex
 from rgu_opt.solvers.tree.basis import Basis, Work, workspace
 from rgu_opt.solvers.tree.cells import Cells
 from rgu_opt.solvers.tree.columns import OVER, SHORT, SLACK, Table
+from rgu_opt.utility.linear import Linear
 
 _MOST_CUTS = 60
 _ROWS_FOR_TWO_LANES = 36
@@ -41,16 +46,20 @@ class Frame:
     spill: float
     level: float | None
     cutoff: float | None
+    bellman: Bellman
+    units: Floats  # per goal: a power of 2
+    caps: list[float]  # per goal: on its advantages, or infinite to use its own costs
+    clock: Clock
     numbers: int = 0  # in the proof
 
     def allowed(self, goal: int) -> float:
         if goal:
-            return self.instance.goals[goal].limit + self.instance.goals[goal].tolerance
+            return self.instance.goals[goal].allowed
         assert self.cutoff is not None
         return self.cutoff
 
     def unit(self, goal: int) -> float:
-        return 2.0 ** round(math.log2(self.instance.goals[goal].spread))
+        return float(self.units[goal])
 
 
 class _Row(NamedTuple):
@@ -65,6 +74,8 @@ class Program:
         model = frame.instance.model
         self.kernels = np.empty((0, len(frame.cells.anchors), model.entry_count))
         self.goals: list[tuple[int, ...]] = []  # per scenario: those whose cuts it holds
+        # Per scenario: its kernels as the checker takes them, and the one that values come from.
+        self._members: list[tuple[list[Played], Floats]] = []
         self._rows: list[_Row] = []
         self.low, self.high = np.empty((2, model.state_count, 0))
         self.allowed = np.ones(len(frame.cells.state), dtype=bool)
@@ -90,35 +101,68 @@ class Program:
     def _is_cut_row(self) -> Floats:
         return np.isin(self.basis.kind, (SLACK, OVER)) & (self.basis.which >= self.flows)
 
-    def add_scenario(self, kernels: Floats, goals: tuple[int, ...]) -> int:
+    def add_scenario(self, given: Floats, saddle: Floats, goals: tuple[int, ...]) -> int:
+        """`given` has a kernel per cell. A wide goal's advantages are measured under `saddle`."""
+        bellman = self.frame.bellman
+        witnessed = [bellman.witnessed(Kernel(own, bellman.model.successor)) for own in given]
+        members = list(map(bellman.member, witnessed))
+        kernels = np.array([member.probability for member in members])
+        self._members = [*self._members, (members, saddle)]
         states, first = len(self.low), self.flows
         self.basis.which[self._is_cut_row()] += states
         self.low = np.column_stack((self.low, np.full(states, 0.0 if first else 1.0)))
         self.high = np.column_stack((self.high, np.ones(states)))
         self.kernels, self.goals = np.concatenate((self.kernels, [kernels])), [*self.goals, goals]
         self._extend_basis(SHORT, first + np.arange(states))
-        self.node.steps.append(Scenario(kernels))
+        self.node.steps.append(Scenario(witnessed))
         self.frame.numbers += kernels.size // 4
         return len(self.kernels) - 1
 
     def add_cut(self, scenario: int, goal: int, contact: Floats, anchors: Floats) -> None:
         frame, model = self.frame, self.frame.instance.model
         tangent = frame.instance.goals[goal].function.tangent(contact)
-        costs = np.tile(tangent.row + tangent.constant, (len(anchors), 1))
-        if len(tangent.entry):
-            costs += sums(self.kernels[scenario] * tangent.entry, model.row_start)
+        values, cap, size = None, 0.0, 0.0
+        if frame.caps[goal] < math.inf:
+            values, advantages = self._advantages(scenario, tangent)
+            cap = min(frame.caps[goal], float(advantages.max()) + frame.unit(goal))
+            terms = np.r_[(1 - model.discount) * model.initial * values, tangent.constant]
+            base, error = (
+                terms.sum(),
+                4 * frame.bellman.checker.arithmetic.error(np.abs(terms).sum()),
+            )
+            costs, dearest = base - error + np.minimum(advantages, cap), base + error + cap
+        else:
+            costs = np.tile(tangent.row + tangent.constant, (len(anchors), 1))
+            if len(tangent.entry):
+                costs += sums(self.kernels[scenario] * tangent.entry, model.row_start)
+            dearest = float(tangent.limits()[1][0])
+            size = abs(tangent.constant) + tangent.largest_entry_cost
         softened = tangent.entropy > 0 and frame.cells.keys is not None
         if softened:
             costs += tangent.entropy * np.log(anchors)
         limit = frame.allowed(goal) if goal or frame.level is None else frame.level
         # The spilt share of the start costs at most the dearest row.
-        limit += frame.spill * (float(tangent.limits()[1][0]) - limit)
-        cut = Cut(scenario, goal, contact, frame.unit(goal), anchors if softened else None)
-        size = np.abs(costs).max() + abs(limit) + abs(tangent.constant) + tangent.largest_entry_cost
+        limit += frame.spill * (dearest - limit)
+        cut = Cut(
+            scenario, goal, contact, frame.unit(goal), anchors if softened else None, values, cap
+        )
+        size += np.abs(costs).max() + abs(limit)
         self._extend_basis(SLACK, np.array([self.flows + len(self._rows)]))
         self._rows = [*self._rows, _Row(cut, (costs - limit) / cut.unit, size / cut.unit)]
         self.node.steps.append(cut)
         frame.numbers += len(contact) + softened * anchors.size
+
+    def _advantages(self, scenario: int, cost: Linear) -> tuple[Floats, Floats]:
+        """Optimal values, and per cell and row a little less than the checker's advantage."""
+        frame, (members, saddle) = self.frame, self._members[scenario]
+        model, checker = frame.instance.model, frame.bellman.checker
+        fixed = under_one_kernel(model, Kernel(saddle, model.successor))
+        values = least_values(fixed, replace(cost, entropy=0.0), frame.clock)
+        ahead = np.array(
+            [checker.action_values(checker.cost(cost), own, values) for own in members]
+        )
+        ahead -= checker.arithmetic.error(np.abs(ahead) / 2)
+        return values, np.where(frame.cells.played_rows, ahead - values[model.row_state], 0.0)
 
     def drop_idle_cuts(self) -> None:
         """The oldest that are slack, once there are too many."""
@@ -147,7 +191,7 @@ class Program:
 
     def _table(self) -> Table:
         frame, cells, cuts = self.frame, self.frame.cells, self.cuts
-        model, nature = frame.instance.model, frame.instance.nature
+        model = frame.instance.model
         start = (1 - frame.spill) * model.initial + frame.spill / model.state_count
         soft = np.array([frame.level is None or cut.goal == 0 for cut in cuts])
         drop = 0.0 if frame.level is None else (1 - frame.spill) * (frame.allowed(0) - frame.level)
@@ -156,7 +200,7 @@ class Program:
         ]
         # The points of the cells are as exact as their vertex enumeration.
         terms = model.longest_row + model.most_actions + len(cuts) + len(self.kernels)
-        rounding = nature.precision + terms * EPSILON + 2e-13
+        rounding = terms * EPSILON + 2e-13
         return Table(
             *(model.state_start, model.row_start, model.successor, model.discount),
             *(cells.start, cells.point_start, cells.point_cell, cells.state, cells.points),
@@ -170,10 +214,10 @@ class Program:
             *(self.allowed, self.low, self.high),
         )
 
-    def solve(self) -> float:
+    def solve(self, clock: Clock) -> float:
         """Raises `bound`. Returns how far, in units, the relaxation gets below the soft cuts."""
         (table, work), frame = self.loaded(), self.frame
-        height = simplex.deepest(table, self.basis, work)
+        height = simplex.deepest(table, self.basis, work, clock)
         weight = float(-work.dual[self.flows :] @ table.soft) * (1 - frame.spill)
         bound = math.inf if height > 0 else -math.inf
         if height <= 0 and weight > 1e-9 and math.isfinite(height):

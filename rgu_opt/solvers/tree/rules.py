@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
+from rgu_opt.bellman.componentwise import least_values
 from rgu_opt.bellman.operator import Bellman
+from rgu_opt.bellman.pure import AgainstPure
 from rgu_opt.clock import Clock
-from rgu_opt.model.arrays import Floats
+from rgu_opt.model.arrays import Floats, spread
 from rgu_opt.solvers.local.point import Surveyor
 from rgu_opt.solvers.local.stationary import stationary
 from rgu_opt.solvers.search import Search
@@ -15,6 +19,7 @@ from rgu_opt.solvers.tree.program import Program
 
 MOST_ROWS = 1000  # states x scenarios
 MOST_SCENARIOS = 12
+_HUGE = 100.0  # times a goal's unit
 
 
 class Rules:
@@ -22,9 +27,11 @@ class Rules:
 
     def __init__(self, search: Search, policy: Floats, clock: Clock) -> None:
         self._search, self._instance = search, search.instance.spelt_out
-        self._bellman, self._optimising = Bellman(self._instance.nature), search.best is not None
-        self._surveyor = Surveyor(self._instance, self._bellman, search.random)
-        self.point = self._surveyor.survey(policy, [], clock)
+        self.bellman, self._optimising = Bellman(self._instance.nature), search.best is not None
+        self._surveyor = Surveyor(self._instance, self.bellman, search.random)
+        self._clock, self._sensible = clock, search.scales.sensible_rows(clock)
+        self.caps = [search.scales.goal_cap(goal) for goal in range(len(self._instance.goals))]
+        self.point = self._surveyor.survey(self._cleaned(policy), [], clock)
         self.most_scenarios = min(MOST_ROWS // self._instance.model.state_count, MOST_SCENARIOS)
         if self._instance.certain:
             self.most_scenarios = 1
@@ -34,10 +41,13 @@ class Rules:
             pure_cells(self._instance.model) if self._instance.deterministic else self._fit(clock)
         )
 
+    def _cleaned(self, policy: Floats) -> Floats:
+        return self._search.admissible(self._search.scales.restricted(policy, self._clock))
+
     def _first_goals(self) -> list[int]:
         """A constraint with room to spare gets its scenario once a node breaks it."""
-        pairs = zip(self._instance.goals, self.point.levels, strict=True)
-        room = [(goal.limit - level) / goal.spread for goal, level in pairs]
+        limits = np.array([goal.limit for goal in self._instance.goals])
+        room = (limits - self.point.levels) / self._search.scales.units
         least = 1e-3 if self._optimising else max(min(room[1:]), 0.0)
         close = [place for place in np.argsort(room).tolist() if place and room[place] <= least]
         return ([0] * self._optimising + close)[: self.most_scenarios]
@@ -47,19 +57,17 @@ class Rules:
 
     def _stance(self, goal: int) -> Stance:
         peak = self.point.pieces[self._worst(goal)].peak
-        return Stance(peak.cost, peak.evaluation.values, self._home.get(goal))
+        return Stance(peak.cost, peak.evaluation.values, self._home.get(goal), self._sensible)
 
     def _fit(self, clock: Clock) -> Cells:
-        instance, goals = self._instance, self._instance.goals
-        given = instance, self._bellman, self.point, self._search.random, clock
+        units, given = self._search.scales.units, (self._search, self.bellman, self.point, clock)
         if self._optimising and (found := stationary(*given)) is not None:
             self._home = {goal: found.kernels[self._worst(goal)] for goal in self._first}
             self.weights = np.where(np.isnan(found.prices), self.weights, found.prices)
         stances = [
-            (max(self.weights[k], 0.1 * goals[0].spread / goals[k].spread), self._stance(k))
-            for k in self._first
+            (max(self.weights[k], 0.1 * units[0] / units[k]), self._stance(k)) for k in self._first
         ]
-        return fitted_cells(self._bellman, stances, self.point.policy, clock.share(0.2))
+        return fitted_cells(self.bellman, stances, self.point.policy, clock.share(0.2))
 
     def start(self, root: Program) -> None:
         for goal in self._first:
@@ -68,16 +76,39 @@ class Rules:
 
     def survey(self, policy: Floats, clock: Clock) -> Floats:
         """Each goal's worst level found."""
-        self.point = self._surveyor.survey(policy, self.point.pieces, clock)
+        self.point = self._surveyor.survey(self._cleaned(policy), self.point.pieces, clock)
         return self.point.levels
+
+    def _steady_where_rare(self, goal: int, stance: Stance, kernels: Floats) -> Floats:
+        """Where values are huge, every cell gets the saddle point's kernel, which is returned.
+
+        Under any other, some action would have a huge negative advantage there.
+        """
+        model, nature = self._instance.model, self._instance.nature
+        if self.caps[goal] == np.inf:
+            return nature.center
+        bellman = Bellman(AgainstPure(nature) if self._instance.deterministic else nature)
+        cost = replace(stance.cost, entropy=0.0)
+        values = least_values(bellman, cost, self._clock)
+        saddle = bellman.saved_kernel().probability
+        huge = (1 - model.discount) * np.abs(values) > _HUGE * self._search.scales.units[goal]
+        steady = [saddle] * len(kernels)
+        if self._instance.deterministic:
+            steady = [
+                Stance(cost, values, None, self._sensible).reply(bellman, pure)
+                for pure in self.cells.anchors
+            ]
+        np.copyto(kernels, steady, where=spread(huge, model.entry_start))
+        return saddle
 
     def add_scenario(self, program: Program, goal: int, anchors: Floats) -> None:
         instance, stance = self._instance, self._stance(goal)
-        kernels = np.array([stance.kernel(self._bellman, anchor) for anchor in anchors])
+        kernels = np.array([stance.kernel(self.bellman, anchor) for anchor in anchors])
         if stance.home is not None:
-            kernels[0] = stance.home
+            kernels[0] = stance.guarded(self.bellman, stance.home, anchors[0])
+        saddle = self._steady_where_rare(goal, stance, kernels)
         every = tuple(range(not self._optimising, len(instance.goals)))
-        scenario = program.add_scenario(kernels, every if instance.certain else (goal,))
+        scenario = program.add_scenario(kernels, saddle, every if instance.certain else (goal,))
         for own in program.goals[scenario]:
             occupancy = self.point.pieces[self._worst(own)].peak.occupancy
             contact = instance.goals[own].function.touch(occupancy)

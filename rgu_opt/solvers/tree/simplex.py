@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from rgu_opt.ambiguity.loops import inner
+from rgu_opt.clock import Clock
 from rgu_opt.compiled import compiled, helper, merged
 from rgu_opt.model.arrays import Floats, Ints
 from rgu_opt.solvers.tree.basis import Basis, Work, add_multiple, exchange, factorise
@@ -31,6 +32,7 @@ from rgu_opt.solvers.tree.reference import by_reference
 FEASIBLE, DEEPEST, EXTREME = range(3)  # what a run is after
 _PIVOTS_PER_FACTORISATION = 400
 _STATES_PER_PRICING = 4
+_OPERATIONS_PER_CALL = 1_500_000_000
 _LOAD, _DEEPEN, _NARROW = range(3)
 _NO_JOBS = np.zeros((0, 3), np.int64), np.zeros(0), np.zeros((0, 0))
 
@@ -213,7 +215,7 @@ def run(
             abs(objective) * (0.3 if purpose != DEEPEST else 1e-3) / len(table.kernels), 1e-13
         )
         kind, which = _entering(table, work, purpose, aim, tolerance)
-        if kind < 0:
+        if kind < 0 or work.counters[0] >= work.counters[3]:
             break
         if kind == POINT:
             best_shares(table, work.dual, aim, which, work.advantages, work.entering)
@@ -299,11 +301,23 @@ def load(table: Table, basis: Basis, work: Work) -> None:
     _perform(_LOAD, table, basis, work, *_NO_JOBS)
 
 
-def deepest(table: Table, basis: Basis, work: Work) -> float:
-    return _perform(_DEEPEN, table, basis, work, *_NO_JOBS)
+def _allow_pivots(table: Table, work: Work) -> None:
+    """As many as take about a second, since compiled code cannot see the clock."""
+    operations = 3 * len(table.right) ** 2 + len(table.kernels) * table.points.size // 4
+    work.counters[3] = work.counters[0] + max(_OPERATIONS_PER_CALL // operations, 20)
+
+
+def deepest(table: Table, basis: Basis, work: Work, clock: Clock) -> float:
+    enough = work.counters[0] + 400 + 60 * len(table.right)
+    while True:
+        _allow_pivots(table, work)
+        height = _perform(_DEEPEN, table, basis, work, *_NO_JOBS)
+        if not work.counters[3] <= work.counters[0] < enough or clock.expired:
+            return height
 
 
 def narrow(
     table: Table, basis: Basis, work: Work, wanted: Ints, levels: Floats, duals: Floats
 ) -> None:
+    _allow_pivots(table, work)
     _perform(_NARROW, table, basis, work, wanted, levels, duals)

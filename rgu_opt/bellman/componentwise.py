@@ -1,0 +1,201 @@
+"""Values that are accurate state by state, for models whose numbers differ hugely in size.
+
+The usual stopping rule charges every state the rounding of the largest value, so a cost of 1e12
+anywhere hides one of 1e-3 everywhere. Here each state gets a margin m(s), a few roundings of the
+numbers in its own step, and iterative refinement solves
+
+    v = T v + m    for an upper bound,    or    v = T v - m    for a lower one.
+
+Then T v - v has the safe sign in every state, and the bound loses only occupancy . m: rounding in
+proportion to the numbers that the policy meets. The checker's step gives the bound itself.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from rgu_opt.ambiguity.nominal import FixedNature
+from rgu_opt.bellman.answers import Evaluation, Optimum
+from rgu_opt.bellman.operator import Bellman
+from rgu_opt.certificate.arithmetic import step_rounding
+from rgu_opt.certificate.steps import Proved
+from rgu_opt.clock import Clock
+from rgu_opt.model.arrays import Floats, dot, maxima, sums
+from rgu_opt.model.mdp import Model
+from rgu_opt.model.occupancy import Kernel
+from rgu_opt.utility.linear import Linear
+
+_MARGIN = 4  # roundings of a state's step
+_NEGLIGIBLE = 1e-14  # of the value: a residual that costs less is left alone
+_MOST_ROUNDS, _MOST_CHECKS = 300, 5
+
+
+class _Step(NamedTuple):
+    """Per state, under the kernel of nature's last move."""
+
+    values: Floats
+    size: Floats  # the absolute values of its terms
+    roughness: Floats  # by how much nature's move itself may be off
+
+
+class _Refinement:
+    """`side` is 1 for an upper bound, and -1 for a lower one."""
+
+    def __init__(self, bellman: Bellman, cost: Linear, side: int) -> None:
+        self._bellman, self._cost, self._side = bellman, cost, side
+        self._rate = _MARGIN * step_rounding(bellman.model)
+        self._extra = np.zeros(bellman.model.state_count)  # margin, where a step proved rough
+
+    def _step(self, policy: Floats, values: Floats) -> _Step:
+        bellman, cost, model = self._bellman, self._cost, self._bellman.model
+        (kernel, successor), start = bellman.kernel, model.row_start
+        future, entry = model.discount * values[successor], cost.entry if len(cost.entry) else 0.0
+        paid, sizes = cost.row_cost(policy), np.abs(future) + np.abs(entry)
+        masses = kernel + bellman.nature.center
+        rows = (
+            paid + sums(kernel * (entry + future), start),
+            np.abs(paid) + abs(cost.entropy) * (policy < 1) + sums(masses * sizes, start),
+            4 * bellman.nature.precision * maxima(sizes * (masses > 0), start),
+        )
+        self.last = _Step(*(sums(policy * own, model.state_start) for own in rows))
+        return self.last
+
+    def margin(self) -> Floats:
+        return self._rate * self.last.size + self._extra
+
+    def _negligible(self, values: Floats) -> float:
+        model = self._bellman.model
+        level = (1 - model.discount) * dot(model.initial, np.abs(values))
+        return _NEGLIGIBLE * level + 1e-60 * float(np.abs(values).max())
+
+    def iterate(
+        self,
+        move: Callable[[Floats], object],
+        correct: Callable[[Floats, Floats], Floats],
+        policy: Floats,
+        values: Floats,
+        clock: Clock,
+    ) -> Floats:
+        """Until each state's residual is its margin, to within a half. It ends with a `move`."""
+        last, stuck = np.full(len(values), np.inf), np.zeros(len(values))
+        for remaining in reversed(range(_MOST_ROUNDS)):
+            move(values)
+            step, margin = self._step(policy, values), self.margin()
+            residual = step.values + self._side * margin - values
+            # Linear solves err in proportion to their largest input, so settled states give 0.
+            residual[np.abs(residual) <= margin / 2 + self._negligible(values)] = 0.0
+            if not (remaining and residual.any()) or clock.expired:
+                break
+            last, stuck = (
+                np.abs(residual),
+                np.where(np.abs(residual) > last / 2, stuck + 1, stuck / 2),
+            )
+            rough = (stuck >= 2) & (last <= step.roughness) | (stuck >= 6) & (
+                last <= 1e-6 * step.size
+            )
+            self._extra += 2 * last * rough
+            values = correct(values, residual)
+        return values
+
+    def evaluate(self, policy: Floats, values: Floats, clock: Clock) -> Floats:
+        """Nature's policy iteration."""
+        bellman = self._bellman
+
+        def correct(values: Floats, residual: Floats) -> Floats:
+            bellman.chain.load(policy, bellman.kernel)
+            change = bellman.chain.values(residual)
+            # What is left of a value of 0 is the solve's error. A true small value comes back.
+            error = min(1e-12 / (1 - bellman.model.discount), 1e-3) * np.abs(change).max()
+            return np.where(np.abs(values + change) > error, values + change, 0.0)
+
+        return self.iterate(
+            lambda own: bellman.respond(self._cost, policy, own), correct, policy, values, clock
+        )
+
+    def optimise(self, policy: Floats, values: Floats, clock: Clock) -> Floats:
+        """Robust policy iteration. Writes the policy."""
+        return self.iterate(
+            lambda own: self._bellman.update(self._cost, policy, own),
+            lambda own, _: self.evaluate(policy, own, clock),
+            policy,
+            values,
+            clock,
+        )
+
+    def widen(self, proved: Proved, values: Floats) -> bool:
+        """Make room where the checker's step went past the values. False if it did nowhere."""
+        past = self._side * (proved.stepped - values) > 2 * self._negligible(values)
+        self._extra += 2 * np.abs(proved.stepped - self.last.values) * past
+        return bool(past.any())
+
+
+def evaluate(
+    bellman: Bellman, cost: Linear, policy: Floats, values: Floats, clock: Clock
+) -> Evaluation:
+    refinement, checker = _Refinement(bellman, cost, 1), bellman.checker
+    for _ in range(_MOST_CHECKS):
+        values = refinement.evaluate(policy, values, clock)
+        multipliers = bellman.multipliers(cost, policy, values)
+        proved = checker.ceiling(checker.cost(cost), policy, values, multipliers)
+        if clock.expired or not refinement.widen(proved, values):
+            break
+    occupancy = bellman.occupancy(policy, kernel := bellman.saved_kernel())
+    noise = dot(occupancy.of_state, refinement.margin()) + _last_digits(bellman, cost)
+    low, high = cost.value(occupancy) - noise, float(proved.bound) + noise / 8
+    return Evaluation(low, high, noise, values, kernel, multipliers)
+
+
+def optimise(bellman: Bellman, cost: Linear, values: Floats, clock: Clock) -> Optimum:
+    refinement, checker = _Refinement(bellman, cost, -1), bellman.checker
+    policy = np.empty(bellman.model.row_count)
+    for _ in range(_MOST_CHECKS):
+        values = refinement.optimise(policy, values, clock)
+        members = bellman.bounding_kernels(cost, kernel := bellman.saved_kernel(), values)
+        played = list(map(bellman.member, members))
+        proved = checker.floor(checker.cost(cost), played, values, bellman.deterministic)
+        if clock.expired or not refinement.widen(proved, values):
+            break
+    noise = dot(bellman.occupancy(policy, kernel).of_state, refinement.margin())
+    noise += _last_digits(bellman, cost)
+    worst = evaluate(bellman, cost, policy, values, clock)
+    return Optimum(policy, worst, float(proved.bound) - noise / 8, noise, values, kernel, members)
+
+
+def _last_digits(bellman: Bellman, cost: Linear) -> float:
+    return 8 * step_rounding(bellman.model) * abs(cost.constant)
+
+
+def under_one_kernel(model: Model, kernel: Kernel) -> Bellman:
+    fixed = replace(
+        model, probability=kernel.probability, successor=kernel.successor, support_complete=True
+    )
+    return Bellman(FixedNature(fixed))
+
+
+def least_values(bellman: Bellman, cost: Linear, clock: Clock) -> Floats:
+    """Just below the optimal values, so that no advantage over them is negative."""
+    model = bellman.model
+    start, policy = np.zeros(model.state_count), np.empty(model.row_count)
+    return _Refinement(bellman, cost, -1).optimise(policy, start, clock)
+
+
+def policy_floor(
+    bellman: Bellman,
+    cost: Linear,
+    policy: Floats,
+    check: Callable[[Floats], Proved],
+    enough: float,
+    clock: Clock,
+) -> tuple[float, Floats]:
+    """The least that `check` lets the policy cost under one kernel, and values that prove it."""
+    model, refinement = bellman.model, _Refinement(bellman, cost, -1)
+    bellman.chain.load(policy, bellman.center)
+    paid = cost.row_cost(policy) + cost.expected_entry_cost(bellman.center)
+    proved = check(values := bellman.chain.values(sums(policy * paid, model.state_start)))
+    for _ in range(_MOST_CHECKS if proved.bound <= enough + 1e-9 * abs(enough) else 0):
+        proved = check(values := refinement.evaluate(policy, values, clock))
+        if clock.expired or not refinement.widen(proved, values):
+            break
+    return float(proved.bound), values

@@ -1,0 +1,76 @@
+"""The parts of a proof that only a run's final answer needs."""
+
+import math
+from collections.abc import Sequence
+
+from rgu_opt.bellman.componentwise import policy_floor, under_one_kernel
+from rgu_opt.bellman.operator import Bellman
+from rgu_opt.certificate.fields import Uncheckable
+from rgu_opt.certificate.proofs import Breach, Relaxation, Tangent
+from rgu_opt.clock import Clock
+from rgu_opt.model.arrays import Floats
+from rgu_opt.problem import Goal, Instance
+from rgu_opt.solution.outcome import Bound, Score, Scored
+from rgu_opt.utility.linear import Linear, rounded_sum
+
+_BREACH_SECONDS = 1.0  # for all constraints together
+
+
+def lagrangian_cost(goals: Sequence[Goal], tangents: Sequence[Tangent]) -> Linear:
+    parts = [
+        goals[goal].function.tangent(contact).shifted(-goals[goal].allowed * (goal > 0)) * weight
+        for goal, weight, contact in tangents
+    ]
+    return rounded_sum(parts, -1)
+
+
+def finished_bound(instance: Instance, bellman: Bellman, bound: Bound | None) -> Bound | None:
+    if bound is None or not isinstance(proof := bound.proof, Relaxation) or proof.members:
+        return bound
+    cost = lagrangian_cost(instance.goals, proof.tangents)
+    members = bellman.bounding_kernels(cost, proof.kernel, proof.values)
+    bound = bound._replace(proof=proof._replace(members=members))
+    if instance.nature.compiled:
+        return bound
+    # An outside solver's kernels are only near the set. The bound must hold for those inside it.
+    try:
+        played, checker = list(map(bellman.member, members)), bellman.checker
+    except Uncheckable:
+        return None
+    floor = checker.floor(checker.cost(cost), played, proof.values, instance.deterministic).bound
+    if bound.value == math.inf:
+        return bound if floor > 0 else None
+    return bound._replace(value=min(bound.value, float(floor - 1e-12 * abs(floor))))
+
+
+def finished_scores(instance: Instance, bellman: Bellman, scored: Scored | None) -> Scored | None:
+    """With a proof for each constraint that the policy breaks."""
+    if scored is None or not instance.rectangular:
+        return scored
+    scores, clock = list(scored.scores), Clock(_BREACH_SECONDS)
+    for place, goal in enumerate(instance.constraints, 1):
+        if scores[place].meets(goal) is False:
+            scores[place] = _with_breach(bellman, goal, scored.policy, scores[place], clock)
+    return Scored(scored.policy, scores)
+
+
+def _with_breach(bellman: Bellman, goal: Goal, policy: Floats, score: Score, clock: Clock) -> Score:
+    """Where the proof fails, the verdict goes back to "not proved"."""
+    contact = goal.function.touch(bellman.occupancy(policy, score.kernel))
+    cost, checker = goal.function.tangent(contact), bellman.checker
+    try:
+        played = bellman.member(kernel := bellman.witnessed(score.kernel))
+    except Uncheckable:
+        return score._replace(noise=math.inf)
+    chain = under_one_kernel(bellman.model, score.kernel._replace(probability=played.probability))
+    floor, values = policy_floor(
+        chain,
+        cost,
+        policy,
+        lambda own: checker.policy_floor(checker.cost(cost), policy, played, own),
+        goal.allowed,
+        clock,
+    )
+    if floor - 1e-13 * abs(floor) > goal.allowed:
+        return score._replace(breach=Breach(contact, values, kernel))
+    return score._replace(noise=math.inf)

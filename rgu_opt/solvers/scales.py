@@ -1,0 +1,147 @@
+"""The size of the numbers that good policies meet, by which the inner programs are scaled.
+
+A linear program cannot tell costs of 1e-3 apart beside one of 1e12, nor see a chance of 1e-10.
+So each total of a signal has a *size*, learnt from the policies found. Where its largest cost is
+far above that, the total is *wide*, and programs are given its capped advantages instead:
+
+    total of c  =  (1 - discount) start . h  +  total of (c + discount P h - h),   for any h.
+
+With optimal values for h, the cost of a rare event moves to the choice that risks it, and is of
+ordinary size there. An advantage that is still huge marks an action to avoid, and capping it
+changes nothing that a good policy does. No proof rests on these estimates.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from rgu_opt.bellman.componentwise import least_values, under_one_kernel
+from rgu_opt.bellman.operator import Bellman
+from rgu_opt.bellman.pure import AgainstPure
+from rgu_opt.clock import Clock
+from rgu_opt.model.arrays import Bools, Floats, dot, normalised, spread, sums
+from rgu_opt.model.occupancy import Kernel
+from rgu_opt.problem import RELATIVE_TOLERANCE, TOLERANCE_AT_ZERO, Instance
+from rgu_opt.utility.function import Function
+from rgu_opt.utility.linear import Linear
+
+# Multiples of a total's size.
+_WIDE = 1e4  # a largest cost beyond this makes it wide
+_RANGE = 4.0  # how far the total is then taken to vary
+_CAP = 1e6  # the largest advantage that a program sees
+_MISJUDGED = 100.0  # a size that is off by more is corrected
+
+
+class Scales:
+    def __init__(self, instance: Instance) -> None:
+        self._instance, self._goals = instance, instance.goals
+        self.totals = [[own for _, own in goal.function.linear_features()] for goal in self._goals]
+        self._sizes: dict[Linear, float] = {}  # of the wide totals only
+        self._units: Floats | None = None
+        self._sensible: Bools | None = None
+
+    def learn(self, goal: int, met: Callable[[Linear], float], level: float) -> bool:
+        """From a good policy: the mean size of each total's costs, and the goal's level.
+
+        True if a size has changed.
+        """
+        if goal:
+            level = self._goals[goal].limit or TOLERANCE_AT_ZERO / RELATIVE_TOLERANCE
+        before, linear = dict(self._sizes), self._goals[goal].function.as_linear() is not None
+        for total in self.totals[goal]:
+            size = min(met(total), self.cap(total))
+            size = max(size, abs(level) * bool(goal and linear)) or abs(level) or _least_cost(total)
+            present = self._sizes.get(total, total.largest_cost)
+            if total.largest_cost <= _WIDE * size:
+                self._sizes.pop(total, None)
+            elif not present / _MISJUDGED <= size <= present * _MISJUDGED:
+                self._sizes[total] = size
+        if changed := self._sizes != before:
+            self._units = self._sensible = None
+        return changed
+
+    def wide(self, function: Function) -> bool:
+        return any(total in self._sizes for _, total in function.linear_features())
+
+    @property
+    def any_wide(self) -> bool:
+        return bool(self._sizes)
+
+    def cap(self, total: Linear) -> float:
+        return _CAP * self._sizes.get(total, math.inf)
+
+    def span(self, function: Function) -> tuple[float, float]:
+        """The range of the function's values that matters."""
+        box = function.whole_box(self._instance.model.uniform_policy())
+        for place, total in function.linear_features():
+            reach = _RANGE * self._sizes.get(total, math.inf)
+            box.lower[place] = max(box.lower[place], total.constant - reach)
+            box.upper[place] = min(box.upper[place], total.constant + reach)
+        return function.span(box)
+
+    @property
+    def units(self) -> Floats:
+        """Per goal: the width of that range. Positive."""
+        if self._units is None:
+            spans = (self.span(goal.function) for goal in self._goals)
+            self._units = np.array([abs(high - low) or abs(high) or 1.0 for low, high in spans])
+        return self._units
+
+    def goal_cap(self, goal: int) -> float:
+        """As `cap`, for a tangent of a whole goal."""
+        wide = self.wide(self._goals[goal].function)
+        return _CAP / _RANGE * float(self.units[goal]) if wide else math.inf
+
+    def _orientation(self, total: Linear, least: Callable[[Linear], Floats]) -> tuple[int, Floats]:
+        """The sign under which the huge costs can be avoided, and the optimal values under it."""
+        model, found = self._instance.model, []
+        for sign in (1, -1):
+            values = least(Linear(model, total.row, total.entry) * sign)
+            found.append((abs((1 - model.discount) * dot(model.initial, values)), sign, values))
+            if found[-1][0] <= _WIDE * self._sizes[total]:
+                break
+        return min(found, key=lambda own: own[0])[1:]
+
+    def capped_costs(self, total: Linear, kernel: Kernel, clock: Clock) -> Floats:
+        """Per row: costs of ordinary size with the same total, for all good policies."""
+        if total not in self._sizes:
+            return total.row + total.expected_entry_cost(kernel)
+        model = self._instance.model
+        bellman = under_one_kernel(model, kernel)
+        sign, values = self._orientation(total, lambda cost: least_values(bellman, cost, clock))
+        advantages = bellman.action_values(total * sign, kernel, values) - values[model.row_state]
+        base = (1 - model.discount) * dot(model.initial, values)
+        return sign * (base + np.clip(advantages, 0.0, self.cap(total)))
+
+    def sensible_rows(self, clock: Clock) -> Bools:
+        """False for the actions that no good policy plays, as a huge cost would follow."""
+        if self._sensible is None:
+            model = self._instance.model
+            sensible = np.ones(model.row_count, dtype=bool)
+            for total in self._sizes:
+                sensible &= self._affordable(total, clock)
+            none_left = sums(1.0 * sensible, model.state_start) == 0
+            self._sensible = sensible | spread(none_left, model.state_start)
+        return self._sensible
+
+    def _affordable(self, total: Linear, clock: Clock) -> Bools:
+        model, nature = self._instance.model, self._instance.nature
+        robust, alone = Bellman(nature), Bellman(AgainstPure(nature))
+        sign, values = self._orientation(total, lambda cost: least_values(robust, cost, clock))
+        alone.update(cost := total * sign, np.empty(model.row_count), values)
+        advantages = alone.action_values(cost, alone.kernel, values) - values[model.row_state]
+        return advantages <= np.maximum(self.cap(total), 100 * np.abs(values)[model.row_state])
+
+    def restricted(self, policy: Floats, clock: Clock) -> Floats:
+        """The policy without those actions."""
+        if not self._sizes:
+            return policy
+        start, sensible = self._instance.model.state_start, self.sensible_rows(clock)
+        kept = spread(sums(policy * sensible, start) > 0, start)
+        return normalised(np.where(kept, policy, 1.0) * sensible, start)
+
+
+def _least_cost(total: Linear) -> float:
+    sizes = np.abs(np.r_[total.row, total.entry])
+    return float(sizes[sizes > 0].min(initial=total.largest_cost))
