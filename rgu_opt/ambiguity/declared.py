@@ -14,10 +14,15 @@ from rgu_opt.ambiguity.entries import Entries, Key
 from rgu_opt.ambiguity.form import Cone, ConeForm
 from rgu_opt.ambiguity.polyhedron import Row, form_of
 from rgu_opt.ambiguity.program import ConstrainedSet
+from rgu_opt.ambiguity.representable import (
+    INTEGER,
+    check_cone_program,
+    check_cvxpy,
+    check_on_block,
+    check_pyomo_block,
+)
 from rgu_opt.errors import InputError, located, warn
 from rgu_opt.model.mdp import Model
-
-_INTEGER = "has an integer variable, so the set is not convex. Use continuous ones."
 
 
 class Probabilities:
@@ -68,7 +73,9 @@ def _constraints(result: Any) -> list[Any]:
         return []
     # Pyomo writes a range as the tuple (lower, expression, upper).
     single = isinstance(result, tuple) and any(isinstance(x, int | float | None) for x in result)
-    if single or isinstance(result, str) or not isinstance(result, Iterable):
+    # A Pyomo component iterates over its indices, not its constraints.
+    whole = isinstance(result, str) or hasattr(result, "ctype")
+    if single or whole or not isinstance(result, Iterable):
         return [result]
     return [constraint for item in result for constraint in _constraints(item)]
 
@@ -90,6 +97,8 @@ def _cvxpy_form(rule: Rule, model: Model, state: int) -> ConeForm:
     for count, constraint in enumerate(constraints, 1):
         if not isinstance(constraint, cp.Constraint):
             raise InputError(f"the rule gave {constraint!r}. Return cvxpy constraints.")
+        with located(f"constraint {count}"):
+            check_cvxpy(constraint)
         if not constraint.is_dcp():
             raise InputError(
                 f"constraint {count} is not convex by cvxpy's rules: {str(constraint)[:200]}. "
@@ -97,8 +106,6 @@ def _cvxpy_form(rule: Rule, model: Model, state: int) -> ConeForm:
             )
     # The objective's coefficients mark which columns are the probabilities.
     problem = cp.Problem(cp.Minimize(np.arange(1, entries.size + 1) @ vector), constraints)
-    if problem.is_mixed_integer():
-        raise InputError(f"the rule {_INTEGER}")
     try:
         data = problem.get_problem_data(cp.CLARABEL, ignore_dpp=True)[0]
     except (cp.SolverError, cp.error.ParameterError, ValueError) as error:
@@ -110,6 +117,7 @@ def _cvxpy_form(rule: Rule, model: Model, state: int) -> ConeForm:
     cones += [Cone("second-order", size) for size in dims.soc]
     cones += [Cone("semidefinite", side * (side + 1) // 2, side) for side in dims.psd]
     cones += [Cone("exponential", 3)] * dims.exp + [Cone("power", 3, share) for share in dims.p3d]
+    check_cone_program(data, entries.size, sum(cone.size for cone in cones))
     order = np.argsort(np.where(data["c"] > 0, data["c"], np.inf), kind="stable")
     matrix, kept = sparse.csr_array(data["A"][:, order]), tuple(c for c in cones if c.size)
     if not np.isfinite(np.r_[matrix.data, data["b"]]).all():
@@ -127,11 +135,14 @@ def _pyomo_form(rule: Rule, model: Model, state: int) -> ConeForm:
     labelled = _labelled(model, state, entries, vector)
     labelled.block, block.returned = block, pyo.ConstraintList()
     for item in _constraints(rule(model.states[state], labelled)):
-        if getattr(item, "ctype", None) is not pyo.Constraint and item is not pyo.Constraint.Skip:
+        if getattr(item, "ctype", pyo.Expression) not in (pyo.Expression, pyo.Var, pyo.Param):
+            check_on_block(item, block)
+        elif item is not pyo.Constraint.Skip:
             try:
                 block.returned.add(item)
             except ValueError:
                 raise InputError(f"the rule gave {item!r}. Return Pyomo inequalities.") from None
+    check_pyomo_block(block)
     names: dict[int, Key | str] = dict(zip(map(id, vector), entries.keys(), strict=True))
     variables = list(vector)
     rows: list[Row] = []
@@ -153,8 +164,9 @@ def _pyomo_form(rule: Rule, model: Model, state: int) -> ConeForm:
         terms = zip(body.linear_vars, body.linear_coefs, strict=True)
         add({names[id(v)]: c for v, c in terms}, constraint.lb, constraint.ub, body.constant)
     for variable in variables:
+        check_on_block(variable, block)
         if not variable.is_continuous():
-            raise InputError(f"the rule {_INTEGER}")
+            raise InputError(f"{variable.name}: {INTEGER}")
         bounds = (variable.value,) * 2 if variable.fixed else variable.bounds
         add({names[id(variable)]: 1.0}, *bounds)
     return form_of(rows, entries)

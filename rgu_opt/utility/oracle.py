@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from rgu_opt.errors import InputError, warn
+from rgu_opt.ambiguity.representable import check_cvxpy
+from rgu_opt.errors import InputError, located, warn
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.mdp import Model
 
@@ -124,6 +125,10 @@ class CvxpyOracle(Oracle):
             raise InputError(f"{name}() must return one cvxpy number. Sum it with cp.sum, say.")
         if any(variable is not self._variable for variable in built.variables()):
             raise InputError(f"{name}() has a variable of its own. Use the occupancy alone.")
+        if built.is_complex():
+            raise InputError(f"{name}() is complex. Return a real number, by cp.real or cp.abs.")
+        with located(f"{name}()"):
+            check_cvxpy(built)
         if not built.is_convex():
             cure = "Write -Convex.from_cvxpy(...) of its negative." if built.is_concave() else ""
             cure = cure or "Rewrite it from convex atoms."

@@ -39,7 +39,7 @@ class Pyomo(Method):
         solved, claim = _solve(self.solver, top, min(budget.remaining, 1e7), search.gap / 2)
         search.cut_short |= budget.expired
         if solved:
-            policy = policy_of(top, instance.model)
+            policy = policy_of(top, instance.model, strict=False)
             scores = search.offer(policy, clock)
             if not all(s.meets(goal) for s, goal in zip(scores, instance.constraints, strict=True)):
                 descend(search, policy, clock, radius=1e-3)  # it met them to its own tolerance only

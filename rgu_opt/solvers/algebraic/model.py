@@ -11,12 +11,13 @@ from scipy import sparse
 from rgu_opt.ambiguity.entries import Entries
 from rgu_opt.ambiguity.form import ConeForm
 from rgu_opt.errors import InputError
-from rgu_opt.model.arrays import Floats, normalised
+from rgu_opt.model.arrays import Floats, first_true, minima, normalised, sums
 from rgu_opt.model.mdp import Model
 from rgu_opt.problem import Goal, Instance
 from rgu_opt.utility.linear import Linear
 
 MOST_TERMS = 1_000_000  # transitions x linear cases
+_POLICY_TOLERANCE = 1e-3  # looser than any solver's feasibility tolerance
 
 
 def _pairs(model: Model) -> list[tuple[str, str]]:
@@ -137,11 +138,19 @@ def _bellman_inequality(
         block.add_component(title, pyo.Constraint(list(listed), rule=listed))
 
 
-def policy_of(top: Any, model: Model) -> Floats:
-    try:
-        weights = np.array([top.policy[pair].value for pair in _pairs(model)], dtype=float)
-    except (AttributeError, KeyError):
-        raise InputError("the Pyomo model is not this problem's. Build it by to_pyomo().") from None
+def policy_of(top: Any, model: Model, strict: bool = True) -> Floats:
+    """Unless `strict`, a point that is far from a policy is rescaled to one."""
+    policy, pairs = getattr(top, "policy", None), _pairs(model)
+    if not isinstance(policy, pyo.Var) or set(policy.keys()) != set(pairs):
+        raise InputError("the Pyomo model is not this problem's. Build it by to_pyomo().")
+    weights = np.array([policy[pair].value for pair in pairs], dtype=float)
     if np.isnan(weights).any():
         raise InputError("the Pyomo model holds no policy yet. Solve it, and load the solution.")
+    start = model.state_start
+    errors = np.maximum(np.abs(sums(weights, start) - 1), -minima(weights, start))
+    if strict and (state := first_true(~(errors <= _POLICY_TOLERANCE))) is not None:
+        raise InputError(
+            f"in the Pyomo model, the policy of state {model.states[state]!r} is not a "
+            "distribution. Load a feasible solution, with the constraint one_action active."
+        )
     return normalised(weights * (weights > 1e-9), model.state_start)
