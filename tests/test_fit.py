@@ -185,3 +185,29 @@ def test_the_command_never_replaces_the_log(tmp_path):
     assert log.read_text() == before
     assert "thinnest rows" in CliRunner().invoke(app, [*given, str(tmp_path / "model.toml")]).stdout
     assert rgu.load(tmp_path / "model.toml").solve().status == "optimal"
+
+
+@pytest.mark.parametrize(
+    ("possible", "condition"),
+    [
+        ("all", "every state that can be reached is in the model"),
+        ("seen", "every move that can happen was seen in the log"),
+        (SMALL[KEYS], "every move that can happen is listed as possible"),
+    ],
+    ids=["all", "seen", "table"],
+)
+def test_the_confidence_is_never_stated_without_its_condition(possible, condition, tmp_path):
+    fitted, path = rgu.fit(SMALL, possible=possible, terminal="failed"), tmp_path / "model.toml"
+    fitted.save(path, discount=0.9, initial="ok")
+    rgu.report(rgu.load(path), tmp_path / "report.html", frontier=False)
+    for text in (fitted.audit(), path.read_text(), (tmp_path / "report.html").read_text("utf-8")):
+        text = " ".join(text.split())
+        assert f"at 95% confidence, provided that {condition}." in text
+
+
+def test_the_claim_in_a_file_of_the_first_release_gains_its_condition(tmp_path):
+    path = tmp_path / "model.toml"
+    rgu.fit(SMALL, possible="seen", terminal="failed").save(path, discount=0.9)
+    claim = "Fitted: the set holds the true kernel with probability 95% or more."
+    path.write_text(f"# {claim}\n" + path.read_text().split("\n", 1)[1])
+    assert rgu.load(path)._notes[0].startswith(f"{claim} This holds provided that")

@@ -29,10 +29,17 @@ def fit(
     minimize: options.Minimize = None,
     maximize: options.Maximize = None,
     subject_to: options.SubjectTo = None,
-    confidence: Annotated[float, typer.Option(help="That the set holds the true kernel.")] = 0.95,
+    confidence: Annotated[
+        float,
+        typer.Option(help="That the set holds the true kernel, if --possible misses no move."),
+    ] = 0.95,
     set: Annotated[str, typer.Option("--set", help="auto, interval or l1.")] = "auto",
     possible: Annotated[
-        str, typer.Option(help="The possible successors: all, seen, or a table of them.")
+        str,
+        typer.Option(
+            help="The possible successors: all logged states, only those seen "
+            "(which may miss a rare move), or a table of them."
+        ),
     ] = "all",
     column: Annotated[
         list[str] | None,
@@ -45,7 +52,7 @@ def fit(
         bool, typer.Option("--fixed-counts", help="Each row's sample size was chosen beforehand.")
     ] = False,
 ) -> None:
-    """Estimate a model from logs, with a set that holds the truth at a stated confidence."""
+    """Estimate a model from logs, with a confidence set over the moves taken to be possible."""
     with plain_messages():
         from rgu_opt.studies import fitting
 

@@ -252,4 +252,11 @@ def _fitting_notes(path: PathLike) -> list[str]:
     """The comments with which `fit` opens a model file."""
     with reading(path, MOST_BYTES) as file:
         notes = [line[1:].strip() for line in takewhile(lambda line: line[0] == "#", file)]
-    return notes if notes and notes[0].startswith("Fitted:") else []
+    if not (notes and notes[0].startswith("Fitted:")):
+        return []
+    if "provided that" not in notes[0]:  # release 0.1.0 left the condition out
+        notes[0] += (
+            " This holds provided that the model allows every move and state that can occur. "
+            "The confidence does not cover a rare one that the log missed."
+        )
+    return notes

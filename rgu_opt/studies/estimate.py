@@ -89,16 +89,33 @@ def estimate(
     )
     notes = [note for name, own in keys.items() for note in fill_signal(table, log, name, own)]
     tried = set(zip(seen.state, seen.action, strict=True))
-    claim = f"Fitted: the set holds the true kernel with probability {100 * confidence:g}% or more"
     return Estimate(
         table,
         evidence.sort_values("count", kind="stable").reset_index(),
         [(state, action) for state in live for action in actions if (state, action) not in tried],
         [state for state in terminal if compact or state in set(table.next_state)],
         "all" if compact else "listed",
-        claim + (", if each row's count was fixed beforehand." if fixed else "."),
+        _claim(confidence, possible, fixed),
         notes,
         [],
+    )
+
+
+def _claim(confidence: float, possible: Any, fixed: bool) -> str:
+    """The confidence covers sampling error, not a successor that the table lacks."""
+    word = possible if isinstance(possible, str) else None
+    if word == "all":
+        condition, missed = "every state that can be reached is in the model", "state"
+    elif word == "seen":
+        condition, missed = "every move that can happen was seen in the log", "move"
+    else:
+        condition, missed = "every move that can happen is listed as possible", None
+    if fixed:
+        condition += ", and each row's count was fixed beforehand"
+    risk = f"a rare {missed} that the log missed" if missed else "a move or state left off the list"
+    return (
+        f"Fitted: the set holds the true kernel at {100 * confidence:g}% confidence, provided "
+        f"that {condition}. The confidence does not cover {risk}."
     )
 
 

@@ -1,4 +1,4 @@
-"""From logs to a model whose set holds the true kernel at a stated confidence."""
+"""From logs to a model, with a confidence set over the moves that are taken to be possible."""
 
 from __future__ import annotations
 
@@ -149,6 +149,8 @@ def fit(
 
     `columns` maps those names to the log's own. `possible` is "all", "seen", a table of state,
     next_state and maybe action, or such a mapping; what it leaves out cannot happen.
+    `confidence` holds only if that is true: it does not cover a move or a state that is left out,
+    such as a rare one that the log missed. With "all", the states are those of the log.
     `signals` is a table of known signals. `fixed_counts` says that the number of samples of each
     row was chosen beforehand, which narrows the set. See docs/studies.md.
     """
