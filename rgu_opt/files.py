@@ -15,13 +15,13 @@ PathLike = str | os.PathLike[str]
 
 
 @contextmanager
-def reading(path: PathLike, most_bytes: int) -> Iterator[TextIO]:
+def reading(path: PathLike, most_bytes: int, newline: str | None = None) -> Iterator[TextIO]:
     if "\0" in str(path):
         raise InputError(f"cannot read {str(path)!r}: no path holds a NUL. Check the path.")
     try:
         if (size := Path(path).stat().st_size) > most_bytes:
             raise InputError(f"{path} has {size:,} bytes, and the limit is {most_bytes:,}.")
-        with open(path, encoding="utf-8-sig") as file:
+        with open(path, encoding="utf-8-sig", newline=newline) as file:
             yield file
     except UnicodeDecodeError:
         raise InputError(

@@ -1,7 +1,9 @@
 """Tables that we write, which may be opened in a spreadsheet."""
 
+import csv
 import json
 import re
+from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -9,7 +11,9 @@ import pandas as pd
 from rgu_opt.files import PathLike, replacing
 
 # A spreadsheet runs such a cell, unless an apostrophe comes first. Readers take that one off.
-_FORMULA = re.compile(r"'*(?:[=@]|[-+](?![0-9.]+$))")
+_FORMULA = re.compile(r"'*\s*(?:[=@]|[-+](?![0-9.]+\Z))")
+# Python's writer leaves these unquoted, but readers split at them or drop them.
+_NEEDS_QUOTES = re.compile(r"[\r\t;|\ufeff]")
 
 
 def guarded(cell: Any) -> Any:
@@ -24,5 +28,12 @@ def unguarded(cell: str) -> str:
 def save_table(frame: pd.DataFrame, path: PathLike) -> None:
     text = frame.select_dtypes(exclude=["number", "bool"])
     frame = frame.assign(**{name: cells.map(guarded) for name, cells in text.items()})
+    words = chain(frame.columns, *(frame[name].unique() for name in text))
+    quote_text = any(_NEEDS_QUOTES.search(str(word)) for word in words)
     with replacing(path) as scratch:
-        frame.rename(columns=guarded).to_csv(scratch, index=False, lineterminator="\n")
+        frame.rename(columns=guarded).to_csv(
+            scratch,
+            index=False,
+            lineterminator="\n",
+            quoting=csv.QUOTE_NONNUMERIC if quote_text else csv.QUOTE_MINIMAL,
+        )

@@ -87,10 +87,10 @@ def sheets(source: TableSource, role: str, names: Names, lines: int | None) -> I
             f"{name} is a workbook of another kind. Save it as .xlsx, or as CSV UTF-8."
         )
     else:
-        with reading(source, MOST_BYTES) as file:
-            yield from _text(
-                file if file.seekable() else io.StringIO(file.read()), name, names, lines
-            )
+        # Line ends are left to the parser, as one in a quoted label is part of the label.
+        with reading(source, MOST_BYTES, newline="") as file:
+            text = file if file.seekable() else io.StringIO(file.read(), newline="")
+            yield from _text(text, name, names, lines)
 
 
 def _with_index_as_columns(frame: pd.DataFrame, names: Names) -> pd.DataFrame:
@@ -144,7 +144,9 @@ def _workbook(path: str, sheet: str | None, names: Names) -> TextIO:
             engine="openpyxl",
         )
     texts = {
-        title: io.StringIO(cells.to_csv(index=False, header=False, lineterminator="\n"))
+        title: io.StringIO(
+            cells.to_csv(index=False, header=False, lineterminator="\r\n"), newline=""
+        )
         for title, cells in book.items()
     }
     if sheet is not None and sheet not in texts:
@@ -208,11 +210,27 @@ def _best_header(file: TextIO, names: Names) -> tuple[int, list[str], str] | Non
             reader = csv.reader(head[start:], delimiter=separator, skipinitialspace=True)
             with suppress(csv.Error):
                 cells = next(reader)
-                named = len({*LABELS, "probability"}.intersection(map(names, cells)))
+                named = _known_count(cells, names)
                 if named > most and sum(map(bool, cells)) > 1:
                     most, best = named, (start + reader.line_num, cells, separator)
+        if best and not start and most >= 3 and _heads_data(head, best[2], names):
+            break  # what looks like a header further down is part of a label
     file.seek(0)
     return best
+
+
+def _known_count(cells: list[str], names: Names) -> int:
+    return len({*LABELS, "probability"}.intersection(map(names, cells)))
+
+
+def _heads_data(head: list[str], separator: str, names: Names) -> bool:
+    """Whether the first line is full, and the next is as wide and no better as a header."""
+    with suppress(csv.Error):
+        reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
+        first, second = next(reader), next(reader, [])
+        fits = all(first) and len(first) == len(second)
+        return fits and _known_count(second, names) <= _known_count(first, names)
+    return False
 
 
 def stray_cell(place: str) -> str:
