@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -218,5 +219,22 @@ class Declared(ConstrainedSet):
     def _settings(self) -> dict[str, Any]:
         return {"set": "declared", "rectangular": "s", "support": self._support}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The rule is often a lambda, which only cloudpickle can store."""
+        import cloudpickle
+
+        try:
+            rule = cloudpickle.dumps(self._rule)
+        except (pickle.PicklingError, TypeError) as error:
+            raise pickle.PicklingError(
+                f"the rule of {self!r} cannot be pickled: {error}. Define it at the top level of "
+                "a module that can be imported."
+            ) from None
+        return _unpickled, (rule, self._compile, self._support)
+
     def __repr__(self) -> str:
         return f"Declared({getattr(self._rule, '__name__', 'rule')})"
+
+
+def _unpickled(rule: bytes, *others: Any) -> Declared:
+    return Declared(pickle.loads(rule), *others)

@@ -9,6 +9,7 @@ from rgu_opt.ambiguity.ball import Ball, BallNature
 from rgu_opt.ambiguity.base import Nature
 from rgu_opt.ambiguity.form import Cone, ConeForm, row_sums
 from rgu_opt.ambiguity.projection import ball_projection
+from rgu_opt.ambiguity.rowwise import Sweeps
 from rgu_opt.ambiguity.tilting import PRECISION, tilting_sweeps
 from rgu_opt.compiled import helper
 from rgu_opt.errors import warn
@@ -84,10 +85,13 @@ class KLNature(BallNature):
 
     def __init__(self, model: Model, radii: Floats, coupled: bool) -> None:
         super().__init__(model, radii, coupled)
-        self.sweeps = _SWEEPS.by_state if coupled else _SWEEPS.by_row
         self.data = frozen(np.minimum(radii, _FURTHEST * model.most_actions))
         # Slight tilts end where the logarithm's rounding is 20 times that of the gains.
         self.precision = PRECISION + 10 * (model.longest_row + 2) * float(np.finfo(float).eps)
+
+    @property
+    def sweeps(self) -> Sweeps:
+        return _SWEEPS.by_state if self.coupled else _SWEEPS.by_row
 
     def form(self, state: int) -> ConeForm:
         """w >= p log(p / center), as (-w, p, center) in the exponential cone."""

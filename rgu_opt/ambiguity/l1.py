@@ -229,9 +229,9 @@ class L1Nature(BallNature):
     kind = "l1"
     projection = staticmethod(ball_projection(_pull))
 
-    def __init__(self, model: Model, radii: Floats, coupled: bool) -> None:
-        super().__init__(model, radii, coupled)
-        self.sweeps = _BY_STATE if coupled else _BY_ROW
+    @property
+    def sweeps(self) -> Sweeps:
+        return _BY_STATE if self.coupled else _BY_ROW
 
     def form(self, state: int) -> ConeForm:
         """w >= max(center - p, 0) is the mass given up, which is half the distance."""

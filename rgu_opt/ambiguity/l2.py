@@ -9,6 +9,7 @@ from rgu_opt.ambiguity.ball import Ball, BallNature
 from rgu_opt.ambiguity.base import Nature
 from rgu_opt.ambiguity.form import ConeForm
 from rgu_opt.ambiguity.projection import ball_projection
+from rgu_opt.ambiguity.rowwise import Sweeps
 from rgu_opt.ambiguity.tilting import PRECISION, tilting_sweeps
 from rgu_opt.compiled import helper, inlined
 from rgu_opt.model.arrays import Floats, frozen
@@ -60,9 +61,12 @@ class L2Nature(BallNature):
 
     def __init__(self, model: Model, radii: Floats, coupled: bool) -> None:
         super().__init__(model, radii, coupled)
-        self.sweeps = _SWEEPS.by_state if coupled else _SWEEPS.by_row
         diameter = math.sqrt(2 * model.most_actions)
         self.data, self.precision = frozen(np.minimum(radii, 2 * diameter) ** 2 / 2), PRECISION
+
+    @property
+    def sweeps(self) -> Sweeps:
+        return _SWEEPS.by_state if self.coupled else _SWEEPS.by_row
 
     def form(self, state: int) -> ConeForm:
         center = self.center[self.model.entries_of(state)]

@@ -1,5 +1,6 @@
 """Sweeps for sets in which every row moves alone."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -70,11 +71,15 @@ def row_sweeps(worst_row: WorstRow) -> Sweeps:
 
 
 class CompiledNature(Nature):
-    """A subclass sets `sweeps`, and the `data` that they are given."""
+    """A subclass provides `sweeps`, and sets the `data` that they are given."""
 
     compiled = True
-    sweeps: Sweeps
     data: Any
+
+    @property
+    @abstractmethod
+    def sweeps(self) -> Sweeps:
+        """Never stored on the instance: compiled loops do not survive pickling."""
 
     def respond(self, stage: Stage, states: Ints, policy: Floats, reply: Reply) -> None:
         self.sweep(self.sweeps.respond, states, stage, self.data, policy, reply)

@@ -102,9 +102,12 @@ class ScenarioNature(CompiledNature):
         super().__init__(model)
         self.data, self.coupled = np.array(kernels), coupled
         self._groups = model.entry_start if coupled else model.row_start
-        self.sweeps = _BY_STATE if coupled else _BY_ROW
         self.matrix_room = room_for_game(len(kernels), model.most_actions)
         self.precision = (4 + len(kernels)) * EPSILON
+
+    @property
+    def sweeps(self) -> Sweeps:
+        return _BY_STATE if self.coupled else _BY_ROW
 
     def update(
         self, stage: Stage, states: Ints, entropy: float, policy: Floats, reply: Reply

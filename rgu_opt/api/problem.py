@@ -10,6 +10,7 @@ from typing import Any
 from rgu_opt.ambiguity.base import AmbiguitySet
 from rgu_opt.ambiguity.nominal import Nominal
 from rgu_opt.ambiguity.registry import SETS, implied_set
+from rgu_opt.api import pickling  # noqa: F401 (registers how proofs are pickled)
 from rgu_opt.api.mdp import MDP
 from rgu_opt.api.polyhedra import Polyhedron
 from rgu_opt.errors import InputError, located

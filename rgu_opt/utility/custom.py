@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -167,6 +168,11 @@ class Custom(StateFunction):
         return max(height, 0.0) * width / max(width.sum(), 1e-300)
 
 
+def _custom(kind: type[Oracle], given: tuple[Any, ...], separable: bool, model: Model) -> Custom:
+    """Not a closure, so that problems can be pickled."""
+    return Custom(model, kind(model, *given), separable)
+
+
 class Convex(Expression):
     """A convex function of the occupancy, from its value and its gradient.
 
@@ -187,10 +193,7 @@ class Convex(Expression):
         if not (callable(value) and callable(gradient)):
             raise InputError("Convex takes two functions of the occupancy: value and gradient.")
         check_choice("over", over, ("pairs", "states"))
-
-        def make(model: Model) -> Custom:
-            return Custom(model, Oracle(model, name, over == "states", value, gradient), separable)
-
+        make = partial(_custom, Oracle, (name, over == "states", value, gradient), separable)
         super().__init__(((1.0, Atom(f"{name}()", make)),))
 
     @staticmethod
@@ -205,8 +208,5 @@ class Convex(Expression):
         if not callable(rule):
             raise InputError("from_cvxpy takes a function, as in lambda x: cp.sum_squares(x).")
         check_choice("over", over, ("pairs", "states"))
-
-        def make(model: Model) -> Custom:
-            return Custom(model, CvxpyOracle(model, name, over == "states", rule), separable)
-
+        make = partial(_custom, CvxpyOracle, (name, over == "states", rule), separable)
         return Expression.of(Atom(f"{name}()", make))
