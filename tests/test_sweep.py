@@ -1,5 +1,6 @@
 """Sweeps, in processes and on a cluster, and the radius that breaks a policy."""
 
+import itertools
 import os
 import signal
 from dataclasses import dataclass
@@ -66,11 +67,11 @@ def test_a_failed_point_loses_no_other(error):
 def test_an_interrupted_sweep_resumes(tmp_path, monkeypatch):
     solved, original = [], sweeping._solved
 
-    def counting(place, *arguments):
-        solved.append(place)
+    def counting(recipe, settings):
+        solved.append(RADII.index(recipe.ambiguity.radius))
         if solved == [0, 1, 2]:
             raise KeyboardInterrupt
-        return original(place, *arguments)
+        return original(recipe, settings)
 
     monkeypatch.setattr(sweeping, "_solved", counting)
     with pytest.raises(KeyboardInterrupt):
@@ -96,6 +97,36 @@ def test_a_cluster_equals_the_serial_sweep_also_when_a_worker_stops(tmp_path):
     assert marker.exists()
     serial = rgu.sweep(problem(), "radius", RADII, jobs=1, method=method)
     pd.testing.assert_frame_equal(clustered.drop(columns="seconds"), serial.drop(columns="seconds"))
+
+
+def test_one_worker_is_used_and_a_point_that_keeps_killing_it_is_an_error():
+    import dask
+    from distributed import Client, LocalCluster
+
+    here = os.getpid()
+
+    @dataclass(frozen=True)
+    class Elsewhere(type(stumbling())):
+        def _run(self, search, start):
+            assert os.getpid() != here
+            super()._run(search, start)
+
+    # With two threads, another point is under way when the worker dies.
+    shape = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": None}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        LocalCluster(host="127.0.0.1", **shape) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        points = rgu.sweep(problem(), "radius", RADII[1:4], cluster=client, method=Elsewhere())
+        assert client.status == "running"
+    assert points.status.tolist() == ["optimal", "error", "optimal"]
+    assert "worker died" in points.error[1]
+
+
+def test_endless_values_are_refused():
+    with pytest.raises(rgu.InputError, match="from 1 to 10,000 values"):
+        rgu.sweep(problem(), "radius", itertools.count())
 
 
 def test_the_breaking_radius_has_the_closed_form():

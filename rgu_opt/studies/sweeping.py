@@ -6,14 +6,15 @@ import hashlib
 import json
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
-from concurrent.futures import BrokenExecutor
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rgu_opt.api.problem import Problem
-from rgu_opt.errors import InputError, ModelWarning, needing, warn
+from rgu_opt.errors import InputError, ModelWarning, warn
 from rgu_opt.files import PathLike, check_writable, write_text
 from rgu_opt.formats.results import read_result
 from rgu_opt.model.checks import whole_number
@@ -21,6 +22,7 @@ from rgu_opt.solvers.run import Request
 from rgu_opt.solvers.search import Method
 from rgu_opt.solvers.table import choose
 from rgu_opt.studies.variation import Recipe
+from rgu_opt.studies.workers import in_processes, on_cluster
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,7 +58,8 @@ def sweep(
     import pandas as pd
 
     base = Recipe.of(problem)
-    points = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else []
+    listed = values if isinstance(values, Iterable) and not isinstance(values, str) else ()
+    points = list(islice(listed, MOST_POINTS + 1))  # it may be endless
     if not 0 < len(points) <= MOST_POINTS:
         raise InputError(f"a sweep takes from 1 to {MOST_POINTS:,} values, as in [0.1, 0.2].")
     recipes = [base.varied(over, value, constraint) for value in points]
@@ -72,15 +75,19 @@ def sweep(
     which = base.constraint_place(constraint) if over == "limit" else None
     store = _Store(save, problem, [over, which, repr(settings)])
     rows = [store.load(float(value)) for value in points]
-    waiting = {place: recipes[place] for place, row in enumerate(rows) if row is None}
+    waiting = (place for place, row in enumerate(rows) if row is None)
+    tasks = {place: partial(_solved, recipes[place], settings) for place in waiting}
     workers = -1 if jobs is None else whole_number(jobs, "jobs", 1)
-    for place, row in _finished(waiting, settings, workers, cluster):
-        if row["stopped"] == "interrupted":
-            raise KeyboardInterrupt
-        rows[place] = row
-        store.keep(float(points[place]), row)
-        if progress:
-            print(f"{over} {points[place]:g}: {row['status']}", file=sys.stderr, flush=True)
+    finished = in_processes(tasks, workers) if cluster is None else on_cluster(tasks, cluster)
+    with closing(finished):
+        for place, found in finished:
+            row = found or _row("error", "its worker died, perhaps for lack of memory")
+            if row["stopped"] == "interrupted":
+                raise KeyboardInterrupt
+            rows[place] = row
+            store.keep(float(points[place]), row)
+            if progress:
+                print(f"{over} {points[place]:g}: {row['status']}", file=sys.stderr, flush=True)
     frame = pd.DataFrame(
         [{over: float(value), **(row or {})} for value, row in zip(points, rows, strict=True)]
     )
@@ -100,7 +107,7 @@ def _row(status: str, error: str | None = None) -> Row:
     return {"status": status, **empty, "error": error, "constraints": [], "warnings": []}
 
 
-def _solved(place: int, recipe: Recipe, settings: dict[str, Any]) -> tuple[int, Row]:
+def _solved(recipe: Recipe, settings: dict[str, Any]) -> Row:
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ModelWarning)
@@ -109,60 +116,13 @@ def _solved(place: int, recipe: Recipe, settings: dict[str, Any]) -> tuple[int, 
             name: getattr(solution, name) for name in (*_NUMBERS, "stopped", "seconds")
         }
     except Exception as error:
-        return place, _row("error", str(error) if isinstance(error, InputError) else repr(error))
+        return _row("error", str(error) if isinstance(error, InputError) else repr(error))
     row["policy"] = None if solution.policy is None else solution.policy.to_dict()
     row["constraints"] = [result.worst_case for result in solution.constraints]
     # A sweep from radius 0 means to include the nominal model.
     messages = (str(found.message) for found in caught if found.category is ModelWarning)
     row["warnings"] = [text for text in messages if recipe.ambiguity._settings().get("radius") != 0]
-    return place, row
-
-
-def _finished(
-    waiting: dict[int, Recipe], settings: dict[str, Any], jobs: int, cluster: Any
-) -> Iterator[tuple[int, Row]]:
-    """If a point kills its worker, the rest run one at a time, so that only it is lost."""
-    deaths: tuple[type[BaseException], ...] = (BrokenExecutor,)
-    if cluster is not None:
-        with needing("cluster"):
-            from distributed import KilledWorker
-        deaths += (KilledWorker,)
-    left = dict(waiting)
-    with suppress(*deaths):
-        for place, row in _in_parallel(waiting, settings, jobs, cluster):
-            del left[place]
-            yield place, row
-    for place, recipe in left.items():
-        try:
-            yield from _in_parallel({place: recipe}, settings, 2, cluster)
-        except deaths:
-            yield place, _row("error", "its worker died, perhaps for lack of memory")
-
-
-def _in_parallel(
-    waiting: dict[int, Recipe], settings: dict[str, Any], jobs: int, cluster: Any
-) -> Iterator[tuple[int, Row]]:
-    from joblib import Parallel, delayed, parallel_config
-
-    if not waiting:
-        return
-    tasks = (delayed(_solved)(place, recipe, settings) for place, recipe in waiting.items())
-    options = {"return_as": "generator_unordered", "batch_size": 1, "max_nbytes": None}
-    if cluster is None:
-        yield from Parallel(jobs, **options)(tasks)
-        return
-    from distributed import Client
-
-    try:
-        client = cluster if isinstance(cluster, Client) else Client(cluster, set_as_default=False)
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"cannot reach the cluster: {error}. Check its address.") from None
-    try:
-        with parallel_config(backend="dask", client=client):
-            yield from Parallel(-1, **options)(tasks)
-    finally:
-        if client is not cluster:
-            client.close()
+    return row
 
 
 class _Store:

@@ -1,0 +1,81 @@
+"""Runs numbered tasks in processes or on Dask, and yields each result as it comes.
+
+A dying worker takes other tasks with it, so those that were lost run again one at a time. One
+that kills its worker then too has the result None.
+"""
+
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import BrokenExecutor
+from contextlib import closing, nullcontext, suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from rgu_opt.errors import InputError, needing
+
+Result = TypeVar("Result")
+Tasks = Mapping[int, Callable[[], Result]]
+Finished = Generator[tuple[int, Result | None], None, None]
+
+
+def in_processes(tasks: Tasks[Result], jobs: int) -> Finished[Result]:
+    """`jobs` is as in joblib: -1 is one per core, and 1 is this process."""
+    # Alone, a task still needs a process of its own.
+    return _isolating_deaths(tasks, partial(_by_joblib, jobs), partial(_by_joblib, 2))
+
+
+def on_cluster(tasks: Tasks[Result], cluster: Any) -> Finished[Result]:
+    """`cluster` is a client, a cluster or an address."""
+    with needing("cluster"):
+        from distributed import Client
+
+    if not tasks:
+        return
+    try:
+        client = cluster if isinstance(cluster, Client) else Client(cluster, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"cannot reach the cluster: {error}. Check its address.") from None
+    with nullcontext() if client is cluster else closing(client):
+        run = partial(_by_dask, client)
+        yield from _isolating_deaths(tasks, run, run)
+
+
+def _isolating_deaths(
+    tasks: Tasks[Result],
+    together: Callable[[Tasks[Result]], Finished[Result]],
+    alone: Callable[[Tasks[Result]], Finished[Result]],
+) -> Finished[Result]:
+    """Both runners leave out the tasks that they lose."""
+    left = dict(tasks)
+    with closing(together(tasks)) as finished:
+        for place, result in finished:
+            del left[place]
+            yield place, result
+    for place, task in left.items():
+        yield place, dict(alone({place: task})).get(place)
+
+
+def _numbered(place: int, task: Callable[[], Result]) -> tuple[int, Result]:
+    return place, task()
+
+
+def _by_joblib(jobs: int, tasks: Tasks[Result]) -> Finished[Result]:
+    from joblib import Parallel, delayed
+
+    if tasks:
+        run = Parallel(jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)
+        with suppress(BrokenExecutor):
+            yield from run(delayed(_numbered)(*pair) for pair in tasks.items())
+
+
+def _by_dask(client: Any, tasks: Tasks[Result]) -> Finished[Result]:
+    """Not through joblib, whose Dask back end waits for ever on a task that killed its worker."""
+    from distributed import KilledWorker, as_completed
+
+    futures = client.map(_numbered, list(tasks), list(tasks.values()), pure=False)
+    try:
+        for future in as_completed(futures, loop=client.loop):
+            with suppress(KilledWorker):
+                yield future.result()
+            future.release()  # or Dask would compute it again if its worker died
+    finally:
+        client.cancel(futures)
