@@ -52,6 +52,12 @@ class Clock:
         """A clock for one phase, with a fraction of the time that is left."""
         return Clock(min(fraction * self.remaining, at_most), self._interrupt)
 
+    def extended(self, seconds: float) -> Clock:
+        """With this start and `seconds` left, even if this one has expired or been interrupted."""
+        longer = Clock(seconds)
+        longer._started = self._started
+        return longer
+
     def within(self, other: Clock) -> Clock:
         """This clock's time, and the other's Ctrl-C."""
         return Clock(self.remaining, other._interrupt)

@@ -166,7 +166,9 @@ def test_a_side_constraint_in_pyomo():
     state = next(state for state in best if len(problem.mdp.actions_at(state)) > 1)
     action = max(best[state], key=best[state].get)
     model.rule = pyo.Constraint(expr=model.policy[state, action] <= best[state][action] - 0.05)
-    SolverFactory("scip_direct").solve(model, time_limit=60, rel_gap=1e-5)
+    SolverFactory("scip_direct").solve(
+        model, time_limit=60, rel_gap=1e-5, solver_options={"display/verblevel": 0}
+    )
     scored = problem.evaluate(model)
     assert scored.policy.to_dict()[state].get(action, 0) <= best[state][action] - 0.05 + 1e-6
     assert scored.value == pytest.approx(pyo.value(model.objective), rel=1e-4)

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from rgu_opt.ambiguity.entries import Entries
 from rgu_opt.ambiguity.form import ConeForm
+from rgu_opt.clock import Clock
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats, first_true, minima, normalised, sums
 from rgu_opt.model.mdp import Model
@@ -36,8 +37,9 @@ def _linear_cases(goal: Goal) -> list[Linear]:
     return linear
 
 
-def pyomo_model(instance: Instance) -> Any:
-    instance = instance.spelt_out
+def pyomo_model(instance: Instance, clock: Clock | None = None) -> Any:
+    """None if the clock expires first."""
+    instance, clock = instance.spelt_out, clock or Clock()
     model, goals = instance.model, instance.goals
     if (terms := model.entry_count * sum(g.function.case_count() for g in goals)) > MOST_TERMS:
         raise InputError(
@@ -71,7 +73,9 @@ def pyomo_model(instance: Instance) -> Any:
     for name, goal, own in zip(top.goals, goals, cases, strict=True):
         for count, cost in enumerate(own, 1):
             block = top.worst[name, count]
-            _bellman_inequality(block, model, forms, policy, cost)
+            _bellman_inequality(block, model, forms, policy, cost, clock)
+            if clock.expired:
+                return None
             start = sum(
                 p * v
                 for p, v in zip(model.initial.tolist(), block.future.values(), strict=True)
@@ -88,7 +92,7 @@ def pyomo_model(instance: Instance) -> Any:
 
 
 def _bellman_inequality(
-    block: Any, model: Model, forms: list[ConeForm], policy: list[Any], cost: Linear
+    block: Any, model: Model, forms: list[ConeForm], policy: list[Any], cost: Linear, clock: Clock
 ) -> None:
     """`future` is each state's worst case, on the goal's scale and as a cost."""
     discount, states = model.discount, list(model.states)
@@ -105,6 +109,8 @@ def _bellman_inequality(
     future, row_price = list(block.future.values()), list(block.row_price.values())
     bellman, outcomes, auxiliaries = {}, {}, {}
     for state, (name, form) in enumerate(zip(states, forms, strict=True)):
+        if clock.expired:
+            return
         prices = [block.set_price[name, k + 1] for k in range(len(form.constant))]
         for price, equal in zip(prices, form.equalities, strict=True):
             price.setlb(None if equal else 0)
