@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Or every test's subprocess would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench
+.PHONY: demo test floors lint bench
 
 # The first bounds reach this gap. Without the flag, the global solver compiles and closes it.
 demo: .venv/has-package
@@ -12,6 +12,9 @@ demo: .venv/has-package
 
 test: .venv/has-dev
 	$(BIN)/pytest -n auto
+
+floors: .venv-floors/has-test
+	.venv-floors/bin/pytest -n auto
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -31,4 +34,10 @@ $(BIN)/pip:
 
 .venv/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet $(PIP_FLAGS) --editable '.[$*]'
+	touch $@
+
+.venv-floors/has-test: pyproject.toml .ci/floors.py
+	$(PYTHON) -m venv --clear .venv-floors
+	$(PYTHON) .ci/floors.py > .venv-floors/floors.txt
+	.venv-floors/bin/pip install --quiet $(PIP_FLAGS) --constraint .venv-floors/floors.txt --editable '.[test]'
 	touch $@

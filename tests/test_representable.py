@@ -75,8 +75,8 @@ def test_refused_in_cvxpy(rule, words):
 
 
 def hermitian(x):
-    matrix = cp.Variable((2, 2), hermitian=True)
-    return [matrix >> 0, cp.real(cp.trace(matrix)) == 0.6, matrix[0, 1] == 1j * x]
+    matrix = cp.Variable((2, 2), complex=True, PSD=True)
+    return [cp.real(cp.trace(matrix)) == 0.6, matrix[0, 1] == 1j * x]
 
 
 @pytest.mark.parametrize(

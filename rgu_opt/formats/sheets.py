@@ -30,6 +30,10 @@ _HEADER_WITHIN = 50
 _LONGEST_HEADER = 100_000
 MOST_WORKBOOK_BYTES = 2**30  # once unzipped
 
+# From 3.1, pandas reads doubles exactly by default, and warns of this option.
+_OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
+_EXACT_DOUBLES = {"float_precision": "round_trip"} if _OLD_PANDAS else {}
+
 TableSource: TypeAlias = PathLike | pd.DataFrame
 
 
@@ -192,6 +196,7 @@ def _text(file: TextIO, name: str, names: Names, lines: int | None) -> Iterator[
             low_memory=False,
             iterator=True,
             chunksize=lines,
+            **_EXACT_DOUBLES,
         )
     while True:
         with _parser_errors(name, line):
