@@ -22,6 +22,15 @@ def _now() -> float:
     return time.monotonic() - _excused
 
 
+class _Expire:
+    def __init__(self, interrupt: threading.Event) -> None:
+        self.interrupt = interrupt
+
+    def __call__(self, *_: object) -> None:
+        self.interrupt.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 class Clock:
     def __init__(self, seconds: float = math.inf, interrupt: threading.Event | None = None):
         self._started = _now()
@@ -66,15 +75,13 @@ class Clock:
     def catching_interrupt(self) -> Iterator[None]:
         """The first Ctrl-C expires the clock; a second one raises as usual."""
         on_main_thread = threading.current_thread() is threading.main_thread()
-        if not on_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        handler = signal.getsignal(signal.SIGINT)
+        if on_main_thread and isinstance(handler, _Expire):  # an outer run is listening already
+            self._interrupt = handler.interrupt
+        if not on_main_thread or handler is not signal.default_int_handler:
             yield
             return
-
-        def expire(*_: object) -> None:
-            self._interrupt.set()
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-
-        signal.signal(signal.SIGINT, expire)
+        signal.signal(signal.SIGINT, _Expire(self._interrupt))
         try:
             yield
         finally:

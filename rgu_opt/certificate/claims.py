@@ -72,7 +72,8 @@ class Claims:
     def _largest(self, goal: int) -> float:
         function = self._instance.goals[goal].function
         ends = function.span(function.whole_box(self._instance.model.uniform_policy()))
-        return max(self._setting.largest, float(np.abs(ends).max()))
+        costs = (total.largest_cost for _, total in function.linear_features())
+        return max(self._setting.largest, float(np.abs(ends).max()), *costs)
 
     def _forgiven(self, goal: int, claim: float) -> float:
         linear = all(own.function.as_linear() for own in self._instance.goals)

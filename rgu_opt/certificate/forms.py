@@ -13,7 +13,7 @@ import numpy as np
 
 from rgu_opt.ambiguity.description import Description
 from rgu_opt.ambiguity.form import ConeForm
-from rgu_opt.certificate.arithmetic import Arithmetic, distributions, double
+from rgu_opt.certificate.arithmetic import Arithmetic, distributions
 from rgu_opt.certificate.cones import axis, curved_cones, dual_violation
 from rgu_opt.certificate.fields import Rejected, Uncheckable
 from rgu_opt.certificate.repair import Repair
@@ -77,8 +77,8 @@ class Constraints(Definition):
             for state, form, inside in zip(self.states, self._forms, self._interior, strict=True)
         ]
 
-    def inside(self, kernel: Any, witness: Floats) -> Member:
-        inside, auxiliaries = np.array(double(kernel)), np.split(witness, self._witness_ends[1:-1])
+    def inside(self, kernel: Floats, witness: Floats) -> Member:
+        inside, auxiliaries = kernel.copy(), np.split(witness, self._witness_ends[1:-1])
         for state, repair, own in zip(self.states, self._repairs, auxiliaries, strict=True):
             entries = self.model.entries_of(state)
             if (point := repair(np.r_[inside[entries], own])) is None:

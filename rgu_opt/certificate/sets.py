@@ -61,8 +61,8 @@ class Definition(ABC):
         """Per state: no less than gain . p for any p of the set, rounding included."""
 
     @abstractmethod
-    def inside(self, kernel: Any, witness: Floats) -> Member:
-        """The given kernel, whose rows are distributions, moved into the set."""
+    def inside(self, kernel: Floats, witness: Floats) -> Member:
+        """The given kernel, whose rows are nearly distributions, moved into the set."""
 
     def fixed_rows(self) -> Bools:
         """Rows that are the same, but for rounding, in every kernel of the set."""
@@ -79,10 +79,11 @@ class Ball(Definition):
     def distance(self, change: Any) -> Any:
         """Per group, of center + change. Convex, 0 at 0, and not underestimated."""
 
-    def inside(self, kernel: Any, witness: Floats) -> Member:
-        start, change = self.model.row_start, kernel - self.center
+    def inside(self, kernel: Floats, witness: Floats) -> Member:
+        start = self.model.row_start
+        change = np.maximum(self.convert(kernel - self.model.probability), -self.center)
         # The largest probability has the fewest digits of its change, so it balances the others.
-        largest = pure_at(double(kernel), start) > 0
+        largest = pure_at(kernel, start) > 0
         change[largest] = 0
         change[largest] = -sums(change, start)
         distance = self.distance(change)
@@ -178,9 +179,10 @@ class KL(Curved):
         first = (self.center + change) * np.log1p(ratio)
         return sums(first - change + EPSILON * (np.abs(first) + np.abs(change)), self.groups)
 
-    def inside(self, kernel: Any, witness: Floats) -> Member:
-        kept = kernel * (self.center > 0) + 1e-100 * self.center
-        return super().inside(distributions(kept, self.model.row_start), witness)
+    def inside(self, kernel: Floats, witness: Floats) -> Member:
+        return super().inside(
+            np.where(self.center > 0, kernel + 1e-100 * self.center, 0.0), witness
+        )
 
     def change_at(self, behind: Floats, price: Floats) -> Floats:
         weights = self.center * np.exp(behind / spread(price, self.groups))
@@ -238,22 +240,31 @@ class Box(Definition):
         bound = sums(self.least * gain, start) + shift * self.free + above
         return self.by_state(bound + self.arithmetic.error(size))
 
-    def inside(self, kernel: Any, witness: Floats) -> Member:
+    def inside(self, kernel: Floats, witness: Floats) -> Member:
         start = self.groups
-        extra = np.minimum(np.maximum(kernel - self.least, 0), self.width)
-        missing = self.free - sums(extra, start)
-        # Mass goes where there is some already, if it fits: elsewhere a payoff may be huge.
-        room = self.width - extra
+        given = self.convert(kernel)
+        extra = np.minimum(np.maximum(given - self.least, 0), self.width)
+        # First each probability absorbs its own rounding, which would swamp a tiny neighbour.
+        slight = given * self.convert(4 * self.arithmetic.rate)
+        extra = self._filled(
+            extra, np.minimum(self.width - extra, slight), np.minimum(extra, slight)
+        )
+        # Then mass goes where there is some already, if it fits: elsewhere a payoff may be huge.
+        room, missing = self.width - extra, self.free - sums(extra, start)
         near = np.minimum(room, self.least + extra)
         fits = sums(near, start) > np.abs(missing) + self.arithmetic.error(self.free)
-        takers, givers = (
-            _shares(np.where(spread(fits, start), near, room), start),
-            _shares(extra, start),
-        )
-        extra = extra + spread(missing, start) * np.where(
-            spread(missing > 0, start), takers, givers
-        )
-        return Member(self.least + extra, self._size + extra + spread(self.free, start) * takers)
+        takers = np.where(spread(fits, start), near, room)
+        extra = self._filled(extra, takers, extra)
+        doubt = spread(self.free, start) * takers / spread(_positive(sums(takers, start)), start)
+        return Member(self.least + extra, self._size + extra + doubt)
+
+    def _filled(self, extra: Any, may_take: Any, may_give: Any) -> Any:
+        """With each row's sum moved as near to `free` as those limits allow."""
+        start = self.groups
+        missing = self.free - sums(extra, start)
+        capacity = np.where(spread(missing > 0, start), may_take, may_give)
+        share = np.minimum(np.maximum(missing / _positive(sums(capacity, start)), -1), 1)
+        return extra + spread(share, start) * capacity
 
     def fixed_rows(self) -> Bools:
         start = self.groups
@@ -262,9 +273,9 @@ class Box(Definition):
         return few | (slack <= self.arithmetic.rate)
 
 
-def _shares(weights: Any, start: Any) -> Any:
-    total = spread(sums(weights, start), start)
-    return weights / np.where(total > 0, total, 1)
+def _positive(totals: Any) -> Any:
+    """To divide by."""
+    return np.where(totals > 0, totals, 1)
 
 
 class Hull(Definition):
@@ -278,7 +289,7 @@ class Hull(Definition):
         error = self.arithmetic.error(sums(np.abs(terms), self.groups))
         return self.by_state((sums(terms, self.groups) + error).max(axis=0))
 
-    def inside(self, kernel: Any, witness: Floats) -> Member:
+    def inside(self, kernel: Floats, witness: Floats) -> Member:
         weights = np.maximum(witness.reshape(-1, len(self.kernels)).T, 0.0)
         weights = self.convert(weights + (weights.sum(axis=0) == 0))
         inside = (spread(weights / weights.sum(axis=0), self.groups) * self.kernels).sum(axis=0)

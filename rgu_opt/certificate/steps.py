@@ -82,7 +82,7 @@ class Steps:
         model, (stored, successor) = self.model, kernel
         if stored.min() < -1e-9 or np.abs(sums(stored, model.row_start) - 1).max() > 1e-6:
             raise Rejected("a row of a kernel is no distribution")
-        given = distributions(self.convert(np.maximum(stored, 0.0)), model.row_start)
+        given = np.maximum(stored, 0.0)
         found = [part.inside(given, own) for part, own in zip(self.parts, witnesses, strict=True)]
         inside, size = (
             self._pieced(list(own), model.entry_start) for own in zip(*found, strict=True)

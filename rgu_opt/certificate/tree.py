@@ -229,7 +229,8 @@ class TreeReplay:
         if self._cutoff is not None and -math.inf < height <= 0 and UNDERFLOW < weight < math.inf:
             bound = convert(self._cutoff) + height / weight
             bound -= self._setting.doubt(EPSILON * abs(self._cutoff))
-            self.size = max(self.size, float(min(convert(np.abs(dual).max()) / weight, 1e200)))
+            size = np.abs(dual).max() - dual[node.low.size :] @ [cut.size for cut in node.cuts]
+            self.size = max(self.size, float(min(convert(size) / weight, 1e200)))
         return [replace(node, bound=max(node.bound, bound))]
 
     def _narrow(self, node: _Node, step: Field) -> list[_Node]:

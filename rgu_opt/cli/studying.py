@@ -123,6 +123,7 @@ def sweep(
     cluster: Annotated[str | None, typer.Option(help="A Dask scheduler's address.")] = None,
     time_limit: options.TimeLimit = 60.0,
     gap: options.Gap = 1e-4,
+    absolute_gap: options.AbsoluteGap = 1e-9,
     method: options.Method = "auto",
     deterministic: options.Deterministic = False,
     seed: options.Seed = 0,
@@ -148,6 +149,7 @@ def sweep(
             cluster=cluster,
             time_limit=time_limit,
             gap=gap,
+            absolute_gap=absolute_gap,
             method=method,
             deterministic=deterministic,
             seed=seed,
@@ -207,6 +209,7 @@ def report(
     deterministic: options.Deterministic = False,
     time_limit: options.TimeLimit = 60.0,
     gap: options.Gap = 1e-4,
+    absolute_gap: options.AbsoluteGap = 1e-9,
 ) -> None:
     """Write one HTML page: the decision, its guarantee, the worst scenario and the frontier."""
     from rgu_opt.solution.summary import headline
@@ -220,6 +223,7 @@ def report(
         title=title,
         time_limit=time_limit,
         gap=gap,
+        absolute_gap=absolute_gap,
         deterministic=deterministic,
     )
     show(headline(solution))

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from rgu_opt.bellman.answers import Evaluation
 from rgu_opt.bellman.iteration import evaluate
@@ -98,6 +100,20 @@ class Solution:
         if outcome.bound is not None and outcome.bound.value == math.inf:
             return "infeasible"
         return "infeasible" if not outcome.optimising and False in self._verdicts else "unknown"
+
+    def _or_better(self, other: Solution) -> Solution:
+        """This result, or its bound with the other's policy if that is feasible and better."""
+        found, own = other._outcome.best, self._outcome.best
+        if found is None or not other._feasible:
+            return self
+        if self._instance.deterministic and not np.isin(found.policy, (0, 1)).all():
+            return self
+        if own is not None and self._feasible and own.scores[0].high <= found.scores[0].high:
+            return self
+        outcome = replace(
+            self._outcome, best=found, optimising=True, prices=None, alone=None, better=None
+        )
+        return Solution(self._instance, outcome)
 
     def _occupancy(self, kernel: Kernel) -> Occupancy:
         assert self._outcome.best is not None

@@ -50,8 +50,11 @@ class Scales:
             level = self._goals[goal].limit or TOLERANCE_AT_ZERO / RELATIVE_TOLERANCE
         before, linear = dict(self._sizes), self._goals[goal].function.as_linear() is not None
         for total in self.totals[goal]:
-            size = min(met(total), self.cap(total))
-            size = max(size, abs(level) * bool(goal and linear)) or abs(level) or _least_cost(total)
+            size = (
+                max(met(total), abs(level) * bool(goal and linear))
+                or abs(level)
+                or _least_cost(total)
+            )
             present = self._sizes.get(total, total.largest_cost)
             if total.largest_cost <= _WIDE * size:
                 self._sizes.pop(total, None)

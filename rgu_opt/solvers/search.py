@@ -160,6 +160,12 @@ class Search:
         if better and scored.meets(self.instance.constraints):
             self.best = scored
 
+    def rescale(self) -> None:
+        """Measure the objective by what the best policy meets in its worst case."""
+        assert self.best is not None
+        worst = self.bellman.occupancy(self.best.policy, self.best.scores[0].kernel)
+        self.scales.learn(0, lambda total: total.magnitudes().value(worst), self.value)
+
     def _keep(self, scored: Scored, scorer: Scorer) -> None:
         if self.best is None or scored.scores[0].high <= self.value:
             self.best = scored

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -13,13 +14,16 @@ from rgu_opt.clock import Clock
 from rgu_opt.errors import InputError, warn
 from rgu_opt.files import PathLike, check_writable, write_text
 from rgu_opt.solution.solution import Solution
-from rgu_opt.solvers.run import Request
+from rgu_opt.solvers.run import ABSOLUTE_GAP, Request
 from rgu_opt.studies.page import page
 from rgu_opt.studies.sweeping import sweep
 from rgu_opt.studies.variation import Recipe
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_SOLVING_SHARE = 0.9  # of the time limit; the rest is for the page
+_LEAST_SECONDS = 0.2  # of one solve
 
 
 def report(
@@ -32,14 +36,15 @@ def report(
     title: str = "Decision report",
     time_limit: float | None = 60.0,
     gap: float = 1e-4,
+    absolute_gap: float = ABSOLUTE_GAP,
     deterministic: bool = False,
 ) -> Solution:
     """Write an HTML page, and return the solution that it describes.
 
-    `today` is the policy now in use. `frontier` is a table from `sweep`; True makes one over the
+    `today` is the policy now in use; if it is feasible, nothing worse is recommended. `frontier` is a table from `sweep`; True makes one over the
     first constraint's limit, or else the radius. `time_limit` covers all the solves.
     """
-    recipe, clock = Recipe.of(problem), Clock(Request(time_limit, gap, 0, False).seconds)
+    recipe, clock = Recipe.of(problem), Clock(Request(time_limit, gap, absolute_gap).seconds)
     check_writable(path)
     if solution is not None and (
         not isinstance(solution, Solution) or solution.model_hash != problem._instance.digest
@@ -49,54 +54,89 @@ def report(
         )
 
     def within(share: float) -> dict[str, Any]:
-        return {"time_limit": min(max(share * clock.remaining, 0.5), 1e9), "gap": gap}
+        seconds = min(max(share * clock.remaining, _LEAST_SECONDS), 1e9)
+        return {"time_limit": seconds, "gap": gap, "absolute_gap": absolute_gap}
 
-    rules = {} if today is None else {"Today's rule": problem.evaluate(today, **within(0.1))}
-    solution = solution or problem.solve(deterministic=deterministic, **within(0.5))
+    clock = clock.share(_SOLVING_SHARE)
+    rules = {} if today is None else {"Today's rule": problem.evaluate(today, **within(0.2))}
+    stopped = any(rule.stopped == "interrupted" for rule in rules.values())
+    if solution is None:
+        settings = within(0 if stopped else 0.5) | {"deterministic": deterministic}
+        solution = problem.solve(start=today if problem._instance.rectangular else None, **settings)
     deterministic = solution._instance.deterministic
-    if solution.stopped == "interrupted":
-        frontier = False
-    elif not problem._instance.certain:
-        trusting = (
-            recipe._replace(ambiguity=Nominal())
-            .build()
-            .solve(deterministic=deterministic, **within(0.2))
+    stopped = stopped or solution.stopped == "interrupted"
+    with clock.catching_interrupt():
+        if not (stopped or problem._instance.certain or clock.expired):
+            nominal = recipe._replace(ambiguity=Nominal()).build()
+            trusting = nominal.solve(deterministic=deterministic, **within(0.25))
+            if trusting.policy is not None and not clock.interrupted:
+                rules = {
+                    "Ignoring uncertainty": problem.evaluate(trusting.policy, **within(0.3))
+                } | rules
+        for rule in rules.values():
+            solution = solution._or_better(rule)
+        if frontier is True and not stopped:
+            settings = within(0) | {"gap": max(gap, 1e-3), "deterministic": deterministic}
+            frontier = _usual_frontier(problem, solution, rules, settings, clock)
+        if find_spec("matplotlib") is None:
+            warn("the page has no figures. For them: pip install 'rgu-opt[plot]'.")
+        rules = ({} if solution.policy is None else {"Recommended": solution}) | rules
+        write_text(
+            path, page(title, solution, rules, frontier is not True and frontier, problem._notes)
         )
-        if trusting.policy is not None:
-            rules = {
-                "Ignoring uncertainty": problem.evaluate(trusting.policy, **within(0.2))
-            } | rules
-    if frontier is True:
-        settings = within(0.12) | {"gap": max(gap, 1e-3), "deterministic": deterministic}
-        frontier = _usual_frontier(problem, solution, rules, settings)
-    if find_spec("matplotlib") is None:
-        warn("the page has no figures. For them: pip install 'rgu-opt[plot]'.")
-    rules = ({} if solution.policy is None else {"Recommended": solution}) | rules
-    write_text(path, page(title, solution, rules, frontier, problem._notes))
     return solution
 
 
 def _usual_frontier(
-    problem: Problem, solution: Solution, rules: dict[str, Solution], settings: dict[str, Any]
+    problem: Problem,
+    solution: Solution,
+    rules: dict[str, Solution],
+    settings: dict[str, Any],
+    clock: Clock,
 ) -> Any:
+    """The points that there is time for, nearest to the problem's own first."""
+    import pandas as pd
+
     present: Any = problem._instance.ambiguity._settings().get("radius")
     if solution.constraints:
         first = solution.constraints[0]
         levels = [first.best_level, *(rule.constraints[0].worst_case for rule in rules.values())]
         apart = [abs(level - first.limit) for level in levels if level is not None]
-        reach = max([0.3 * abs(first.limit), *apart]) or problem._instance.goals[1].spread / 10
+        reach = max([0.3 * abs(first.limit), *apart]) or 1.0
         looser = float(f"{reach / 4:.1g}") * (1 if first.sense == "<=" else -1)
         present, values = first.limit, first.limit + looser * np.arange(-2, 6)
         # A limit that is tightened past 0 seldom means anything.
         over, values = "limit", values[(np.arange(-2, 6) >= 0) | (values * first.limit > 0)]
     elif isinstance(present, float) and present > 0:
-        over, values = "radius", present * np.linspace(0, min(2, max(1, 1 / present)), 7)
+        over, values, looser = (
+            "radius",
+            present * np.linspace(0, min(2, max(1, 1 / present)), 7),
+            -1,
+        )
     else:
         return False
-    points = sweep(problem, over, values, constraint=0, jobs=1, **settings)
+    found, slowest = [], 0.0
+    for done, value in enumerate(sorted(values, key=lambda own: abs(own - present))):
+        if clock.remaining <= slowest:
+            break
+        timer, seconds = Clock(), max(clock.remaining / (len(values) - done), _LEAST_SECONDS)
+        timed = settings | {"time_limit": min(seconds, 1e9)}
+        with suppress(KeyboardInterrupt):
+            found.append(sweep(problem, over, [value], constraint=0, jobs=1, **timed))
+        slowest = max(slowest, timer.elapsed - seconds)
+    if len(found) < 2:
+        return False
+    points = pd.concat(found).sort_values(over, ignore_index=True)
     # The problem's own point has had more time. Without a gap, it may speak of one policy only.
     if solution.gap is not None:
-        own = np.isclose(values, present, 1e-12, 0)
+        own = np.isclose(points[over], present, 1e-12, 0)
         for column in ("status", "value", "bound", "nominal"):
             points.loc[own, column] = getattr(solution, column)
+        # Its guarantee holds at every looser point too.
+        sign = problem._instance.objective.sign
+        beaten = (looser * (points[over] - present) > 0) & ~(
+            sign * (points.value - solution.value) <= 0
+        )
+        points.loc[beaten, ["value", "nominal"]] = solution.value, solution.nominal
+        points.loc[beaten & (points.status != "optimal"), "status"] = "feasible"
     return points

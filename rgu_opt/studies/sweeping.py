@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import sys
 import warnings
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rgu_opt.api.problem import Problem
 from rgu_opt.errors import InputError, ModelWarning, warn
-from rgu_opt.files import PathLike, check_writable, write_text
-from rgu_opt.formats.results import read_result
+from rgu_opt.files import PathLike
 from rgu_opt.model.checks import whole_number
-from rgu_opt.solvers.run import Request
+from rgu_opt.solvers.run import ABSOLUTE_GAP, Request
 from rgu_opt.solvers.search import Method
 from rgu_opt.solvers.table import choose
+from rgu_opt.studies.saved_points import NUMBERS, Row, SavedPoints, empty_row
 from rgu_opt.studies.variation import Recipe
 from rgu_opt.studies.workers import in_processes, on_cluster
 
@@ -28,9 +25,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MOST_POINTS = 10_000
-_NUMBERS = "value", "bound", "gap", "nominal"
-
-Row = dict[str, Any]
 
 
 def sweep(
@@ -44,6 +38,7 @@ def sweep(
     cluster: Any = None,
     time_limit: float | None = 60.0,
     gap: float = 1e-4,
+    absolute_gap: float = ABSOLUTE_GAP,
     method: str | Method = "auto",
     deterministic: bool = False,
     seed: int = 0,
@@ -63,7 +58,7 @@ def sweep(
     if not 0 < len(points) <= MOST_POINTS:
         raise InputError(f"a sweep takes from 1 to {MOST_POINTS:,} values, as in [0.1, 0.2].")
     recipes = [base.varied(over, value, constraint) for value in points]
-    Request(time_limit, gap, seed, False)
+    Request(time_limit, gap, absolute_gap, seed)
     choose(method, problem._restricted(deterministic))
     settings = {
         "gap": gap,
@@ -71,9 +66,10 @@ def sweep(
         "deterministic": deterministic,
         "seed": seed,
         "time_limit": time_limit,
+        "absolute_gap": absolute_gap,
     }
     which = base.constraint_place(constraint) if over == "limit" else None
-    store = _Store(save, problem, [over, which, repr(settings)])
+    store = SavedPoints(save, problem, over, which, settings)
     rows = [store.load(float(value)) for value in points]
     waiting = (place for place, row in enumerate(rows) if row is None)
     tasks = {place: partial(_solved, recipes[place], settings) for place in waiting}
@@ -81,7 +77,7 @@ def sweep(
     finished = in_processes(tasks, workers) if cluster is None else on_cluster(tasks, cluster)
     with closing(finished):
         for place, found in finished:
-            row = found or _row("error", "its worker died, perhaps for lack of memory")
+            row = found or empty_row("error", "its worker died, perhaps for lack of memory")
             if row["stopped"] == "interrupted":
                 raise KeyboardInterrupt
             rows[place] = row
@@ -96,15 +92,10 @@ def sweep(
     worst = pd.DataFrame(frame.pop("constraints").tolist(), dtype=float)
     worst = worst.reindex(columns=range(len(base.constraints)))
     worst.columns = [f"worst {given.name or given.expression}" for given in base.constraints]
-    frame = frame.astype(dict.fromkeys(_NUMBERS, float))
+    frame = frame.astype(dict.fromkeys(NUMBERS, float))
     frame = pd.concat([frame.iloc[:, :6], worst, frame.iloc[:, 6:]], axis=1)
     frame.attrs["objective"] = problem._instance.statement[0]
     return frame
-
-
-def _row(status: str, error: str | None = None) -> Row:
-    empty = dict.fromkeys((*_NUMBERS, "policy", "stopped", "seconds"))
-    return {"status": status, **empty, "error": error, "constraints": [], "warnings": []}
 
 
 def _solved(recipe: Recipe, settings: dict[str, Any]) -> Row:
@@ -112,48 +103,14 @@ def _solved(recipe: Recipe, settings: dict[str, Any]) -> Row:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ModelWarning)
             solution = recipe.build().solve(**settings)
-        row = _row(solution.status) | {
-            name: getattr(solution, name) for name in (*_NUMBERS, "stopped", "seconds")
+        row = empty_row(solution.status) | {
+            name: getattr(solution, name) for name in (*NUMBERS, "stopped", "seconds")
         }
     except Exception as error:
-        return _row("error", str(error) if isinstance(error, InputError) else repr(error))
+        return empty_row("error", str(error) if isinstance(error, InputError) else repr(error))
     row["policy"] = None if solution.policy is None else solution.policy.to_dict()
     row["constraints"] = [result.worst_case for result in solution.constraints]
     # A sweep from radius 0 means to include the nominal model.
     messages = (str(found.message) for found in caught if found.category is ModelWarning)
     row["warnings"] = [text for text in messages if recipe.ambiguity._settings().get("radius") != 0]
     return row
-
-
-class _Store:
-    """A file per point, named by everything that its answer depends on."""
-
-    def __init__(self, folder: PathLike | None, problem: Problem, settings: list[Any]) -> None:
-        self._folder = None if folder is None else Path(folder)
-        if self._folder is None:
-            return
-        if any(goal.function.opaque for goal in problem._instance.goals):
-            warn(
-                "saved points cannot tell that a Python function has changed. If it has, save "
-                "elsewhere."
-            )
-        with suppress(OSError):
-            self._folder.mkdir(parents=True, exist_ok=True)
-        check_writable(self._folder / "point.json")
-        self._key = [problem._instance.digest, *settings]
-
-    def _path(self, folder: Path, value: float) -> Path:
-        name = hashlib.sha256(json.dumps([self._key, value]).encode()).hexdigest()[:16]
-        return folder / f"{value!r}-{name}.json"
-
-    def load(self, value: float) -> Row | None:
-        """A missing or damaged file is solved again."""
-        with suppress(InputError):
-            row = self._folder and read_result(self._path(self._folder, value))
-            if isinstance(row, dict) and row.keys() == _row("").keys():
-                return row
-        return None
-
-    def keep(self, value: float, row: Row) -> None:
-        if self._folder is not None and row["status"] != "error":
-            write_text(self._path(self._folder, value), json.dumps(row))

@@ -40,8 +40,6 @@ class Pyomo(Method):
         from rgu_opt.solvers.algebraic.model import policy_of, pyomo_model
 
         instance, clock = search.instance, search.clock
-        if start is not None:
-            search.offer(start, clock.share(0.1))
         budget = clock.share(0.9)
         top = pyomo_model(instance, budget)
         solved, claim = _solve(self.solver, top, budget, search.gap / 2)
@@ -54,9 +52,9 @@ class Pyomo(Method):
 
             return Lagrangian(search).each_goal_alone(clock)
         bound = instance.objective.sign * claim - _SOLVER_TOLERANCE * abs(claim)
-        if bound > search.value + _SOLVER_TOLERANCE * instance.objective.spread:
+        if bound > search.value + _SOLVER_TOLERANCE * max(abs(search.value), 1.0):
             return warn(f"{self.solver} gave a bound that a policy beats, so it is left out.")
-        return search.raise_bound(Bound(min(bound, search.value), 0.0, None))
+        return search.raise_bound(Bound(min(bound, search.value), None))
 
 
 def _rescore(search: Search, policy: Floats) -> None:
@@ -66,7 +64,7 @@ def _rescore(search: Search, policy: Floats) -> None:
     if clock.remaining < _RESCORING_SECONDS:
         search.clock = clock.extended(_RESCORING_SECONDS)
     try:
-        scores = zip(search.offer(policy, search.clock), search.instance.constraints, strict=True)
+        scores = zip(search.offer(policy, search.clock), search.instance.constraints, strict=False)
         if not all(score.meets(goal) for score, goal in scores):
             descend(search, policy, search.clock, radius=1e-3)  # it met them to its tolerance only
     finally:

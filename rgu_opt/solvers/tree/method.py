@@ -66,6 +66,7 @@ def _grow_trees(search: Search, guess: Floats) -> None:
     direct = search.instance.model.row_count <= _FEW_ROWS
     stride, failed, thin = 8.0, 0.0, False
     while search.best is not None and not search.over:
+        search.rescale()
         reached, value = min(search.reached_gap, 1.0), search.value
         gap = max(reached / stride, math.sqrt(failed * reached))
         if ((gap < 2 * search.gap or direct) and not failed) or search.instance.certain:
