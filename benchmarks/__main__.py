@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-PARTS = ["speed", "storm", "scaling", "startup", "modelling", "paper", "gaps", "logs"]
+PARTS = ["speed", "storm", "scaling", "startup", "modelling", "paper", "gaps", "limits", "logs"]
 
 
 def main() -> None:

@@ -8,8 +8,18 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+
+# After its time limit, a run has this long to finish its proofs.
+_GRACE_SECONDS = 0.8
 
 _excused = 0.0
+_running: ContextVar[Clock | None] = ContextVar("running", default=None)
+
+
+def run_is_late() -> bool:
+    """For work inside a Bellman step, which has no clock of its own and can fall back on less."""
+    return (clock := _running.get()) is not None and clock.overdue > _GRACE_SECONDS
 
 
 def excuse(seconds: float) -> None:
@@ -51,6 +61,9 @@ class Clock:
 
     @property
     def overdue(self) -> float:
+        """Seconds since the deadline, or since Ctrl-C was first noticed."""
+        if self.interrupted:
+            self._deadline = min(self._deadline, _now())
         return max(0.0, _now() - self._deadline)
 
     @property
@@ -70,6 +83,16 @@ class Clock:
     def within(self, other: Clock) -> Clock:
         """This clock's time, and the other's Ctrl-C."""
         return Clock(self.remaining, other._interrupt)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """For a whole run: it catches Ctrl-C, and is the clock that `run_is_late` reads."""
+        token = _running.set(self)
+        try:
+            with self.catching_interrupt():
+                yield
+        finally:
+            _running.reset(token)
 
     @contextmanager
     def catching_interrupt(self) -> Iterator[None]:

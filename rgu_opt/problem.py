@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rgu_opt.ambiguity.base import AmbiguitySet, Nature, bind
+from rgu_opt.clock import Clock
 from rgu_opt.errors import InputError, located, warn
 from rgu_opt.hashing import digest_of
 from rgu_opt.model.arrays import EPSILON, normalised, sums
@@ -23,6 +24,7 @@ from rgu_opt.utility.function import Function
 if TYPE_CHECKING:
     from rgu_opt.ambiguity.vertices import VertexFinder
 
+_JUDGING_SECONDS = 0.5
 RELATIVE_TOLERANCE = 1e-8  # of a constraint's limit
 TOLERANCE_AT_ZERO = 1e-12  # a limit of 0 has no size to be relative to
 
@@ -81,8 +83,9 @@ class Instance:
 
     @cached_property
     def fixed_row_count(self) -> int:
-        """Terminal states' rows are not counted."""
-        return int(self.nature.fixed_rows().sum() - self.model.terminal.sum())
+        """Terminal states' rows are not counted, nor those that would take long to judge."""
+        with Clock(_JUDGING_SECONDS).running():
+            return int(self.nature.fixed_rows().sum() - self.model.terminal.sum())
 
     @property
     def live_row_count(self) -> int:

@@ -13,7 +13,7 @@ SHOWN = {
     "custom_utility": "minimize distance()",
     "frontier": "infeasible",
     "exploration": "Imitation (optimal",
-    "paper_experiment": "3,120,000 samples",
+    "paper_experiment": "31,200,000 samples",
 }
 CONSTRAINED = ["maintenance", "inventory", "treatment", "drone", "river"]
 
@@ -21,7 +21,7 @@ CONSTRAINED = ["maintenance", "inventory", "treatment", "drone", "river"]
 def output(name, monkeypatch, tmp_path, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(ROOT / "examples")
-    monkeypatch.setattr(sys, "argv", [name, "figure.png", "0.1"])
+    monkeypatch.setattr(sys, "argv", [name, "figure.png"])
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
     return capsys.readouterr().out
 

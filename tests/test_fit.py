@@ -13,7 +13,7 @@ from rgu_opt.cli.main import app
 from rgu_opt.studies import logs as log_reader
 from rgu_opt.studies.confidence import intervals, l1_radii
 
-LOGS = int(os.environ.get("COVERAGE_LOGS", 20))
+LOGS = int(os.environ.get("COVERAGE_LOGS", 40))
 KEYS = ["state", "action", "next_state"]
 SMALL = pd.DataFrame(
     [

@@ -17,7 +17,7 @@ from test_sources import PRISM
 import rgu_opt as rgu
 
 SECONDS = float(os.environ.get("FUZZ_SECONDS", 0))
-SLICE = 120
+SLICE = 300
 PIECES = [
     *"()[]{}\"'\\,.=#*/+-<>:;_ \t\n\r\0\u2212\u0663\ufeff",
     *("0", "1", "2", "-1", "0.5", "1e308", "1e-320", "1e999", "9" * 30, "nan", "inf", "0x10", "1j"),

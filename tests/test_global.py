@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 import rgu_opt as rgu
 from rgu_opt.cli.main import app
 from rgu_opt.clock import Clock
+from rgu_opt.solvers.run import Request
 from rgu_opt.solvers.scoring.score import Aim
-from rgu_opt.solvers.search import Search
 from rgu_opt.solvers.tree.branching import Tree
 
 EXPECTED = json.loads((CASES / "expected.json").read_text())
@@ -218,7 +218,7 @@ def test_any_time_limit_gives_a_valid_result(name, seconds):
 
 def test_scoring_that_was_cut_short_goes_on():
     problem = case("l1_s")
-    instance, search = problem._instance, Search(problem._instance, 60, 1e-4, 0, None)
+    instance, search = problem._instance, Request(60, 1e-4).search(problem._instance)
     scorer = search.scorer(instance.objective, instance.model.uniform_policy())
     rough, full = (scorer.run(Aim(1e-6), search.random, Clock(seconds)) for seconds in (0, 60))
     assert rough.high > full.high == pytest.approx(problem.evaluate(uniform(problem.mdp)).value)

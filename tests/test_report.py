@@ -153,7 +153,7 @@ def test_the_page_repeats_the_caveats_of_a_fit(tmp_path):
     rgu.fit(log).save(tmp_path / "model.toml", discount=0.9)
     rgu.report(rgu.load(tmp_path / "model.toml"), tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()
-    assert "probability 95% or more" in page
+    assert "95% confidence, provided that" in page
     assert "is noisy" in page
 
 

@@ -55,7 +55,7 @@ class Brute:
             self.add(score.kernel)
 
     def parts(self, policies):
-        """Each is (kernels, policies). Transposed, the elimination keeps tiny occupancies' digits."""
+        """Each is (kernels, policies). Transposed, the solve keeps tiny occupancies' digits."""
         model, moves = self.model, np.array(self.moves)
         plays = policies[:, None, :] * (model.row_state == np.arange(model.state_count)[:, None])
         system = np.eye(model.state_count) - model.discount * plays @ moves[:, None]

@@ -1,6 +1,7 @@
 """Sweeps, in processes and on a cluster, and the radius that breaks a policy."""
 
 import itertools
+import json
 import os
 import signal
 from dataclasses import dataclass
@@ -127,6 +128,17 @@ def test_one_worker_is_used_and_a_point_that_keeps_killing_it_is_an_error():
 def test_endless_values_are_refused():
     with pytest.raises(rgu.InputError, match="from 1 to 10,000 values"):
         rgu.sweep(problem(), "radius", itertools.count())
+
+
+@pytest.mark.parametrize(
+    "damage", [{"value": -30.0}, {"value": "x"}, {"warnings": None}, {"policy": {}}]
+)
+def test_a_damaged_point_is_solved_again(damage, tmp_path):
+    first = rgu.sweep(problem(), "radius", [0.1], jobs=1, save=tmp_path)
+    (file,) = tmp_path.iterdir()
+    file.write_text(json.dumps(json.loads(file.read_text()) | damage))
+    again = rgu.sweep(problem(), "radius", [0.1], jobs=1, save=tmp_path)
+    pd.testing.assert_frame_equal(again.drop(columns="seconds"), first.drop(columns="seconds"))
 
 
 def test_the_breaking_radius_has_the_closed_form():

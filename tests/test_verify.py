@@ -18,7 +18,7 @@ from rgu_opt.certificate.check import policy_digest
 from rgu_opt.certificate.fields import packed
 from rgu_opt.cli.main import app
 
-FUZZ_TRIALS = int(os.environ.get("FUZZ_TRIALS", "48"))
+FUZZ_TRIALS = int(os.environ.get("FUZZ_TRIALS", "120"))
 NAMES = ["dynamic", "all", "kl", "declared", "cone", "convex", "covers", "tree", "pure"]
 WITHOUT_POLICY = ["infeasible"]
 HUGE = [sign * 10.0**power for power in (8, 12, 14, 15, 16, 17, 18, 30, 199) for sign in (1, -1)]

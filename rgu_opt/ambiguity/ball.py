@@ -39,6 +39,9 @@ class Ball(AmbiguitySet):
         shape = {"rectangular": self.rectangular, "support": self.support}
         return {"set": self._name, "radius": radius, **shape}
 
+    def _holds_nominal(self) -> bool:
+        return True
+
     @property
     def _coupled(self) -> bool:
         return self._rows_share_radius and self.rectangular == "s"

@@ -72,6 +72,13 @@ class Nature(ABC):
         """The numbers that define the set, beyond the nominal kernel."""
         return []
 
+    def row_by_row(self) -> Nature | None:
+        """The set in which each row does all that it can do here, whatever the others do.
+
+        A deterministic policy cannot tell the two apart. None if it is not known.
+        """
+        return None
+
     def working_kernel(self, kernel: Floats) -> Floats:
         """A copy for sweeps to write in."""
         return copied(kernel)
@@ -131,6 +138,10 @@ class AmbiguitySet(ABC):
     """The kernels that nature may choose from. Subclasses are frozen dataclasses."""
 
     _by_constraints = False  # True: it has no compiled loops
+
+    def _holds_nominal(self) -> bool:
+        """True: the table's kernel is in the set by definition."""
+        return False
 
     def _follows_support(self) -> bool:
         """True: in an intersection, the other sets choose the support."""

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from rgu_opt.ambiguity.cones import Answer, Cones
 from rgu_opt.ambiguity.form import Cone, ConeForm, row_sums
+from rgu_opt.clock import run_is_late
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import (
     EPSILON,
@@ -32,6 +33,12 @@ LINEAR_TOLERANCE, CONIC_TOLERANCE = 2e-13, 1e-9
 LARGEST_AUXILIARY = 1e6
 # HiGHS's finest tolerance, and the coefficients that it takes for 0.
 _SIMPLEX_TOLERANCE, _DROPPED = 1e-10, 1e-12
+_MOST_COLUMNS_FOR_SIMPLEX = 1500
+
+
+def suits_the_simplex_method(form: ConeForm) -> bool:
+    """Its time grows with the square of a form's size, and that of interior points does not."""
+    return form.polyhedral and form.matrix.shape[1] <= _MOST_COLUMNS_FOR_SIMPLEX
 
 
 class Maximum(NamedTuple):
@@ -41,11 +48,11 @@ class Maximum(NamedTuple):
 
 
 class Block:
-    """Polyhedral forms go to a warm HiGHS model, and others to Clarabel."""
+    """Small polyhedral forms go to a warm HiGHS model, and others to Clarabel."""
 
     def __init__(self, model: Model, states: Ints, forms: Sequence[ConeForm]) -> None:
         self.states, self.forms, self._model = states, list(forms), model
-        self.polyhedral = all(form.polyhedral for form in forms)
+        self._by_simplex = all(map(suits_the_simplex_method, forms))
         self.rows = np.concatenate([model.rows_of(state) for state in states])
         self.entries = np.r_[tuple(map(model.entries_of, states))]
         self.row_start = offsets(np.diff(model.row_start)[self.rows])
@@ -82,9 +89,15 @@ class Block:
         self._measure_leeway()
         self._measure_reach()
 
+    def _by_interior_points(self, cost: Floats, curvature: Floats | None = None) -> Answer | None:
+        whole = self._whole
+        return self._all_cones.minimise(
+            cost, whole.matrix, whole.constant, self.is_entry, curvature
+        )
+
     def _solve(self, gain: Floats) -> Answer | None:
-        if not self.polyhedral:
-            return self._all_cones.minimise(-gain, self._whole.matrix, self._whole.constant)
+        if not self._by_simplex:
+            return self._by_interior_points(-gain)
         if self._program is None:
             from rgu_opt.linear_program import LinearProgram
 
@@ -95,7 +108,7 @@ class Block:
             self._program.add_rows(self._matrix, lower, upper)
             self._program.add_rows(self._totals, self._stretch, self._stretch)
         self._program.set_costs(np.arange(len(gain)), -gain)
-        if (found := self._program.solve()) is None:
+        if run_is_late() or (found := self._program.solve()) is None:
             return None
         dual = -found.dual[: len(self._constant)]
         dual = np.where(self._cones.equalities, dual, np.maximum(dual, 0))
@@ -107,13 +120,13 @@ class Block:
     def _some_point(self) -> Floats:
         """Away from the boundary where that is possible."""
         tilt = np.random.default_rng(0).standard_normal((3, len(self.is_entry))) * self.is_entry
-        gains = [*tilt, *-tilt] if self.polyhedral else [0 * tilt[0]]
+        gains = [*tilt, *-tilt] if self._by_simplex else [0 * tilt[0]]
         found = [answer.primal for answer in map(self._solve, gains) if answer is not None]
         if found:
             point = self._on_simplices(np.mean(found, axis=0))
             if self._margins(point).min(initial=0.0) >= -CONIC_TOLERANCE:
-                return self._off_the_faces(point) if self.polyhedral else point
-        if self.polyhedral and self._stretch > 1:  # the set may be empty by rounding alone
+                return self._off_the_faces(point) if self._by_simplex else point
+        if self._by_simplex and self._stretch > 1:  # the set may be empty by rounding alone
             self._stretch, self._program, self._linear_tolerance = 1.0, None, 4 * _SIMPLEX_TOLERANCE
             return self._some_point()
         if len(self.states) == 1:
@@ -129,7 +142,7 @@ class Block:
 
     def _off_the_faces(self, point: Floats) -> Floats:
         """A few vertices may share a face, where an interior-point method's answer has room."""
-        found = self._all_cones.minimise(0 * point, self._whole.matrix, self._whole.constant)
+        found = self._by_interior_points(0 * point)
         if found is None:
             return point
         moved = self._on_simplices(point + (found.primal - point) / 32)
@@ -147,7 +160,7 @@ class Block:
         np.minimum.at(depth, state[curved], np.maximum(self._room[curved], 0.0))
         np.maximum.at(breach, state, -self._room)
         conic = CONIC_TOLERANCE * np.clip(10 * np.sqrt(depth), 0.01, 1.0)
-        allowed = np.maximum(self._linear_tolerance if self.polyhedral else conic, 2 * breach)
+        allowed = np.maximum(self._linear_tolerance if self._by_simplex else conic, 2 * breach)
         distance = allowed * np.maximum(1, 2 * (1 - depth) / np.sqrt(depth + allowed))
         # With no depth to lean on, small coefficients let p stray further still.
         weight = abs(self._matrix[:, self.is_entry]).max(axis=1).toarray().ravel()
@@ -214,7 +227,7 @@ class Block:
         cost = np.zeros(len(self.is_entry))
         cost[self.is_entry] = behind / spread(scale, entry_start)
         # Large costs make the simplex method's absolute tolerance a fine one.
-        boost = 1024.0 if self.polyhedral else 1.0
+        boost = 1024.0 if self._by_simplex else 1.0
         found = self._solve(boost * cost)
         dual = np.zeros(len(self._constant)) if found is None else found.dual / boost
         dual = dual[: len(self._constant)]
@@ -235,8 +248,8 @@ class Block:
     def auxiliaries(self, kernel: Floats) -> list[Floats]:
         """Per state: the w with which `kernel` comes nearest to meeting the constraints."""
         counts = np.array([form.auxiliaries for form in self.forms])
-        if not counts.any():
-            return [np.empty(0)] * len(counts)
+        if not counts.any() or run_is_late():
+            return np.split(self.inside[~self.is_entry], np.cumsum(counts)[:-1])
         equal, own = self._cones.equalities, self._matrix[:, ~self.is_entry]
         slack = self._constant - self._matrix[:, self.is_entry] @ kernel
         by_state = sparse.eye_array(len(counts), format="csr")
@@ -254,12 +267,13 @@ class Block:
         ]
         cones.append(Cone("nonnegative", int(equal.sum()) + len(counts)))
         cost = np.r_[np.zeros(counts.sum()), np.ones(len(counts))]
-        found = Cones(cones).minimise(cost, matrix, np.r_[slack, -slack[equal], 0 * counts])
+        found = Cones(cones).minimise(
+            cost, matrix, np.r_[slack, -slack[equal], 0 * counts], cost < 0
+        )
         point = self.inside[~self.is_entry] if found is None else found.primal[: counts.sum()]
         return np.split(point, np.cumsum(counts)[:-1])
 
     def nearest(self, target: Floats) -> Floats:
         cost = np.zeros(len(self.is_entry))
         cost[self.is_entry] = -target
-        data = cost, self._whole.matrix, self._whole.constant, self.is_entry.astype(float)
-        return self._repaired(self._all_cones.minimise(*data))
+        return self._repaired(self._by_interior_points(cost, self.is_entry.astype(float)))

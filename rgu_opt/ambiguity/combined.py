@@ -41,6 +41,9 @@ class Intersection(ConstrainedSet):
     def _follows_support(self) -> bool:
         return all(part._follows_support() for part in self.parts)
 
+    def _holds_nominal(self) -> bool:
+        return all(part._holds_nominal() for part in self.parts)
+
     def _deciding(self) -> list[AmbiguitySet]:
         """The parts that have a say in the support."""
         opinionated = [part for part in self.parts if not part._follows_support()]
@@ -150,6 +153,10 @@ class Patchwork(Nature):
 
     def project(self, point: Floats) -> Floats:
         return self._pieced(lambda part: part.project(point), self.model.entry_start)
+
+    def row_by_row(self) -> Nature | None:
+        parts = [own for part in self.natures if (own := part.row_by_row()) is not None]
+        return Patchwork(self.model, parts, self.owner) if len(parts) == len(self.natures) else None
 
     def fixed_rows(self) -> Bools:
         return self._pieced(lambda part: part.fixed_rows(), self.model.state_start)

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from rgu_opt.ambiguity.form import Cone
-from rgu_opt.model.arrays import Floats, Ints, offsets, owners
+from rgu_opt.clock import run_is_late
+from rgu_opt.model.arrays import Bools, Floats, Ints, offsets, owners
 
 
 class Answer(NamedTuple):
@@ -69,15 +70,45 @@ class Cones:
             gauge[self._start[place] + diagonal] = 1.0
         return gauge
 
+    def _equilibration(self, matrix: Any, given: Bools) -> tuple[Floats, Floats]:
+        """Powers of 2 for the rows and columns. Clarabel's own do not undo units of 1e6.
+
+        A curved cone is scaled as a whole, by its coefficients on the variables of known size.
+        The variables that it also holds then become known, and so on.
+        """
+        row, column, size = owners(matrix.indptr), matrix.indices, np.abs(matrix.data)
+        linear = np.isin(self._kinds, ("zero", "nonnegative"))[self._owner]
+        group = np.where(linear, np.arange(len(linear)), self._start[self._owner])
+        rows, columns = np.ones(len(group)), np.ones(len(given))
+        known, scaled = given.copy(), np.zeros(len(group), dtype=bool)
+        while True:
+            largest = np.zeros(len(group))
+            np.maximum.at(largest, group[row], size * (columns * known)[column])
+            if not (new := (largest[group] > 0) & ~scaled).any():
+                return rows, columns
+            rows[new], scaled[new] = _unit_for(largest[group][new]), True
+            largest = np.zeros(len(known))
+            np.maximum.at(largest, column, size * (rows * scaled)[row])
+            new = (largest > 0) & ~known
+            columns[new], known[new] = _unit_for(largest[new]), True
+
     def minimise(
-        self, cost: Floats, matrix: Any, constant: Floats, curvature: Floats | None = None
+        self,
+        cost: Floats,
+        matrix: Any,
+        constant: Floats,
+        given: Bools,
+        curvature: Floats | None = None,
     ) -> Answer | None:
         """cost . z + curvature . z^2 / 2, with constant - matrix @ z in the cones.
 
-        None if that is empty or unbounded. Otherwise the answer may still be poor.
+        `given` marks the variables of known size, about 1. None if the program is empty or
+        unbounded, or if time is up. Any other answer may still be poor.
         """
         import clarabel
 
+        if run_is_late():
+            return None
         make = {
             "zero": lambda cone: clarabel.ZeroConeT(cone.size),
             "nonnegative": lambda cone: clarabel.NonnegativeConeT(cone.size),
@@ -89,10 +120,20 @@ class Cones:
         settings = clarabel.DefaultSettings()
         settings.verbose = settings.chordal_decomposition_enable = False
         settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-12
-        diagonal = np.zeros(len(cost)) if curvature is None else curvature
+        rows, columns = self._equilibration(matrix := sparse.csr_array(matrix), given)
+        matrix = sparse.diags_array(rows) @ matrix @ sparse.diags_array(columns)
+        cost, constant = cost * columns, constant * rows
+        diagonal = np.zeros(len(cost)) if curvature is None else curvature * columns**2
         cones = [make[cone.kind](cone) for cone in self._cones]
         data = sparse.csc_matrix(sparse.diags_array(diagonal)), cost, sparse.csc_matrix(matrix)
-        found = clarabel.DefaultSolver(*data, constant, cones, settings).solve()
-        answer = Answer(np.array(found.x), np.array(found.z))
+        solver = clarabel.DefaultSolver(*data, constant, cones, settings)
+        solver.set_termination_callback(lambda _: run_is_late())
+        found = solver.solve()
+        answer = Answer(np.array(found.x) * columns, np.array(found.z) * rows)
         usable = "Infeasible" not in str(found.status) and np.isfinite(np.r_[answer]).all()
-        return answer if usable else None
+        return answer if usable and not run_is_late() else None
+
+
+def _unit_for(sizes: Floats) -> Floats:
+    """The power of 2 that brings each size near 1, unless it is within a factor of 100 of that."""
+    return np.where((sizes > 100) | (sizes < 0.01), 2.0 ** (1 - np.frexp(sizes)[1]), 1.0)

@@ -6,17 +6,17 @@ import threading
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from functools import cached_property
 
 import numpy as np
 
 from rgu_opt.ambiguity.base import AmbiguitySet, Multipliers, Nature
-from rgu_opt.ambiguity.block import CONIC_TOLERANCE, Block
+from rgu_opt.ambiguity.block import CONIC_TOLERANCE, Block, suits_the_simplex_method
 from rgu_opt.ambiguity.description import Description
 from rgu_opt.ambiguity.form import ConeForm
 from rgu_opt.ambiguity.game import room_for_game
 from rgu_opt.ambiguity.loops import Reply, Stage
 from rgu_opt.ambiguity.scenarios import play_mixtures
+from rgu_opt.clock import run_is_late
 from rgu_opt.errors import InputError, warn
 from rgu_opt.model.arrays import Bools, Floats, Ints, first_true, maxima, spread, sums
 from rgu_opt.model.mdp import Model
@@ -25,6 +25,7 @@ _COLUMNS_PER_BLOCK = 1500
 _LARGEST_LIMIT = 1e15  # that a constraint may demand, against a largest coefficient of 1
 _VAGUE, _USELESS = 1e-6, 1e-3  # precisions that show in the gap, and that swamp it
 _MOST_ROUNDS = 60
+_LARGEST_POOL = 66
 _MOST_SECONDS = 1.0  # of one update. The next goes on from its pool, so time limits are kept
 # Solves share warm programs, which two threads must not change at once.
 _ONE_AT_A_TIME = threading.RLock()
@@ -53,7 +54,8 @@ class ProgramNature(Nature):
             if self.precision > _USELESS:
                 raise InputError(f"{fault}, so no bound can be proved. {cure}")
             warn(f"{fault}, which loosens the bounds. {cure}")
-        self._pool = np.tile(center, (3 * model.most_actions + 6, 1))
+        self._pool = np.tile(center, (min(3 * model.most_actions + 6, _LARGEST_POOL), 1))
+        self._moving: dict[int, Bools] = {}  # by a block's first state
         self._last_used = np.zeros((model.state_count, len(self._pool)))
         self.matrix_room = room_for_game(len(self._pool), model.most_actions)
 
@@ -95,7 +97,7 @@ class ProgramNature(Nature):
                 self.sweep(
                     play_mixtures, states, stage, (self._pool, weights), entropy, policy, reply
                 )
-                if turn == _MOST_ROUNDS or (turn and time.monotonic() > deadline):
+                if turn == _MOST_ROUNDS or (turn and time.monotonic() > deadline) or run_is_late():
                     return
                 self.respond(stage, states, policy, trial)
                 gain = trial.lower - sums(policy * reply.row_value, model.state_start)
@@ -140,19 +142,26 @@ class ProgramNature(Nature):
             nearest[block.entries] = block.nearest(point[block.entries])[block.is_entry]
         return nearest
 
-    @cached_property
-    def _widths(self) -> Floats:
-        """Per row, along one random direction and back."""
-        widths = np.zeros(self.model.row_count)
-        for block in self._blocks:
+    def _moving_rows(self, block: Block) -> Bools:
+        """Judged along one random direction and back."""
+        if (key := int(block.states[0])) not in self._moving:
             gain = np.random.default_rng(1).standard_normal(len(block.entries))
             with _ONE_AT_A_TIME:
                 ends = np.array([block.inside, block.maximise(gain)[0], block.maximise(-gain)[0]])
-            widths[block.rows] = maxima(np.ptp(ends, axis=0)[block.is_entry], block.row_start)
-        return widths
+            if run_is_late():
+                return np.diff(block.row_start) > 1
+            widths = maxima(np.ptp(ends, axis=0)[block.is_entry], block.row_start)
+            self._moving[key] = widths > min(100 * self.precision, 1e-5)
+        return self._moving[key]
 
     def fixed_rows(self) -> Bools:
-        return self._widths <= min(100 * self.precision, 1e-5)
+        fixed = np.ones(self.model.row_count, dtype=bool)
+        for block in self._blocks:
+            fixed[block.rows] = ~self._moving_rows(block)
+        return fixed
+
+    def can_move(self) -> bool:
+        return any(self._moving_rows(block).any() for block in self._blocks)
 
     def surely_fixed_rows(self) -> Bools:
         return np.diff(self.model.row_start) == 1
@@ -165,7 +174,7 @@ class ProgramNature(Nature):
                 block.states.tolist(), np.split(block.inside, block.column_start[1:-1]), strict=True
             )
         }
-        forms, interior = ([own[s] for s in states.tolist()] for own in (self._forms, inside))
+        forms, interior = [self._forms[s] for s in states], [inside[s] for s in states]
         return Description(self.kind, states, False, (), forms, interior, self.precision)
 
     def warn_if_nominal_outside(self) -> None:
@@ -209,7 +218,7 @@ def _in_blocks(model: Model, forms: Callable[[int], ConeForm], states: Ints) -> 
         with np.errstate(over="ignore", invalid="ignore"):
             form = form.balanced()
         _check_sizes(form, model.states[state])
-        kind = form.polyhedral
+        kind = suits_the_simplex_method(form)
         waiting[kind][state] = form
         columns[kind] += form.matrix.shape[1]
         if columns[kind] >= _COLUMNS_PER_BLOCK:
@@ -229,5 +238,6 @@ class ConstrainedSet(AmbiguitySet):
 
     def _nature(self, model: Model) -> Nature:
         nature = ProgramNature(model, self._forms(model), np.arange(model.state_count))
-        nature.warn_if_nominal_outside()
+        if not self._holds_nominal():
+            nature.warn_if_nominal_outside()
         return nature

@@ -1,5 +1,6 @@
 """Sweeps for sets in which every row moves alone."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -80,6 +81,12 @@ class CompiledNature(Nature):
     @abstractmethod
     def sweeps(self) -> Sweeps:
         """Never stored on the instance: compiled loops do not survive pickling."""
+
+    def row_by_row(self) -> Nature:
+        uncoupled = copy.copy(self)
+        uncoupled.coupled = False
+        vars(uncoupled).pop("descriptions", None)
+        return uncoupled
 
     def respond(self, stage: Stage, states: Ints, policy: Floats, reply: Reply) -> None:
         self.sweep(self.sweeps.respond, states, stage, self.data, policy, reply)

@@ -101,13 +101,16 @@ class ScenarioNature(CompiledNature):
     def __init__(self, model: Model, kernels: Floats, coupled: bool) -> None:
         super().__init__(model)
         self.data, self.coupled = np.array(kernels), coupled
-        self._groups = model.entry_start if coupled else model.row_start
         self.matrix_room = room_for_game(len(kernels), model.most_actions)
         self.precision = (4 + len(kernels)) * EPSILON
 
     @property
     def sweeps(self) -> Sweeps:
         return _BY_STATE if self.coupled else _BY_ROW
+
+    @property
+    def _groups(self) -> Ints:
+        return self.model.entry_start if self.coupled else self.model.row_start
 
     def update(
         self, stage: Stage, states: Ints, entropy: float, policy: Floats, reply: Reply

@@ -95,7 +95,7 @@ class Chain:
         return found + float(np.median(left)) / (1 - self._model.discount)
 
     def state_occupancy(self) -> Floats:
-        """Each state's has its own leading digits, however small it is: a cost may be huge there."""
+        """Accurate in each state, however small it is there: the state's cost may be huge."""
         model = self._model
         source, flow = (1 - model.discount) * model.initial, np.empty(model.state_count)
         if model.state_count <= _DENSE_STATES:

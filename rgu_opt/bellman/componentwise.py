@@ -65,6 +65,12 @@ class _Refinement:
     def margin(self) -> Floats:
         return self._rate * self.last.size + self._extra
 
+    def noise(self, visits: Floats) -> tuple[float, float]:
+        """What the margins cost in all, and a share of their rounding part as a safety margin."""
+        constant = 2 * self._rate * abs(self._cost.constant)
+        rounding = self._rate * dot(visits, self.last.size) + constant
+        return rounding + dot(visits, self._extra), rounding / 8
+
     def _negligible(self, values: Floats) -> float:
         model = self._bellman.model
         level = (1 - model.discount) * dot(model.initial, np.abs(values))
@@ -142,29 +148,23 @@ def evaluate(
         if clock.expired or not refinement.widen(proved, values):
             break
     occupancy = bellman.occupancy(policy, kernel := bellman.saved_kernel())
-    noise = dot(occupancy.of_state, refinement.margin()) + _last_digits(bellman, cost)
-    low, high = cost.value(occupancy) - noise, float(proved.bound) + noise / 8
+    noise, safety = refinement.noise(occupancy.of_state)
+    low, high = cost.value(occupancy) - noise, float(proved.bound) + safety
     return Evaluation(low, high, noise, values, kernel, multipliers)
 
 
 def optimise(bellman: Bellman, cost: Linear, values: Floats, clock: Clock) -> Optimum:
-    refinement, checker = _Refinement(bellman, cost, -1), bellman.checker
+    refinement = _Refinement(bellman, cost, -1)
     policy = np.empty(bellman.model.row_count)
     for _ in range(_MOST_CHECKS):
         values = refinement.optimise(policy, values, clock)
         members = bellman.bounding_kernels(cost, kernel := bellman.saved_kernel(), values)
-        played = list(map(bellman.member, members))
-        proved = checker.floor(checker.cost(cost), played, values, bellman.deterministic)
+        proved = bellman.checked_floor(cost, members, values)
         if clock.expired or not refinement.widen(proved, values):
             break
-    noise = dot(bellman.occupancy(policy, kernel).of_state, refinement.margin())
-    noise += _last_digits(bellman, cost)
+    noise, safety = refinement.noise(bellman.occupancy(policy, kernel).of_state)
     worst = evaluate(bellman, cost, policy, values, clock)
-    return Optimum(policy, worst, float(proved.bound) - noise / 8, noise, values, kernel, members)
-
-
-def _last_digits(bellman: Bellman, cost: Linear) -> float:
-    return 8 * step_rounding(bellman.model) * abs(cost.constant)
+    return Optimum(policy, worst, float(proved.bound) - safety, noise, values, kernel, members)
 
 
 def under_one_kernel(model: Model, kernel: Kernel) -> Bellman:

@@ -10,6 +10,7 @@ import numpy as np
 from rgu_opt.bellman import componentwise
 from rgu_opt.bellman.answers import Evaluation, Optimum
 from rgu_opt.bellman.operator import Bellman, Step
+from rgu_opt.certificate.fields import Uncheckable
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats, minima, sums
 from rgu_opt.utility.linear import Linear
@@ -180,7 +181,10 @@ def optimise(
     found = Optimum(policy, worst, step.low, step.noise, proof_values, kernel)
     if clock.expired or not _swamped(bellman, cost, found.bound, worst.high, step, gap):
         return found
-    finer = componentwise.optimise(bellman, cost, values, clock)
+    try:
+        finer = componentwise.optimise(bellman, cost, values, clock)
+    except Uncheckable:  # a set so thin that no kernel can be placed in it
+        return found
     chosen = min(finer, found, key=lambda own: own.worst.high)
     proved = max(finer, found, key=lambda own: own.bound)
     return proved._replace(policy=chosen.policy, worst=chosen.worst)

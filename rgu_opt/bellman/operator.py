@@ -13,8 +13,8 @@ from rgu_opt.bellman.chain import Chain
 from rgu_opt.bellman.pure import AgainstPure, nth_actions
 from rgu_opt.certificate.arithmetic import UNDERFLOW, step_rounding
 from rgu_opt.certificate.proofs import Witnessed
-from rgu_opt.certificate.steps import Played, Steps
-from rgu_opt.clock import Clock
+from rgu_opt.certificate.steps import Played, Proved, Steps
+from rgu_opt.clock import Clock, run_is_late
 from rgu_opt.model.arrays import EPSILON, Floats, dot, frozen, spread, sums
 from rgu_opt.model.occupancy import Kernel, Occupancy
 from rgu_opt.utility.linear import Linear
@@ -53,6 +53,8 @@ class Bellman:
         # It covers the sweep's own rounding, and what the checker will charge for its step.
         self._rounding = 4 * step_rounding(model)
         self.deterministic = isinstance(nature, AgainstPure)
+        # The set that holds an update's kernel, if one is known.
+        self._updating = nature.rows_alone if isinstance(nature, AgainstPure) else nature
 
     @cached_property
     def checker(self) -> Steps:
@@ -67,13 +69,24 @@ class Bellman:
 
     def bounding_kernels(self, cost: Linear, kernel: Kernel, values: Floats) -> list[Witnessed]:
         """An update's kernel as a proof holds it. Against pure actions, it joined several."""
-        if not self.deterministic:
-            return [self.witnessed(kernel)]
+        if (whole := self._updating) is not None:
+            return [Witnessed(kernel, whole.all_witnesses(kernel.probability))]
         kernels = []
         for pure in nth_actions(self.model):
+            if run_is_late():
+                return [self.witnessed(self.center)]
             self.respond(cost, pure, values)
             kernels.append(self.witnessed(self.saved_kernel()))
         return kernels
+
+    @cached_property
+    def _floor_checker(self) -> Steps:
+        return Steps(self.model, (self._updating or self.nature).descriptions)
+
+    def checked_floor(self, cost: Linear, kernels: list[Witnessed], values: Floats) -> Proved:
+        checker = self._floor_checker
+        played = [checker.member(*kernel) for kernel in kernels]
+        return checker.floor(checker.cost(cost), played, values, self.deterministic)
 
     def multipliers(self, cost: Linear, policy: Floats, values: Floats) -> list[Floats]:
         """With which the checker bounds nature's reply."""

@@ -1,13 +1,15 @@
 """The Bellman update when only deterministic policies count."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 import numpy as np
 
 from rgu_opt.ambiguity.base import Multipliers, Nature
 from rgu_opt.ambiguity.form import ConeForm
 from rgu_opt.ambiguity.loops import Reply, Stage
-from rgu_opt.model.arrays import Bools, Floats, Ints, frozen, minima, pure_at, spread
+from rgu_opt.clock import run_is_late
+from rgu_opt.model.arrays import Bools, Floats, Ints, frozen, minima, pure_at, spread, sums
 from rgu_opt.model.mdp import Model
 
 
@@ -27,6 +29,7 @@ class AgainstPure(Nature):
     def __init__(self, nature: Nature) -> None:
         super().__init__(nature.model, nature.center)
         self._nature, self.precision = nature, nature.precision
+        self.rows_alone, self.compiled = nature.row_by_row(), nature.compiled
 
     def respond(self, stage: Stage, states: Ints, policy: Floats, reply: Reply) -> Multipliers:
         return self._nature.respond(stage, states, policy, reply)
@@ -34,14 +37,20 @@ class AgainstPure(Nature):
     def update(
         self, stage: Stage, states: Ints, entropy: float, policy: Floats, reply: Reply
     ) -> None:
+        if self.rows_alone is not None:
+            return self.rows_alone.update(stage, states, 0.0, policy, reply)
         model, trial = self.model, Reply(*(np.array(array) for array in reply))
-        for pure in nth_actions(model):
+        payoff = stage.future[stage.successor] + (stage.entry_cost if len(stage.entry_cost) else 0)
+        reply.kernel[:] = self.center  # for the rows that there is no time for
+        reply.row_value[:] = stage.row_cost + sums(self.center * payoff, model.row_start)
+        for pure in takewhile(lambda _: not run_is_late(), nth_actions(model)):
             self._nature.respond(stage, states, frozen(pure), trial)
             np.copyto(reply.row_value, trial.row_value, where=pure > 0)
             np.copyto(reply.kernel, trial.kernel, where=spread(pure > 0, model.row_start))
         reply.moved[:] = True
         reply.lower[:] = minima(reply.row_value, model.state_start)
         policy[:] = pure_at(-reply.row_value, model.state_start)
+        return None
 
     def parts(self) -> list[tuple[Nature, Ints]]:
         return self._nature.parts()

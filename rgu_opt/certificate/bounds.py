@@ -46,9 +46,12 @@ def _lagrangian(setting: Setting, proof: Field) -> Any:
     row, entry, entropy, constant = (
         sum(terms) - rate * sum(map(abs, terms)) for terms in zip(*parts, strict=True)
     )
-    count = instance.model.most_actions if instance.deterministic else 1
-    kernels = list(map(setting.kernel, proof["kernels"].items(count)))
     cost, values = Cost(row, entry, float(entropy), constant), setting.values(proof["values"])
+    fields = proof["kernels"]
+    if instance.deterministic and len(list(fields)) == 1:
+        setting = Setting(instance, setting.exact, rows_alone=True)
+    count = instance.model.most_actions if instance.deterministic and len(list(fields)) > 1 else 1
+    kernels = list(map(setting.kernel, fields.items(count)))
     floor = setting.floor(cost, kernels, values, instance.deterministic).bound
     if 0 < scale < 1e-100:
         raise Rejected("the objective's weight is too small to divide by")

@@ -128,7 +128,8 @@ class _Checker:
             yield f"infeasibility{among}", self._infeasibility
         if not self._first_release:  # which stored no proofs of these
             for goal, stated in constraints:
-                if any(self._rows[goal - 1][key].data is not None for key in _LEVELS):
+                claimed = any(self._rows[goal - 1][key].data is not None for key in _LEVELS)
+                if claimed or self._proof.get("best_levels") is not None:
                     yield f"the best level of {stated.name!r}", partial(self._best_level, goal)
             if self._result["better"].data is not None:
                 yield "the better policy", self._better
@@ -223,8 +224,12 @@ class _Checker:
         if (level := row.get("best_level")) is not None:
             policy = alone.policy(proof["policy"].numbers(self._stated.model.row_count))
             alone.worst_case(0, policy, proof["guarantee"], level)
+        elif proof.get("guarantee") is not None:
+            raise Rejected("the certificate has a level that the result lacks")
         if (level := row.get("best_level_bound")) is not None:
             alone.bound(proof["bound"], level)
+        elif proof.get("bound") is not None:
+            raise Rejected("the certificate has a bound that the result lacks")
 
     def _better(self) -> None:
         if (proof := self._proof.get("better")) is None or not self._given:

@@ -32,7 +32,7 @@ class Repair:
             self._linear[rows] = False
         self._sizes = abs(self._matrix)
         self._rate = (np.diff(self._matrix.indptr) + 4) * EPSILON
-        self._hints = interior, np.r_[nominal, interior[size:]]
+        self._hints = interior, np.r_[nominal, interior[size:]], np.r_[nominal, 0 * interior[size:]]
         # Rounding is forgiven up to this size only, or huge auxiliaries would buy tolerance.
         self._usual = 4 * np.abs(interior) + 1
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,12 @@ from rgu_opt.utility.function import Function
 
 
 class Setting(Steps):
-    def __init__(self, instance: Instance, exact: bool) -> None:
-        super().__init__(instance.model, instance.nature.descriptions, exact)
+    def __init__(self, instance: Instance, exact: bool, rows_alone: bool = False) -> None:
+        """With `rows_alone` each row gets its state's whole budget, as when it is played alone."""
+        sets = instance.nature.descriptions
+        if rows_alone:
+            sets = [replace(own, coupled=False) for own in sets]
+        super().__init__(instance.model, sets, exact)
         self.instance = instance
         self.largest = 0.0  # of the values read so far
 

@@ -52,7 +52,7 @@ def _scores(instance: Instance, scored: Scored | None) -> Record:
 
 def _best_level(alone: Instance, level: BestLevel) -> Record:
     record = {"policy": None, "guarantee": None, "bound": _bound(alone, level.bound)}
-    if level.best is None:
+    if level.best is None or not math.isfinite(level.best.scores[0].high):
         return record
     policy, (score,) = level.best
     guarantee = _guarantee(alone, alone.objective.function, policy, score.proof)

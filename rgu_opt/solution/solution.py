@@ -137,12 +137,13 @@ class Solution:
         """Nature as a friend: the worst case of each linear goal's negative."""
         best, goals = self._outcome.best, self._instance.goals
         costs = [None if best is None else goal.function.as_linear() for goal in goals]
-        bellman, clock = Bellman(self._instance.nature), Clock(1 + self.seconds)
+        bellman, clock = Bellman(self._instance.nature), Clock(0.5 + self.seconds / 4)
         found: list[Evaluation | None] = [None] * len(goals)
-        for place, cost in enumerate(costs):
-            if best is not None and cost is not None and self._instance.rectangular:
-                friendly = evaluate(bellman, cost * -1, best.policy, clock, gap=1e-9)
-                found[place] = None if clock.expired else friendly
+        with clock.running():
+            for place, cost in enumerate(costs):
+                if best and cost and self._instance.rectangular and not clock.expired:
+                    friendly = evaluate(bellman, cost * -1, best.policy, clock, gap=1e-9)
+                    found[place] = None if clock.expired else friendly
         return found
 
     def _best_case(self, place: int) -> float | None:

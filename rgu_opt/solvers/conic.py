@@ -1,4 +1,4 @@
-"""Solves a cvxpy problem so that the time limit and Ctrl-C are heard, which cvxpy's own calls miss."""
+"""Solves a cvxpy problem within the time limit and Ctrl-C, which cvxpy's own calls ignore."""
 
 import warnings
 from types import SimpleNamespace

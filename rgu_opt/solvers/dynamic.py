@@ -31,9 +31,12 @@ class DynamicProgramming(Method):
             values = evaluate(
                 bellman, cost, search.admissible(start), clock.share(0.3), gap=1e-6
             ).values
+        if not bellman.nature.compiled:  # its last sweeps, which prove the result, are slow
+            clock = clock.share(0.7)
         found = optimise(
             bellman, cost, clock, values, min(GAP, search.gap), lambda low: search.report(bound=low)
         )
+        search.cut_short |= clock.expired
         if found.worst.high <= search.value:
             search.best = Scored(found.policy, [linear_score(found.worst)])
         search.raise_bound(Bound(found.bound, found.relaxation([Tangent(0, 1.0, NOTHING)])))

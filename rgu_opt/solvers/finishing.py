@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from rgu_opt.bellman.componentwise import policy_floor, under_one_kernel
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.certificate.fields import Uncheckable
 from rgu_opt.certificate.proofs import Breach, Relaxation, Tangent
-from rgu_opt.clock import Clock
+from rgu_opt.clock import Clock, run_is_late
 from rgu_opt.model.arrays import Floats
 from rgu_opt.problem import Goal, Instance
 from rgu_opt.solution.outcome import Bound, Score, Scored
@@ -33,11 +35,13 @@ def finished_bound(instance: Instance, bellman: Bellman, bound: Bound | None) ->
     if instance.nature.compiled:
         return bound
     # An outside solver's kernels are only near the set. The bound must hold for those inside it.
+    if run_is_late():  # some witnesses are missing, but those of the center need no solver
+        members = bellman.bounding_kernels(cost, bellman.center, proof.values)
+        bound = bound._replace(proof=proof._replace(members=members))
     try:
-        played, checker = list(map(bellman.member, members)), bellman.checker
+        floor = bellman.checked_floor(cost, members, proof.values).bound
     except Uncheckable:
         return None
-    floor = checker.floor(checker.cost(cost), played, proof.values, instance.deterministic).bound
     if bound.value == math.inf:
         return bound if floor > 0 else None
     return bound._replace(value=min(bound.value, float(floor - 1e-12 * abs(floor))))
@@ -61,6 +65,8 @@ def _with_breach(bellman: Bellman, goal: Goal, policy: Floats, score: Score, clo
     try:
         played = bellman.member(kernel := bellman.witnessed(score.kernel))
     except Uncheckable:
+        return score._replace(noise=math.inf)
+    if np.abs(played.probability - score.kernel.probability).max() > 1e-6:  # no witness was found
         return score._replace(noise=math.inf)
     chain = under_one_kernel(bellman.model, score.kernel._replace(probability=played.probability))
     floor, values = policy_floor(

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _SHIFTS = 5
 _PRICING_SECONDS = 0.5
+_ENTRIES_PER_SECOND = 8e6  # that setting up a step's program gets through
 
 
 def first_bounds(search: Search, start: Floats | None) -> Lagrangian:
@@ -26,15 +27,19 @@ def first_bounds(search: Search, start: Floats | None) -> Lagrangian:
     from rgu_opt.solvers.lagrangian import Lagrangian  # cvxpy is slow to import
 
     clock, lagrangian = search.clock, Lagrangian(search)
-    if search.best is None and search.instance.constraints:
-        uniform = search.instance.model.uniform_policy()
-        search.offer(uniform, clock.share(0.8 if search.instance.is_piecewise_linear else 0.03))
+    # Scoring linear goals ends by itself, and is wasted if it is cut short.
+    scoring = 0.8 if search.instance.is_piecewise_linear else 0.04
+    # One constraint is met by its own optimum, if by anything. Several may need a compromise.
+    if search.best is None and len(search.instance.constraints) > 1:
+        search.offer(search.instance.model.uniform_policy(), clock.share(scoring))
     if start is not None and not search.instance.is_piecewise_linear:
         search.offer(start, clock.share(0.1))  # so that its score is sharpened with the others
     lagrangian.each_goal_alone(clock.share(0.4))
     for place, policy in enumerate(lagrangian.extremes):
         if not search.over or (search.best is None and not place):
-            search.offer(policy, clock.share(0.03 if search.best else 0.2))
+            search.offer(policy, clock.share(scoring))
+    if search.best is None and len(search.instance.constraints) == 1 and not search.over:
+        search.offer(search.instance.model.uniform_policy(), clock.share(scoring))
     budget = clock.share(0.8 if search.instance.certain else 0.3)
     if search.scales.any_wide:  # mixtures find the sizes by which the program is scaled
         lagrangian.generate_columns(budget.share(0.3), most=3)
@@ -44,7 +49,7 @@ def first_bounds(search: Search, start: Floats | None) -> Lagrangian:
     lagrangian.generate_columns(budget)
     search.cut_short |= budget.expired
     if not search.over:
-        search.offer(lagrangian.policy, clock.share(0.1))
+        search.offer(lagrangian.policy, clock.share(max(scoring, 0.1)))
     return lagrangian
 
 
@@ -99,6 +104,9 @@ def estimate_prices(search: Search) -> None:
         return
     if instance.certain and search.settled:
         search.prices = search.weights
+        return
+    work = instance.model.entry_count * len(instance.goals)
+    if work > _ENTRIES_PER_SECOND * (_PRICING_SECONDS + search.clock.remaining):
         return
     clock = Clock(_PRICING_SECONDS).within(search.clock)
     point = Surveyor(instance, search.bellman, search.random).survey(best.policy, [], clock)

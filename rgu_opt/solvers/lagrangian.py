@@ -116,7 +116,8 @@ class Lagrangian:
             if (plan := program.solve(self._goals, limits, clock)) is None or not plan.feasible:
                 break
             goals = range(len(self._goals))
-            if not any([self._scales.learn(k, program.magnitude_met, plan.level) for k in goals]):
+            changed = [self._scales.learn(k, program.magnitude_met, plan.level) for k in goals]
+            if not any(changed):
                 break
         return program, plan
 

@@ -135,6 +135,9 @@ class FlowProgram(OccupancyProgram):
         self._costs = cache(lambda total: scales.capped_costs(total, kernel, clock))
         # Of order 1, so that the solvers' absolute tolerances mean the same at any size.
         self._visits = cp.Variable(model.row_count, nonneg=True)
+        # A sum written out in each action's cone would grow with the square of their number.
+        self._totals = cp.Variable(model.state_count)
+        self._summed = row_sums(model.state_start) @ self._visits == self._totals
 
     @cached_property
     def of_row(self) -> Any:
@@ -147,8 +150,7 @@ class FlowProgram(OccupancyProgram):
     @cached_property
     def _negative_policy_entropy(self) -> Any:
         model = self.model
-        by_state = row_sums(model.state_start) @ self._visits
-        return cp.sum(cp.rel_entr(self._visits, by_state[model.row_state])) / model.state_count
+        return cp.sum(cp.rel_entr(self._visits, self._totals[model.row_state])) / model.state_count
 
     def linear(self, function: Linear) -> Any:
         cost = self._costs(function)
@@ -157,6 +159,8 @@ class FlowProgram(OccupancyProgram):
             middle = float(cost[np.abs(cost).argmin()])
         expression = (cost - middle) @ self.of_row + (middle + function.constant)
         if function.entropy:
+            if not any(own is self._summed for own in self._constraints):
+                self.require(self._summed)
             expression += function.entropy * self._negative_policy_entropy
         return expression
 

@@ -97,7 +97,7 @@ def _plain(setting: Any) -> Any:
 
 def solve(instance: Instance, method: Method, start: Floats | None, request: Request) -> Outcome:
     search = request.search(instance)
-    with search.clock.catching_interrupt():
+    with search.clock.running():
         given = None if start is None or not instance.rectangular else _scored_start(search, start)
         method._run(search, start)
         if given is not None:
@@ -107,8 +107,8 @@ def solve(instance: Instance, method: Method, start: Floats | None, request: Req
             alone = None
             if search.best is not None and not search.over:
                 method._run(search, search.best.policy)
-    settings = request.record() | {"method": _plain(method)}
-    return replace(_outcome(search, method.name, search.settled, True, settings), alone=alone)
+        settings = request.record() | {"method": _plain(method)}
+        return replace(_outcome(search, method.name, search.settled, True, settings), alone=alone)
 
 
 def _scored_start(search: Search, start: Floats) -> Scored:
@@ -136,10 +136,10 @@ def _each_alone(search: Search) -> list[BestLevel] | None:
 
 def certify(instance: Instance, policy: Floats, request: Request) -> Outcome:
     search = request.search(instance)
-    with search.clock.catching_interrupt():
+    with search.clock.running():
         rival = judge(search, policy)
-    search.cut_short |= rival.cut_short
-    outcome = _outcome(search, "certification", rival.settled, False, request.record())
+        search.cut_short |= rival.cut_short
+        outcome = _outcome(search, "certification", rival.settled, False, request.record())
     if rival.best is None or not _improves(rival.best, search):
         return outcome
     better = replace(outcome, best=rival.best, optimising=True, prices=rival.prices)
@@ -158,8 +158,8 @@ def _improves(rival: Scored, search: Search) -> bool:
 
 def evaluate(instance: Instance, policy: Floats, request: Request) -> Outcome:
     search = request.search(instance)
-    with search.clock.catching_interrupt():
+    with search.clock.running():
         scores = score_in_full(search, policy, search.clock)
-    search.best = Scored(policy, scores)
-    closed = all(search.gaps.closed(score.high, score.attained) for score in scores)
-    return _outcome(search, "scoring", closed, False, request.record())
+        search.best = Scored(policy, scores)
+        closed = all(search.gaps.closed(score.high, score.attained) for score in scores)
+        return _outcome(search, "scoring", closed, False, request.record())

@@ -41,8 +41,9 @@ def report(
 ) -> Solution:
     """Write an HTML page, and return the solution that it describes.
 
-    `today` is the policy now in use; if it is feasible, nothing worse is recommended. `frontier` is a table from `sweep`; True makes one over the
-    first constraint's limit, or else the radius. `time_limit` covers all the solves.
+    `today` is the policy now in use; if it is feasible, nothing worse is recommended. `frontier`
+    is a table from `sweep`; True makes one over the first constraint's limit, or else the radius.
+    `time_limit` covers all the solves.
     """
     recipe, clock = Recipe.of(problem), Clock(Request(time_limit, gap, absolute_gap).seconds)
     check_writable(path)
@@ -61,8 +62,10 @@ def report(
     rules = {} if today is None else {"Today's rule": problem.evaluate(today, **within(0.2))}
     stopped = any(rule.stopped == "interrupted" for rule in rules.values())
     if solution is None:
-        settings = within(0 if stopped else 0.5) | {"deterministic": deterministic}
-        solution = problem.solve(start=today if problem._instance.rectangular else None, **settings)
+        start = today if problem._instance.rectangular else None
+        solution = problem.solve(
+            start=start, deterministic=deterministic, **within(0 if stopped else 0.5)
+        )
     deterministic = solution._instance.deterministic
     stopped = stopped or solution.stopped == "interrupted"
     with clock.catching_interrupt():
@@ -120,7 +123,7 @@ def _usual_frontier(
         if clock.remaining <= slowest:
             break
         timer, seconds = Clock(), max(clock.remaining / (len(values) - done), _LEAST_SECONDS)
-        timed = settings | {"time_limit": min(seconds, 1e9)}
+        timed: dict[str, Any] = settings | {"time_limit": min(seconds, 1e9)}
         with suppress(KeyboardInterrupt):
             found.append(sweep(problem, over, [value], constraint=0, jobs=1, **timed))
         slowest = max(slowest, timer.elapsed - seconds)

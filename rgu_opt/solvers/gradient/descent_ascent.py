@@ -108,7 +108,7 @@ class _Game:
         self._sampler = None if sampling is None else Sampler(model, sampling, search.random)
         self._limits = np.array([goal.limit for goal in instance.constraints])
         self._stiffness = settings.penalty * search.scales.units[0] / search.scales.units[1:] ** 2
-        self._prices = np.zeros(len(spreads))
+        self._prices = np.zeros(len(instance.constraints))
         self.drawn = self._policies.probabilities(self._policies.start)
         self.iterates = Iterates(search, self.drawn)
 

@@ -17,12 +17,12 @@ def by_cvxpy(groups: Sequence[Floats]) -> Floats:
     import cvxpy as cp
 
     from rgu_opt.clock import Clock
-    from rgu_opt.solvers.programs import run
+    from rgu_opt.solvers.conic import solve_within
 
     scale, direction = max(np.abs(group).max() for group in groups), cp.Variable(groups[0].shape[1])
     steepest = sum(cp.max(group / (scale or 1.0) @ direction) for group in groups)
     problem = cp.Problem(cp.Minimize(steepest), [cp.norm2(direction) <= 1])
-    return direction.value if run(problem, Clock(10.0)) else np.zeros(direction.size)
+    return direction.value if solve_within(problem, Clock(10.0)) else np.zeros(direction.size)
 
 
 def by_subgradient(groups: Sequence[Floats], steps: int) -> Floats:

@@ -65,7 +65,9 @@ class Descent:
             if clock.expired or search.settled or radius < 1e-10:
                 return
             point, reach = self.point, radius * damping * self._sensible
-            program = StepProgram(search.bellman, point, reach, self._units, prices, search.random)
+            program = StepProgram(
+                search.bellman, point, reach, self._units, prices, search.random, clock
+            )
             move = program.solve(np.r_[point.levels[0], self._limits], clock)
             if move is None:
                 radius /= 4

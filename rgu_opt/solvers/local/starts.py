@@ -25,7 +25,8 @@ def descend(search: Search, policy: Floats, clock: Clock, radius: float = 0.25) 
     constraints = search.instance.constraints
     limits = np.array([goal.limit for goal in constraints])
     point = surveyor.survey(policy, [], clock)
-    for _ in range(_BACK_OFFS):
+    search.cut_short |= clock.expired
+    for _ in range(0 if clock.expired else _BACK_OFFS):
         descent = Descent(search, surveyor, point, limits)
         descent.run(clock if surveyor.exact else clock.share(0.6), radius)
         search.cut_short |= clock.expired

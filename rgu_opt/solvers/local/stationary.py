@@ -20,7 +20,7 @@ class Stationary(NamedTuple):
 def stationary(search: Search, bellman: Bellman, point: Point, clock: Clock) -> Stationary | None:
     instance, units = search.instance, search.scales.units
     reach = 1e-3 * search.scales.sensible_rows(clock)
-    program = StepProgram(bellman, point, reach, units, np.ones(len(units)), search.random)
+    program = StepProgram(bellman, point, reach, units, np.ones(len(units)), search.random, clock)
     move = program.solve(
         np.r_[point.levels[0], [goal.limit for goal in instance.constraints]], clock
     )

@@ -48,6 +48,7 @@ class StepProgram:
         units: Floats,
         prices: Floats,
         random: np.random.Generator,
+        clock: Clock,
     ) -> None:
         model = bellman.model
         self._bellman, self._point, self._reach, self._units = bellman, point, reach, units
@@ -59,7 +60,7 @@ class StepProgram:
         self._rows = np.flatnonzero(np.isin(model.row_state, self._states))
         self._by_state = row_sums(model.state_start)
         self._cuts: list[tuple[int, Floats, Ints, int]] = []  # piece, kernel, states, first row
-        self._build()
+        self._build(clock)
 
     def _gain(self, piece: Piece, kernel: Kernel) -> tuple[Floats, Floats]:
         """Under a kernel and in units: each row's advantage, and each state's value."""
@@ -89,7 +90,7 @@ class StepProgram:
         others = random.choice(ranked[most * 3 // 4 :], most // 4, replace=False)
         return np.sort(np.r_[ranked[: most * 3 // 4], others])
 
-    def _build(self) -> None:
+    def _build(self, clock: Clock) -> None:
         model, point, program = self._bellman.model, self._point, self._program
         rows, states, goals = self._rows, self._states, len(point.levels)
         policy, reach = point.policy[rows], self._reach[rows]
@@ -112,6 +113,8 @@ class StepProgram:
         program.add_rows(simplex, 0, 0)
         blurred = normalised(point.policy + self._reach / model.most_actions, model.state_start)
         for place, piece in enumerate(point.pieces):
+            if clock.expired:
+                return
             self._cut(place, piece.peak.evaluation.kernel, None)
             self._bellman.respond(piece.peak.cost, blurred, piece.peak.evaluation.values)
             if not np.array_equal(self._bellman.kernel[0], piece.peak.evaluation.kernel[0]):
@@ -152,6 +155,8 @@ class StepProgram:
 
     def solve(self, limits: Floats, clock: Clock) -> Move | None:
         """`limits` are per goal; the objective's is its present level."""
+        if clock.expired:
+            return None
         point, program, scale = self._point, self._program, self._units * self._radius
         for place, piece in enumerate(point.pieces):
             room = (limits[piece.goal] - piece.level) / scale[piece.goal]
