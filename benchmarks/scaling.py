@@ -70,15 +70,15 @@ def main() -> None:
         ((100_000, 4, 10), 2),
         ((1_000_000, 4, 10), 2),
     ):
-        seconds, value, peak, growth, own = apart(measured, sizes, cores)
+        seconds, value, bad, growth, own = apart(measured, sizes, cores)
         agree(value, values.setdefault(sizes, value), 0)
         row(
             " x ".join(f"{n:,}" for n in sizes),
             cores,
             seconds,
             1e9 * seconds / np.prod(sizes),
-            round(peak / 1e6),
-            peak / own,
+            round(bad / 1e6),
+            bad / own,
             growth / own,
         )
     bandwidth()

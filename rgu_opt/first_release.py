@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rgu_opt.ambiguity.base import Nature
-from rgu_opt.ambiguity.combined import Patchwork
-from rgu_opt.ambiguity.program import ProgramNature
 from rgu_opt.model.arrays import EPSILON
+from rgu_opt.oracles.conic.nature import ConicNature
 from rgu_opt.problem import Goal, Instance
+from rgu_opt.sets.ambiguity.base import Nature
+from rgu_opt.sets.per_state import PerStateNature
 
 
 def first_digest(instance: Instance) -> str:
@@ -28,14 +28,14 @@ def first_digest(instance: Instance) -> str:
 
 def first_digest_is_complete(instance: Instance) -> bool:
     """It missed the shape of a combined or declared set, and the targets of terminal states."""
-    plain = not isinstance(instance.nature, Patchwork | ProgramNature) and instance.rectangular
+    plain = not isinstance(instance.nature, PerStateNature | ConicNature) and instance.rectangular
     return plain and not (instance.model.terminal.any() and "kl_to(" in "".join(instance.statement))
 
 
 def _parameters(nature: Nature) -> list[Any]:
-    if isinstance(nature, Patchwork):
+    if isinstance(nature, PerStateNature):
         return [nature.owner, *(array for part in nature.natures for array in _parameters(part))]
-    if isinstance(nature, ProgramNature):
+    if isinstance(nature, ConicNature):
         forms = nature.describe(nature.states).forms
         return [
             a for f in forms for a in (f.matrix.data, f.matrix.indices.astype(float), f.constant)
@@ -46,6 +46,6 @@ def _parameters(nature: Nature) -> list[Any]:
 def first_tolerance(instance: Instance, constraint: Goal) -> float:
     """It grew with the range of the constraint's values."""
     function, limit = constraint.function, abs(constraint.limit)
-    low, high = function.span(function.whole_box(instance.model.uniform_policy()))
+    low, high = function.range_on(function.whole_box(instance.model.uniform_policy()))
     spread = float(high - low or abs(high) or 1.0)
     return 1e-8 * min(limit or 0.01 * spread, spread) + 256 * EPSILON * limit

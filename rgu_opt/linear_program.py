@@ -12,7 +12,7 @@ from rgu_opt.clock import Clock
 _SLICE_SECONDS = 1.0
 
 
-class Optimum(NamedTuple):
+class LPSolution(NamedTuple):
     objective: float
     primal: NDArray[np.float64]
     dual: NDArray[np.float64]  # per row: the objective's derivative in the row's bound
@@ -89,7 +89,7 @@ class LinearProgram:
             if not timed_out or clock is None or clock.expired:
                 return
 
-    def solve(self, clock: Clock | None = None) -> Optimum | None:
+    def solve(self, clock: Clock | None = None) -> LPSolution | None:
         """None for every outcome but an optimum."""
         highs, status = self._highs, highspy.HighsModelStatus
         self._run(clock)
@@ -100,7 +100,7 @@ class LinearProgram:
             return None
         solution = highs.getSolution()
         primal, dual = np.array(solution.col_value), np.array(solution.row_dual)
-        return Optimum(highs.getObjectiveValue(), primal, dual)
+        return LPSolution(highs.getObjectiveValue(), primal, dual)
 
     @staticmethod
     def _packed(entries: Any) -> tuple[Any, ...]:

@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rgu_opt.ambiguity.base import AmbiguitySet, Nature, bind
 from rgu_opt.clock import Clock
 from rgu_opt.errors import InputError, located, warn
 from rgu_opt.hashing import digest_of
 from rgu_opt.model.arrays import EPSILON, normalised, sums
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Kernel, Occupancy
-from rgu_opt.utility.compound import function_of
-from rgu_opt.utility.expression import Constraint, Expression
-from rgu_opt.utility.function import Function
+from rgu_opt.sets.ambiguity.base import AmbiguitySet, Nature, bind
+from rgu_opt.terms.compound import function_of
+from rgu_opt.terms.expression import Constraint, Expression
+from rgu_opt.terms.function import Function
 
 if TYPE_CHECKING:
-    from rgu_opt.ambiguity.vertices import VertexFinder
+    from rgu_opt.oracles.polytope.vertices import VertexFinder
 
 _JUDGING_SECONDS = 0.5
 RELATIVE_TOLERANCE = 1e-8  # of a constraint's limit
@@ -92,12 +92,12 @@ class Instance:
         return self.model.row_count - int(self.model.terminal.sum())
 
     @cached_property
-    def certain(self) -> bool:
+    def unambiguous(self) -> bool:
         """Whether the set is known to hold one kernel only."""
         return bool(self.nature.surely_fixed_rows().all())
 
     @cached_property
-    def spelt_out(self) -> Instance:
+    def with_all_successors(self) -> Instance:
         """The same problem with an entry for every successor in reach, as forms need."""
         if self.model.support_complete:
             return self
@@ -116,12 +116,12 @@ class Instance:
             self,
             objective=self.goals[goal],
             constraints=(),
-            rebuild=lambda: self.spelt_out.alone(goal),
+            rebuild=lambda: self.with_all_successors.alone(goal),
         )
 
     @cached_property
     def vertices(self) -> VertexFinder:
-        from rgu_opt.ambiguity.vertices import VertexFinder
+        from rgu_opt.oracles.polytope.vertices import VertexFinder
 
         return VertexFinder(self.nature)
 
@@ -144,7 +144,7 @@ class Instance:
     def _samples(self, function: Function) -> list[str]:
         """Python code cannot be hashed, so its values at a few fixed points stand in for it."""
         model, samples = self.model, []
-        for turn in range(4 * function.opaque):
+        for turn in range(4 * function.black_box):
             weights = 1.1 + np.sin((turn + 1) * np.arange(1, model.row_count + 1) ** 2.0)
             of_state = sums(weights, model.state_start) / weights.sum()
             kernel = Kernel(model.probability, model.successor)
@@ -186,7 +186,7 @@ def build_instance(
 
     def function(expression: Expression, sign: int) -> Function:
         found = function_of(expression * sign, nature.model)
-        low, high = found.span(found.whole_box(nature.model.uniform_policy()))
+        low, high = found.range_on(found.whole_box(nature.model.uniform_policy()))
         if not high - low <= 1e120:
             raise InputError(f"{expression} can exceed 1e120. Rescale its signals.")
         return found

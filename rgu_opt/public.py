@@ -1,41 +1,41 @@
 """Every name that `import rgu_opt` offers. Each one is a promise: add them sparingly."""
 
-from rgu_opt.ambiguity.affine import AffineKernel
-from rgu_opt.ambiguity.combined import PerState
-from rgu_opt.ambiguity.contamination import Contamination
-from rgu_opt.ambiguity.declared import Declared
-from rgu_opt.ambiguity.interval import Interval
-from rgu_opt.ambiguity.kl import KL
-from rgu_opt.ambiguity.l1 import L1
-from rgu_opt.ambiguity.l2 import L2
-from rgu_opt.ambiguity.linf import Linf
-from rgu_opt.ambiguity.scenarios import Scenarios
 from rgu_opt.api.mdp import MDP
 from rgu_opt.api.polyhedra import Polyhedron, Vertices
 from rgu_opt.api.problem import Problem, load
 from rgu_opt.api.verification import verify
 from rgu_opt.errors import InputError, ModelWarning
 from rgu_opt.model.policy import Policy
-from rgu_opt.solution.solution import Solution
-from rgu_opt.solvers.algebraic.method import Pyomo
-from rgu_opt.solvers.general import LocalSearch
-from rgu_opt.solvers.gradient.descent_ascent import DescentAscent
+from rgu_opt.oracles.compiled.box import Interval
+from rgu_opt.oracles.compiled.kl import KL
+from rgu_opt.oracles.compiled.l1 import L1
+from rgu_opt.oracles.compiled.l2 import L2
+from rgu_opt.oracles.compiled.scenarios import Scenarios
+from rgu_opt.results.solution import Solution
+from rgu_opt.sets.ambiguity.affine import AffineKernel
+from rgu_opt.sets.ambiguity.contamination import Contamination
+from rgu_opt.sets.ambiguity.declared import Declared
+from rgu_opt.sets.ambiguity.linf import Linf
+from rgu_opt.sets.per_state import PerState
+from rgu_opt.solvers.descent_ascent.method import DescentAscent
+from rgu_opt.solvers.descent_ascent.sampling import Sampling
+from rgu_opt.solvers.global_solver.method import Global
 from rgu_opt.solvers.gradient.parameters import FeaturePolicy
-from rgu_opt.solvers.gradient.sampling import Sampling
-from rgu_opt.solvers.gradient.vertex_descent import VertexDescent
-from rgu_opt.solvers.tree.method import Global
+from rgu_opt.solvers.lagrangian.first_bounds import LocalSearch
+from rgu_opt.solvers.pyomo_solver.method import Pyomo
+from rgu_opt.solvers.vertex_descent.method import VertexDescent
 from rgu_opt.studies import plot
 from rgu_opt.studies.breaking import breaking_radius
 from rgu_opt.studies.fitting import fit
 from rgu_opt.studies.reporting import report
 from rgu_opt.studies.simulation import simulate
 from rgu_opt.studies.sweeping import sweep
-from rgu_opt.utility.compound import maximum, minimum
-from rgu_opt.utility.custom import Convex
-from rgu_opt.utility.entropy import kl_to, policy_entropy, state_entropy
-from rgu_opt.utility.linear import per_step, total
-from rgu_opt.utility.scalar import absolute as abs
-from rgu_opt.utility.scalar import pos, square
+from rgu_opt.terms.compound import maximum, minimum
+from rgu_opt.terms.custom import Convex
+from rgu_opt.terms.entropy import kl_to, policy_entropy, state_entropy
+from rgu_opt.terms.linear import per_step, total
+from rgu_opt.terms.scalar import absolute as abs
+from rgu_opt.terms.scalar import pos, square
 
 __all__ = [
     "KL",

@@ -77,7 +77,7 @@ def test_an_unseen_move_costs_its_action_plus_its_arrival():
     moves = [(s, a, t) for s in ("ill", "well") for a in price for t in penalty]
     log = pd.DataFrame([move for move in moves if move[1:] != ("icu", "dead")], columns=KEYS)
     log["cost"] = log.action.map(price) + log.next_state.map(penalty)
-    noisy = pd.concat([log.assign(cost=log.cost + noise) for noise in (0, 2)])
+    noisy = pd.concat([log.assign(cost=log.cost + roundoff) for roundoff in (0, 2)])
     for given, extra in ((log, 0), (noisy, 1)):
         table = rgu.fit(given, terminal="dead").table.set_index(KEYS)
         assert table.cost["ill", "icu", "dead"] == 11_500 + extra

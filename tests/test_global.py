@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 import rgu_opt as rgu
 from rgu_opt.cli.main import app
 from rgu_opt.clock import Clock
+from rgu_opt.solvers.global_solver.branching import BranchAndBound
 from rgu_opt.solvers.run import Request
-from rgu_opt.solvers.scoring.score import Aim
-from rgu_opt.solvers.tree.branching import Tree
+from rgu_opt.solvers.scoring.rectangular import StoppingRule
 
 EXPECTED = json.loads((CASES / "expected.json").read_text())
 SLOW = ["budget_50x4_r05", "exploration"]
@@ -220,19 +220,21 @@ def test_scoring_that_was_cut_short_goes_on():
     problem = case("l1_s")
     instance, search = problem._instance, Request(60, 1e-4).search(problem._instance)
     scorer = search.scorer(instance.objective, instance.model.uniform_policy())
-    rough, full = (scorer.run(Aim(1e-6), search.random, Clock(seconds)) for seconds in (0, 60))
+    rough, full = (
+        scorer.run(StoppingRule(1e-6), search.random, Clock(seconds)) for seconds in (0, 60)
+    )
     assert rough.high > full.high == pytest.approx(problem.evaluate(uniform(problem.mdp)).value)
 
 
 def test_ctrl_c_inside_a_tree(monkeypatch):
-    problem, count, work_on = case("budget_10x3_r20"), itertools.count(1), Tree._work_on
+    problem, count, work_on = case("budget_10x3_r20"), itertools.count(1), BranchAndBound._work_on
 
     def interrupting(*arguments):
         if next(count) == 3:
             signal.raise_signal(signal.SIGINT)
         return work_on(*arguments)
 
-    monkeypatch.setattr(Tree, "_work_on", interrupting)
+    monkeypatch.setattr(BranchAndBound, "_work_on", interrupting)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         solution = problem.solve(gap=0, time_limit=600)

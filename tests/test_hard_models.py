@@ -21,7 +21,7 @@ from support import CASES, SETS, random_table
 import rgu_opt as rgu
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
-from rgu_opt.utility.linear import Linear
+from rgu_opt.terms.linear import Linear
 
 pytestmark = pytest.mark.filterwarnings("ignore::rgu_opt.errors.ModelWarning")
 BALLS = [rgu.L1, rgu.L2, rgu.KL, rgu.Linf, rgu.Contamination]
@@ -273,7 +273,7 @@ def test_an_install_with_nowhere_to_write(tmp_path):
         Path(rgu.__path__[0]), tmp_path / "rgu_opt", ignore=shutil.ignore_patterns("__pycache__")
     )
     for folder in [package, *(path for path in package.rglob("*") if path.is_dir())]:
-        (folder / "__pycache__").touch()
+        (folder / "__pycache__").dual_point_at()
     nowhere = str(package / "__pycache__")
     environment = os.environ | {"HOME": nowhere, "XDG_CACHE_HOME": nowhere, "NUMBA_CACHE_DIR": ""}
     command = [sys.executable, "-m", "rgu_opt", "solve", str(CASES / "nominal.toml"), "--json", "-"]

@@ -14,8 +14,8 @@ import pytest
 from support import CASES, SETS, random_mdp, random_policy
 
 import rgu_opt as rgu
-from rgu_opt.certificate.proofs import Cover
-from rgu_opt.certificate.tree_proof import Node, ShareSplit, TreeProof
+from rgu_opt.proofs.parts import BoxNode
+from rgu_opt.proofs.tree import Node, ShareSplit, TreeProof
 
 CHILD = "import test_pickling; test_pickling.answer()"
 
@@ -125,7 +125,7 @@ def splits(root):
 def test_a_deep_proof():
     solution = rgu.load(CASES / "trap_budget.toml").solve()
     outcome = solution._outcome
-    root, cover = chain(Node, lambda k: ShareSplit(k, 0, 0.5)), chain(Cover, lambda k: (k, 0.5))
+    root, cover = chain(Node, lambda k: ShareSplit(k, 0, 0.5)), chain(BoxNode, lambda k: (k, 0.5))
     bound = outcome.bound._replace(proof=TreeProof(np.ones(1), None, 0.0, None, None, root))
     solution._outcome = replace(outcome, bound=bound)
     again, cover_again = pickle.loads(pickle.dumps((solution, cover)))

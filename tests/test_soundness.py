@@ -10,7 +10,7 @@ from tiny_problems import TERMS, labelled, normalised, random_policies, tiny_cas
 
 import rgu_opt as rgu
 from rgu_opt.bellman.operator import Bellman
-from rgu_opt.utility.linear import Linear
+from rgu_opt.terms.linear import Linear
 
 TRIALS = int(os.environ.get("SOUNDNESS_TRIALS", "100"))
 GAP, ABSOLUTE_GAP = 1e-4, 1e-9

@@ -14,8 +14,8 @@ from support import CASES, random_mdp
 from typer.testing import CliRunner
 
 import rgu_opt as rgu
-from rgu_opt.certificate.check import policy_digest
-from rgu_opt.certificate.fields import packed
+from rgu_opt.checker.check import policy_digest
+from rgu_opt.checker.fields import packed
 from rgu_opt.cli.main import app
 
 FUZZ_TRIALS = int(os.environ.get("FUZZ_TRIALS", "120"))

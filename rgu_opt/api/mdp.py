@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from rgu_opt.formats.frames import Extra
-    from rgu_opt.formats.table import TableSource
+    from rgu_opt.formats.sheets import TableSource
 
 
 class MDP:

@@ -8,24 +8,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rgu_opt.ambiguity.base import AmbiguitySet, Nature, Support, bind
-from rgu_opt.ambiguity.entries import Entries, Key
-from rgu_opt.ambiguity.polyhedron import LinearRows, closing_rows, hull_rows, rows_of
 from rgu_opt.api.mdp import MDP
 from rgu_opt.errors import InputError
 from rgu_opt.files import PathLike
 from rgu_opt.model.labels import as_label
+from rgu_opt.sets.ambiguity.base import AmbiguitySet, Nature, Support, bind
+from rgu_opt.sets.ambiguity.entries import Entries, Key
+from rgu_opt.sets.ambiguity.polyhedron import LinearRows, closing_rows, hull_rows, rows_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from rgu_opt.ambiguity.vertices import Product
-    from rgu_opt.formats.table import TableSource
+    from rgu_opt.formats.sheets import TableSource
+    from rgu_opt.oracles.polytope.vertices import Product
 
 MOST_LISTED_NUMBERS = 20_000_000
 
 
-def _spelt_out(mdp: MDP, ambiguity: AmbiguitySet) -> Nature:
+def _on_all_successors(mdp: MDP, ambiguity: AmbiguitySet) -> Nature:
     if not isinstance(mdp, MDP) or not isinstance(ambiguity, AmbiguitySet):
         raise InputError("give an MDP and then a set, such as L1(0.2).")
     return bind(ambiguity, mdp._model, every_successor=True)
@@ -55,7 +55,7 @@ class Polyhedron(LinearRows):
     @classmethod
     def from_set(cls, mdp: MDP, ambiguity: AmbiguitySet) -> Polyhedron:
         """The rows of any polyhedral set: a built-in one, a declared one, or a combination."""
-        nature, rows = _spelt_out(mdp, ambiguity), {}
+        nature, rows = _on_all_successors(mdp, ambiguity), {}
         model = nature.model
         for state in np.flatnonzero(~model.terminal).tolist():
             if not (form := nature.form(state)).polyhedral:
@@ -87,9 +87,9 @@ class Vertices:
     """
 
     def __init__(self, mdp: MDP, ambiguity: AmbiguitySet) -> None:
-        from rgu_opt.ambiguity.vertices import VertexFinder
+        from rgu_opt.oracles.polytope.vertices import VertexFinder
 
-        self._finder = VertexFinder(_spelt_out(mdp, ambiguity))
+        self._finder = VertexFinder(_on_all_successors(mdp, ambiguity))
         self._model = self._finder.nature.model
 
     @cached_property
@@ -105,7 +105,7 @@ class Vertices:
         """One state's vertices, one per line, under the columns (action, next_state)."""
         import pandas as pd
 
-        from rgu_opt.ambiguity.vertices import Factor, Product
+        from rgu_opt.oracles.polytope.vertices import Factor, Product
 
         place = self._model.states.index(state)
         own, keys = self._model.entries_of(place), Entries(self._model, place).keys()

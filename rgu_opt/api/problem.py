@@ -7,10 +7,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from rgu_opt.ambiguity.base import AmbiguitySet
-from rgu_opt.ambiguity.nominal import Nominal
-from rgu_opt.ambiguity.registry import SETS, implied_set
-from rgu_opt.api import pickling  # noqa: F401 (registers how proofs are pickled)
 from rgu_opt.api.mdp import MDP
 from rgu_opt.api.polyhedra import Polyhedron
 from rgu_opt.errors import InputError, located
@@ -19,12 +15,15 @@ from rgu_opt.formats.expressions import constraint_list, parse_expression
 from rgu_opt.model.arrays import Floats, first_true
 from rgu_opt.model.checks import number
 from rgu_opt.model.policy import policy_weights
+from rgu_opt.oracles.compiled.nominal import Nominal
 from rgu_opt.problem import Instance, build_instance
-from rgu_opt.solution.solution import Solution
+from rgu_opt.results.solution import Solution
+from rgu_opt.sets.ambiguity.base import AmbiguitySet
+from rgu_opt.sets.ambiguity.registry import SETS, implied_set
 from rgu_opt.solvers import run
+from rgu_opt.solvers.registry import choose
 from rgu_opt.solvers.search import Method
-from rgu_opt.solvers.table import choose
-from rgu_opt.utility.expression import Constraint, Expression, as_expression
+from rgu_opt.terms.expression import Constraint, Expression, as_expression
 
 Constraints = Iterable[Constraint | str] | Mapping[str, Constraint | str] | Constraint | str
 
@@ -153,7 +152,7 @@ class Problem:
         It needs a polyhedral set and piecewise-linear terms. Once it is solved, pass it wherever
         a policy is taken.
         """
-        from rgu_opt.solvers.algebraic.model import pyomo_model
+        from rgu_opt.solvers.pyomo_solver.model import pyomo_model
 
         return pyomo_model(self._restricted(deterministic))
 
@@ -174,7 +173,7 @@ class Problem:
 
             return read_policy(policy, self._instance.model)
         if hasattr(policy, "component_objects"):
-            from rgu_opt.solvers.algebraic.model import policy_of
+            from rgu_opt.solvers.pyomo_solver.model import policy_of
 
             return policy_of(policy, self._instance.model)
         return policy_weights(self._instance.model, policy)

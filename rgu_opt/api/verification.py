@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from rgu_opt.api.problem import Problem
-from rgu_opt.certificate.check import Verification, check
+from rgu_opt.checker.check import Verification, check
 from rgu_opt.errors import InputError, located
 from rgu_opt.files import PathLike
 from rgu_opt.formats.results import read_result
-from rgu_opt.solution.solution import Solution
+from rgu_opt.results.solution import Solution
 
 
 def verify(

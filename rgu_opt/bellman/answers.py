@@ -2,35 +2,35 @@
 
 from typing import NamedTuple
 
-from rgu_opt.certificate.proofs import Ceiling, Relaxation, Tangent, Witnessed
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.occupancy import Kernel
+from rgu_opt.proofs.parts import LagrangianBound, LinearBound, Tangent, WitnessedKernel
 
 
 class Evaluation(NamedTuple):
-    """`values` prove that no kernel exceeds `high`. `kernel` attains about `low + noise`."""
+    """`values` prove that no kernel exceeds `high`. `kernel` attains about `low + roundoff`."""
 
     low: float
     high: float
-    noise: float
+    roundoff: float
     values: Floats
     kernel: Kernel
     multipliers: list[Floats] | None = None
 
-    def ceiling(self, slopes: Floats) -> Ceiling:
-        return Ceiling(slopes, self.values, self.multipliers)
+    def linear_bound(self, slopes: Floats) -> LinearBound:
+        return LinearBound(slopes, self.values, self.multipliers)
 
 
-class Optimum(NamedTuple):
+class SaddlePoint(NamedTuple):
     """No policy beats `bound`, as `values` and `kernel` prove."""
 
     policy: Floats
     worst: Evaluation
     bound: float
-    noise: float
+    roundoff: float
     values: Floats
     kernel: Kernel
-    members: list[Witnessed] | None = None
+    members: list[WitnessedKernel] | None = None
 
-    def relaxation(self, tangents: list[Tangent]) -> Relaxation:
-        return Relaxation(tangents, self.kernel, self.values, self.members)
+    def lagrangian_bound(self, tangents: list[Tangent]) -> LagrangianBound:
+        return LagrangianBound(tangents, self.kernel, self.values, self.members)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from rgu_opt.compiled import compiled, inlined, prefetch
+from rgu_opt.compiled.loops import compiled, inlined, prefetch
 from rgu_opt.model.arrays import EPSILON, Floats, Ints, frozen, offsets
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Kernel

@@ -16,23 +16,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rgu_opt.ambiguity.nominal import FixedNature
-from rgu_opt.bellman.answers import Evaluation, Optimum
+from rgu_opt.bellman.answers import Evaluation, SaddlePoint
 from rgu_opt.bellman.operator import Bellman
-from rgu_opt.certificate.arithmetic import step_rounding
-from rgu_opt.certificate.steps import Proved
+from rgu_opt.checker.arithmetic import step_rounding
+from rgu_opt.checker.steps import Proved
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats, dot, maxima, sums
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Kernel
-from rgu_opt.utility.linear import Linear
+from rgu_opt.oracles.compiled.nominal import FixedNature
+from rgu_opt.terms.linear import Linear
 
 _MARGIN = 4  # roundings of a state's step
 _NEGLIGIBLE = 1e-14  # of the value: a residual that costs less is left alone
 _MOST_ROUNDS, _MOST_CHECKS = 300, 5
 
 
-class _Step(NamedTuple):
+class _StateSteps(NamedTuple):
     """Per state, under the kernel of nature's last move."""
 
     values: Floats
@@ -48,7 +48,7 @@ class _Refinement:
         self._rate = _MARGIN * step_rounding(bellman.model)
         self._extra = np.zeros(bellman.model.state_count)  # margin, where a step proved rough
 
-    def _step(self, policy: Floats, values: Floats) -> _Step:
+    def _step(self, policy: Floats, values: Floats) -> _StateSteps:
         bellman, cost, model = self._bellman, self._cost, self._bellman.model
         (kernel, successor), start = bellman.kernel, model.row_start
         future, entry = model.discount * values[successor], cost.entry if len(cost.entry) else 0.0
@@ -59,13 +59,13 @@ class _Refinement:
             np.abs(paid) + abs(cost.entropy) * (policy < 1) + sums(masses * sizes, start),
             4 * bellman.nature.precision * maxima(sizes * (masses > 0), start),
         )
-        self.last = _Step(*(sums(policy * own, model.state_start) for own in rows))
+        self.last = _StateSteps(*(sums(policy * own, model.state_start) for own in rows))
         return self.last
 
     def margin(self) -> Floats:
         return self._rate * self.last.size + self._extra
 
-    def noise(self, visits: Floats) -> tuple[float, float]:
+    def roundoff(self, visits: Floats) -> tuple[float, float]:
         """What the margins cost in all, and a share of their rounding part as a safety margin."""
         constant = 2 * self._rate * abs(self._cost.constant)
         rounding = self._rate * dot(visits, self.last.size) + constant
@@ -144,27 +144,29 @@ def evaluate(
     for _ in range(_MOST_CHECKS):
         values = refinement.evaluate(policy, values, clock)
         multipliers = bellman.multipliers(cost, policy, values)
-        proved = checker.ceiling(checker.cost(cost), policy, values, multipliers)
+        proved = checker.upper_bound(checker.cost(cost), policy, values, multipliers)
         if clock.expired or not refinement.widen(proved, values):
             break
     occupancy = bellman.occupancy(policy, kernel := bellman.saved_kernel())
-    noise, safety = refinement.noise(occupancy.of_state)
-    low, high = cost.value(occupancy) - noise, float(proved.bound) + safety
-    return Evaluation(low, high, noise, values, kernel, multipliers)
+    roundoff, safety = refinement.roundoff(occupancy.of_state)
+    low, high = cost.value(occupancy) - roundoff, float(proved.bound) + safety
+    return Evaluation(low, high, roundoff, values, kernel, multipliers)
 
 
-def optimise(bellman: Bellman, cost: Linear, values: Floats, clock: Clock) -> Optimum:
+def optimise(bellman: Bellman, cost: Linear, values: Floats, clock: Clock) -> SaddlePoint:
     refinement = _Refinement(bellman, cost, -1)
     policy = np.empty(bellman.model.row_count)
     for _ in range(_MOST_CHECKS):
         values = refinement.optimise(policy, values, clock)
         members = bellman.bounding_kernels(cost, kernel := bellman.saved_kernel(), values)
-        proved = bellman.checked_floor(cost, members, values)
+        proved = bellman.checked_lower_bound(cost, members, values)
         if clock.expired or not refinement.widen(proved, values):
             break
-    noise, safety = refinement.noise(bellman.occupancy(policy, kernel).of_state)
+    roundoff, safety = refinement.roundoff(bellman.occupancy(policy, kernel).of_state)
     worst = evaluate(bellman, cost, policy, values, clock)
-    return Optimum(policy, worst, float(proved.bound) - safety, noise, values, kernel, members)
+    return SaddlePoint(
+        policy, worst, float(proved.bound) - safety, roundoff, values, kernel, members
+    )
 
 
 def under_one_kernel(model: Model, kernel: Kernel) -> Bellman:
@@ -181,7 +183,7 @@ def least_values(bellman: Bellman, cost: Linear, clock: Clock) -> Floats:
     return _Refinement(bellman, cost, -1).optimise(policy, start, clock)
 
 
-def policy_floor(
+def policy_lower_bound(
     bellman: Bellman,
     cost: Linear,
     policy: Floats,

@@ -10,7 +10,7 @@ import numpy as np
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.model.arrays import Floats, spread, sums
 from rgu_opt.model.occupancy import Kernel
-from rgu_opt.utility.function import Function
+from rgu_opt.terms.function import Function
 
 # Entropy's slope at a probability of 0 is taken here.
 LEAST_PROBABILITY = 1e-12

@@ -8,12 +8,12 @@ from functools import partial
 import numpy as np
 
 from rgu_opt.bellman import componentwise
-from rgu_opt.bellman.answers import Evaluation, Optimum
-from rgu_opt.bellman.operator import Bellman, Step
-from rgu_opt.certificate.fields import Uncheckable
+from rgu_opt.bellman.answers import Evaluation, SaddlePoint
+from rgu_opt.bellman.operator import Bellman, BellmanStep
+from rgu_opt.checker.fields import Uncheckable
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats, minima, sums
-from rgu_opt.utility.linear import Linear
+from rgu_opt.terms.linear import Linear
 
 EVALUATION_GAP = 1e-11
 # Steps without a narrower span, once rounding could be the reason.
@@ -26,7 +26,7 @@ _FINE_ENOUGH, _COARSE = 1e-9, 1e-6
 
 
 def _swamped(
-    bellman: Bellman, cost: Linear, low: float, high: float, step: Step, gap: float
+    bellman: Bellman, cost: Linear, low: float, high: float, step: BellmanStep, gap: float
 ) -> bool:
     """Whether the interval is held open by the rounding of numbers far larger than its own."""
     level = max(low, -high, 0.0)
@@ -36,19 +36,19 @@ def _swamped(
     return high - low > _COARSE * level or step.largest > 30 * own
 
 
-def _wanted_span(step: Step, gap: float) -> float:
+def _wanted_span(step: BellmanStep, gap: float) -> float:
     """A span that closes the gap, or at which rounding takes over."""
-    return max(gap * step.size - 2 * step.noise, step.noise / 2)
+    return max(gap * step.size - 2 * step.roundoff, step.roundoff / 2)
 
 
 class _Stall:
     def __init__(self) -> None:
         self.best, self._count = math.inf, 0
 
-    def seen(self, step: Step) -> bool:
+    def seen(self, step: BellmanStep) -> bool:
         if step.span < 0.9 * self.best:
             self.best, self._count = step.span, 0
-        elif step.span <= _NEAR_NOISE * step.noise:
+        elif step.span <= _NEAR_NOISE * step.roundoff:
             self._count += 1
         return self._count >= _PATIENCE
 
@@ -59,8 +59,8 @@ def _settle(
     policy: Floats,
     values: Floats,
     clock: Clock,
-    wanted: Callable[[Step], float],
-) -> tuple[Floats, Step]:
+    wanted: Callable[[BellmanStep], float],
+) -> tuple[Floats, BellmanStep]:
     """Nature's own policy iteration. Cut short, it returns the values that prove most."""
     stall, last, best = _Stall(), math.inf, (math.inf, values)
     while True:
@@ -79,7 +79,7 @@ def _settle(
         values = bellman.advance(policy, values, step, max(enough / 2, 1e-4 * step.span))
         if bellman.chain.slow and step.span > 0.1 * last:
             drift = bellman.drift(cost, policy, values)
-            values = bellman.spread_news(cost, policy, values, drift, _SWEEPS, clock)
+            values = bellman.gauss_seidel(cost, policy, values, drift, _SWEEPS, clock)
         last = step.span
 
 
@@ -120,14 +120,14 @@ def evaluate(
 
 def _evaluated(
     bellman: Bellman, cost: Linear, policy: Floats, clock: Clock, start: Floats | None, gap: float
-) -> tuple[Evaluation, Step]:
+) -> tuple[Evaluation, BellmanStep]:
     values = np.zeros(bellman.model.state_count) if start is None else start
     values, step = _settle(bellman, cost, policy, values, clock, lambda s: _wanted_span(s, gap))
-    if clock.expired and step.high > cost.limits()[1][0]:
+    if clock.expired and step.high > cost.feature_bounds()[1][0]:
         values = np.zeros_like(values)  # these prove no less than the dearest cost
         step = bellman.respond(cost, policy, values)
     return Evaluation(
-        step.low, step.high, step.noise, values, bellman.saved_kernel(), step.multipliers
+        step.low, step.high, step.roundoff, values, bellman.saved_kernel(), step.multipliers
     ), step
 
 
@@ -138,7 +138,7 @@ def optimise(
     start: Floats | None = None,
     gap: float = 1e-8,
     report: Callable[[float], None] = lambda bound: None,
-) -> Optimum:
+) -> SaddlePoint:
     """Newton steps on both players while they pay, then partial policy iteration.
 
     Freezing both players can cycle; evaluating each policy robustly, ever more exactly, cannot
@@ -170,7 +170,7 @@ def optimise(
             if turn == 2 + 2 * len(model.actions):
                 values = _best_of_steady_policies(bellman, cost, policy, values, drift, clock)
             sweeps = _SWEEPS * min(1 + turn // 2, 8)
-            values = bellman.spread_news(cost, None, values, drift, sweeps, clock)
+            values = bellman.gauss_seidel(cost, None, values, drift, sweeps, clock)
     proof_values = values
     if best is not None and best[0] > step.low:
         # Cut short, the last step has the best policy, but not always the best bound.
@@ -178,7 +178,7 @@ def optimise(
         step = bellman.update(cost, np.empty_like(policy), proof_values)
     kernel = bellman.saved_kernel()
     worst = _evaluated(bellman, cost, policy, clock, values, gap / 2)[0]
-    found = Optimum(policy, worst, step.low, step.noise, proof_values, kernel)
+    found = SaddlePoint(policy, worst, step.low, step.roundoff, proof_values, kernel)
     if clock.expired or not _swamped(bellman, cost, found.bound, worst.high, step, gap):
         return found
     try:
@@ -190,5 +190,5 @@ def optimise(
     return proved._replace(policy=chosen.policy, worst=chosen.worst)
 
 
-def _at_least(span: float, step: Step) -> float:
-    return max(span, step.noise / 2)
+def _at_least(span: float, step: BellmanStep) -> float:
+    return max(span, step.roundoff / 2)

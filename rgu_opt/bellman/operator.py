@@ -6,30 +6,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rgu_opt.ambiguity.base import Multipliers, Nature
-from rgu_opt.ambiguity.loops import OUT_OF_REACH, Reply, Stage
-from rgu_opt.ambiguity.support import point_spare_entries
 from rgu_opt.bellman.chain import Chain
-from rgu_opt.bellman.pure import AgainstPure, nth_actions
-from rgu_opt.certificate.arithmetic import UNDERFLOW, step_rounding
-from rgu_opt.certificate.proofs import Witnessed
-from rgu_opt.certificate.steps import Played, Proved, Steps
+from rgu_opt.checker.arithmetic import UNDERFLOW, step_rounding
+from rgu_opt.checker.steps import Proved, RepairedKernel, Steps
 from rgu_opt.clock import Clock, run_is_late
 from rgu_opt.model.arrays import EPSILON, Floats, dot, frozen, spread, sums
 from rgu_opt.model.occupancy import Kernel, Occupancy
-from rgu_opt.utility.linear import Linear
+from rgu_opt.oracles.compiled.steps import OUT_OF_REACH, Response, StageGame
+from rgu_opt.oracles.compiled.unlisted import point_spare_entries
+from rgu_opt.oracles.deterministic import DeterministicNature, nth_actions
+from rgu_opt.proofs.parts import WitnessedKernel
+from rgu_opt.sets.ambiguity.base import Multipliers, Nature
+from rgu_opt.terms.linear import Linear
 
 
-class Step(NamedTuple):
+class BellmanStep(NamedTuple):
     """What one step from some values shows."""
 
     low: float  # after `respond`: its kernel attains this. After `update`: no policy beats it
     high: float  # after `respond`: no kernel exceeds it. After `update`: an estimate only
-    noise: float  # the allowance for rounding that each end includes
+    roundoff: float  # the allowance for rounding that each end includes
     residual: Floats  # T v - v
     span: float
     size: float  # what a gap is relative to: the value, or the costs' range if that is less
-    largest: float  # of the numbers in any state's step, which sets `noise`
+    largest: float  # of the numbers in any state's step, which sets `roundoff`
     multipliers: Multipliers = None  # behind `high`
 
 
@@ -41,7 +41,7 @@ class Bellman:
         self.nature, self.model, self.chain = nature, model, Chain(model)
         self._states = np.arange(model.state_count)
         self._successor = model.successor if model.support_complete else model.successor.copy()
-        self._reply = Reply(
+        self._response = Response(
             nature.working_kernel(nature.center),
             np.zeros(model.row_count, dtype=bool),
             np.zeros(model.row_count),
@@ -52,25 +52,27 @@ class Bellman:
         self._updated: tuple[Linear, Floats] | None = None  # the last step, if it was an update
         # It covers the sweep's own rounding, and what the checker will charge for its step.
         self._rounding = 4 * step_rounding(model)
-        self.deterministic = isinstance(nature, AgainstPure)
+        self.deterministic = isinstance(nature, DeterministicNature)
         # The set that holds an update's kernel, if one is known.
-        self._updating = nature.rows_alone if isinstance(nature, AgainstPure) else nature
+        self._updating = nature.rows_alone if isinstance(nature, DeterministicNature) else nature
 
     @cached_property
     def checker(self) -> Steps:
         """Its slower steps charge rounding state by state."""
         return Steps(self.model, self.nature.descriptions)
 
-    def witnessed(self, kernel: Kernel) -> Witnessed:
-        return Witnessed(kernel, self.nature.all_witnesses(kernel.probability))
+    def witnessed(self, kernel: Kernel) -> WitnessedKernel:
+        return WitnessedKernel(kernel, self.nature.all_witnesses(kernel.probability))
 
-    def member(self, kernel: Witnessed) -> Played:
+    def member(self, kernel: WitnessedKernel) -> RepairedKernel:
         return self.checker.member(*kernel)
 
-    def bounding_kernels(self, cost: Linear, kernel: Kernel, values: Floats) -> list[Witnessed]:
+    def bounding_kernels(
+        self, cost: Linear, kernel: Kernel, values: Floats
+    ) -> list[WitnessedKernel]:
         """An update's kernel as a proof holds it. Against pure actions, it joined several."""
         if (whole := self._updating) is not None:
-            return [Witnessed(kernel, whole.all_witnesses(kernel.probability))]
+            return [WitnessedKernel(kernel, whole.all_witnesses(kernel.probability))]
         kernels = []
         for pure in nth_actions(self.model):
             if run_is_late():
@@ -80,19 +82,21 @@ class Bellman:
         return kernels
 
     @cached_property
-    def _floor_checker(self) -> Steps:
+    def _lower_bound_checker(self) -> Steps:
         return Steps(self.model, (self._updating or self.nature).descriptions)
 
-    def checked_floor(self, cost: Linear, kernels: list[Witnessed], values: Floats) -> Proved:
-        checker = self._floor_checker
+    def checked_lower_bound(
+        self, cost: Linear, kernels: list[WitnessedKernel], values: Floats
+    ) -> Proved:
+        checker = self._lower_bound_checker
         played = [checker.member(*kernel) for kernel in kernels]
-        return checker.floor(checker.cost(cost), played, values, self.deterministic)
+        return checker.lower_bound(checker.cost(cost), played, values, self.deterministic)
 
     def multipliers(self, cost: Linear, policy: Floats, values: Floats) -> list[Floats]:
         """With which the checker bounds nature's reply."""
 
         def gain() -> Floats:
-            successor = self.checker.dearest_successors(values)
+            successor = self.checker.costliest_successors(values)
             payoff = self.model.discount * values[successor] + (
                 cost.entry if len(cost.entry) else 0
             )
@@ -105,35 +109,37 @@ class Bellman:
         model, no_states = self.model, self._states[:0]
         cost, policy = Linear.flat(model), np.zeros(model.row_count)
         stage = self._stage(cost.row, cost, np.zeros(model.state_count))
-        self.nature.respond(stage, no_states, frozen(policy), self._reply)
-        self.nature.update(stage, no_states, 0.0, policy, self._reply)
+        self.nature.respond(stage, no_states, frozen(policy), self._response)
+        self.nature.update(stage, no_states, 0.0, policy, self._response)
         self.chain.load(policy, self.center)
         self.chain.correction(np.zeros(model.state_count), 0.0)
 
     @property
     def kernel(self) -> Kernel:
         """Of the last step. The next one overwrites it."""
-        return Kernel(self._reply.kernel, self._successor)
+        return Kernel(self._response.kernel, self._successor)
 
     def saved_kernel(self) -> Kernel:
         successor = self._successor if self.model.support_complete else self._successor.copy()
         self._lent = True
-        return Kernel(self._reply.kernel, successor)
+        return Kernel(self._response.kernel, successor)
 
     @property
     def center(self) -> Kernel:
         return Kernel(self.nature.center, self.model.successor)
 
-    def respond(self, cost: Linear, policy: Floats, values: Floats) -> Step:
+    def respond(self, cost: Linear, policy: Floats, values: Floats) -> BellmanStep:
         """Nature's best reply to a policy."""
         row_cost = cost.row_cost(policy)
         stage = self._stage(row_cost, cost, values)
-        multipliers = self.nature.respond(stage, self._states, frozen(policy), self._reply)
+        multipliers = self.nature.respond(stage, self._states, frozen(policy), self._response)
         played = float(sums(policy * np.abs(row_cost), self.model.state_start).max())
         played += abs(cost.entropy) * (1 + math.log(self.model.most_actions))
-        return self._step(cost, values, self._reply.upper, played)._replace(multipliers=multipliers)
+        return self._step(cost, values, self._response.upper, played)._replace(
+            multipliers=multipliers
+        )
 
-    def update(self, cost: Linear, policy: Floats, values: Floats) -> Step:
+    def update(self, cost: Linear, policy: Floats, values: Floats) -> BellmanStep:
         """The minimax step. Writes its policy."""
         last, stage = self._updated, self._stage(cost.row, cost, values)
         size = float(np.abs(stage.future).max()) + cost.largest_entry_cost
@@ -145,17 +151,17 @@ class Bellman:
             lead = (
                 float(np.ptp(change))
                 + reach
-                + 1e3 * (error + EPSILON * float(np.abs(self._reply.lower).max()))
+                + 1e3 * (error + EPSILON * float(np.abs(self._response.lower).max()))
             )
             stage = stage._replace(rise=float(change.min()) - error, safe_lead=lead)
-        self.nature.update(stage, self._states, float(cost.entropy), policy, self._reply)
+        self.nature.update(stage, self._states, float(cost.entropy), policy, self._response)
         self._updated = cost, stage.future
         # A row far above the best one cannot change the minimum by its rounding.
         entropy = cost.entropy * (1 + math.log(self.model.most_actions))
-        played = float(np.abs(self._reply.lower).max()) + entropy
-        return self._step(cost, values, self._reply.lower, played)
+        played = float(np.abs(self._response.lower).max()) + entropy
+        return self._step(cost, values, self._response.lower, played)
 
-    def advance(self, policy: Floats, values: Floats, step: Step, target: float) -> Floats:
+    def advance(self, policy: Floats, values: Floats, step: BellmanStep, target: float) -> Floats:
         """The values of the policy under the last step's kernel, up to a constant."""
         self.chain.load(policy, self.kernel)
         values = values + self.chain.correction(step.residual, target)
@@ -166,7 +172,7 @@ class Bellman:
         paid = dot(policy, cost.row_cost(policy) + cost.expected_entry_cost(self.kernel))
         return float(paid / len(values) + np.mean(self.chain.future(values) - values))
 
-    def spread_news(
+    def gauss_seidel(
         self,
         cost: Linear,
         policy: Floats | None,
@@ -189,16 +195,16 @@ class Bellman:
             return values
         stage = self._stage(cost.row if policy is None else cost.row_cost(policy), cost, values)
         stage = stage._replace(feedback=discount, drift=float(drift))
-        reply = self._reply
+        response = self._response
         orders, chosen = (self._states, self._states[::-1].copy()), np.empty(len(cost.row))
         for sweep in range(sweeps):
             if policy is None:
-                nature.update(stage, orders[sweep % 2], float(cost.entropy), chosen, reply)
+                nature.update(stage, orders[sweep % 2], float(cost.entropy), chosen, response)
             else:
-                nature.respond(stage, orders[sweep % 2], frozen(policy), reply)
+                nature.respond(stage, orders[sweep % 2], frozen(policy), response)
             if clock.expired:
                 break
-        return reply.lower - (reply.lower.max() + reply.lower.min()) / 2
+        return response.lower - (response.lower.max() + response.lower.min()) / 2
 
     def occupancy(self, policy: Floats, kernel: Kernel) -> Occupancy:
         self.chain.load(policy, kernel)
@@ -209,28 +215,28 @@ class Bellman:
         future = sums(kernel.probability * values[kernel.successor], self.model.row_start)
         return cost.row + cost.expected_entry_cost(kernel) + self.model.discount * future
 
-    def _stage(self, row_cost: Floats, cost: Linear, values: Floats) -> Stage:
+    def _stage(self, row_cost: Floats, cost: Linear, values: Floats) -> StageGame:
         model, self._updated = self.model, None
         if self._lent:
-            self._reply, self._lent = (
-                self._reply._replace(kernel=self.nature.working_kernel(self._reply.kernel)),
+            self._response, self._lent = (
+                self._response._replace(kernel=self.nature.working_kernel(self._response.kernel)),
                 False,
             )
         if not model.support_complete:
             point_spare_entries(model, self._successor, values)
         fixed = model.state_start, model.row_start, frozen(self._successor), self.nature.center
-        return Stage(*fixed, row_cost, cost.entry, model.discount * values)
+        return StageGame(*fixed, row_cost, cost.entry, model.discount * values)
 
-    def _step(self, cost: Linear, values: Floats, upper: Floats, row_size: float) -> Step:
+    def _step(self, cost: Linear, values: Floats, upper: Floats, row_size: float) -> BellmanStep:
         """(1 - g) start . V lies in (1 - g) start . Tv + g [min d, max d], with d = Tv - v."""
-        model, lower = self.model, self._reply.lower
+        model, lower = self.model, self._response.lower
         discount, residual = model.discount, lower - values
         least, most = float(residual.min()), float(residual.max())
         moving = float(np.abs(values).max()) + cost.largest_entry_cost
-        noise = self._rounding * (moving + row_size) + self.nature.precision * moving
-        noise += self._rounding / 4 * abs(cost.constant) + UNDERFLOW * (moving + row_size > 0)
+        roundoff = self._rounding * (moving + row_size) + self.nature.precision * moving
+        roundoff += self._rounding / 4 * abs(cost.constant) + UNDERFLOW * (moving + row_size > 0)
         low = (1 - discount) * dot(model.initial, lower) + discount * least
         high = (1 - discount) * dot(model.initial, upper) + discount * (upper - values).max()
-        low, high = low + cost.constant - noise, float(high) + cost.constant + noise
-        size = min(max(abs(low), abs(high)), float(np.ptp(cost.limits())))
-        return Step(low, high, noise, residual, most - least, size, moving + row_size)
+        low, high = low + cost.constant - roundoff, float(high) + cost.constant + roundoff
+        size = min(max(abs(low), abs(high)), float(np.ptp(cost.feature_bounds())))
+        return BellmanStep(low, high, roundoff, residual, most - least, size, moving + row_size)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rgu_opt.compiled import compiled, inlined
+from rgu_opt.compiled.loops import compiled, inlined
 from rgu_opt.model.arrays import Floats, Ints, frozen
 from rgu_opt.model.mdp import Model
 

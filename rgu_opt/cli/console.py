@@ -18,7 +18,7 @@ from rgu_opt.errors import InputError, ModelWarning
 from rgu_opt.files import check_writable
 
 if TYPE_CHECKING:
-    from rgu_opt.solution.solution import Solution
+    from rgu_opt.results.solution import Solution
 
 BAD_INPUT = 2
 EXIT_CODES = {"optimal": 0, "feasible": 0, "infeasible": 1, "unknown": 3}

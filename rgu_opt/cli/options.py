@@ -143,7 +143,7 @@ def pairs(texts: Iterable[str], flag: str, example: str) -> dict[str, str]:
 
 
 def method_of(name: str, settings: list[str] | None) -> Any:
-    from rgu_opt.solvers.table import configured
+    from rgu_opt.solvers.registry import configured
 
     if not settings:
         return name

@@ -98,7 +98,7 @@ def verify(
     """Recheck a result's proofs, with no solver. The flags that it records are applied again."""
     with plain_messages():
         from rgu_opt.api.problem import load
-        from rgu_opt.certificate.check import check
+        from rgu_opt.checker.check import check
         from rgu_opt.formats.results import read_result, recorded_overrides
 
         data = read_result(result)

@@ -212,7 +212,7 @@ def report(
     absolute_gap: options.AbsoluteGap = 1e-9,
 ) -> None:
     """Write one HTML page: the decision, its guarantee, the worst scenario and the frontier."""
-    from rgu_opt.solution.summary import headline
+    from rgu_opt.results.summary import headline
     from rgu_opt.studies import reporting
 
     solution = reporting.report(

@@ -16,7 +16,7 @@ def write_algebraic(model: Any, path: PathLike) -> None:
 
     path, text, rows, columns = Path(path), io.StringIO(), io.StringIO(), io.StringIO()
     if path.suffix.lower() == ".lp":
-        LPWriter().write(model, text, labeler=_Names())
+        LPWriter().write(model, text, labeler=_Symbols())
     elif path.suffix.lower() == ".nl":
         NLWriter().write(
             model, text, rows, columns, symbolic_solver_labels=True, linear_presolve=False
@@ -28,7 +28,7 @@ def write_algebraic(model: Any, path: PathLike) -> None:
     write_text(path, text.getvalue())
 
 
-class _Names:
+class _Symbols:
     """The LP format allows few characters, so labels that would then be alike get numbers."""
 
     def __init__(self) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rgu_opt.errors import InputError, located, suggestion
-from rgu_opt.utility.expression import Constraint, Expression, as_expression
-from rgu_opt.utility.registry import TERMS
+from rgu_opt.terms.expression import Constraint, Expression, as_expression
+from rgu_opt.terms.registry import TERMS
 
 MOST_CHARACTERS = 20_000
 MOST_DEPTH = 30

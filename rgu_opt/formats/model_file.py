@@ -11,9 +11,6 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rgu_opt.ambiguity.base import AmbiguitySet, check_choice, check_shape
-from rgu_opt.ambiguity.polyhedron import LinearRows
-from rgu_opt.ambiguity.registry import SETS, implied_set
 from rgu_opt.errors import InputError, located, suggestion, warn
 from rgu_opt.files import PathLike, reading
 from rgu_opt.formats.explicit import model_from_bmdp, model_from_prism
@@ -21,7 +18,10 @@ from rgu_opt.formats.expressions import constraint_list, parse_expression
 from rgu_opt.formats.polyhedron_table import read_rows
 from rgu_opt.formats.transitions import model_from_table
 from rgu_opt.model.mdp import Model
-from rgu_opt.utility.expression import Constraint, Expression
+from rgu_opt.sets.ambiguity.base import AmbiguitySet, check_choice, check_shape
+from rgu_opt.sets.ambiguity.polyhedron import LinearRows
+from rgu_opt.sets.ambiguity.registry import SETS, implied_set
+from rgu_opt.terms.expression import Constraint, Expression
 
 FORMAT = 1
 MOST_BYTES = 64 * 2**20

@@ -3,8 +3,9 @@
 import numpy as np
 
 from rgu_opt.errors import InputError, listing, located
+from rgu_opt.formats.sheets import TableSource
 from rgu_opt.formats.signals import known_codes
-from rgu_opt.formats.table import TableSource, read_table
+from rgu_opt.formats.table import read_table
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import check_non_negative
 from rgu_opt.model.mdp import Model

@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from rgu_opt.ambiguity.entries import Key
-from rgu_opt.ambiguity.polyhedron import SENSES, Row
 from rgu_opt.errors import InputError
-from rgu_opt.formats.table import Table, TableSource, read_table
+from rgu_opt.formats.sheets import TableSource
+from rgu_opt.formats.table import Table, read_table
 from rgu_opt.model.arrays import Floats
+from rgu_opt.sets.ambiguity.entries import Key
+from rgu_opt.sets.ambiguity.polyhedron import SENSES, Row
 
 _OWN = "constraint", "outcome", "variable", "coefficient", "sense", "limit"
 COLUMNS = "state", "constraint", "action", "next_state", *_OWN[1:]

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from rgu_opt.certificate.fields import Field
+from rgu_opt.checker.fields import Field
 from rgu_opt.errors import InputError
 from rgu_opt.files import PathLike, reading
 

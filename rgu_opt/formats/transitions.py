@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from rgu_opt.errors import InputError, close_match, listing, warn
+from rgu_opt.formats.sheets import TableSource
 from rgu_opt.formats.signals import joined_signals, signal_columns
-from rgu_opt.formats.table import Table, TableSource, read_table
+from rgu_opt.formats.table import Table, read_table
 from rgu_opt.model import checks
 from rgu_opt.model.arrays import Bools, Floats, Ints, first_true
 from rgu_opt.model.from_lines import Lines, model_parts

@@ -1,13 +1,13 @@
 """The method that proves most on a rectangular set."""
 
 from rgu_opt.problem import Instance
-from rgu_opt.solvers.dynamic import DynamicProgramming
-from rgu_opt.solvers.general import ConvexProgram
+from rgu_opt.solvers.dynamic_programming import DynamicProgramming
+from rgu_opt.solvers.global_solver.method import Global
+from rgu_opt.solvers.lagrangian.first_bounds import ConvexProgram
 from rgu_opt.solvers.search import Method
-from rgu_opt.solvers.tree.method import Global
 
 
 def best_method(instance: Instance) -> Method:
     if instance.is_dynamic_program:
         return DynamicProgramming()
-    return ConvexProgram() if instance.certain and not instance.deterministic else Global()
+    return ConvexProgram() if instance.unambiguous and not instance.deterministic else Global()

@@ -5,29 +5,29 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rgu_opt.bellman.componentwise import policy_floor, under_one_kernel
+from rgu_opt.bellman.componentwise import policy_lower_bound, under_one_kernel
 from rgu_opt.bellman.operator import Bellman
-from rgu_opt.certificate.fields import Uncheckable
-from rgu_opt.certificate.proofs import Breach, Relaxation, Tangent
+from rgu_opt.checker.fields import Uncheckable
 from rgu_opt.clock import Clock, run_is_late
 from rgu_opt.model.arrays import Floats
 from rgu_opt.problem import Goal, Instance
-from rgu_opt.solution.outcome import Bound, Score, Scored
-from rgu_opt.utility.linear import Linear, rounded_sum
+from rgu_opt.proofs.parts import LagrangianBound, Tangent, Violation
+from rgu_opt.results.outcome import Bound, Score, Scored
+from rgu_opt.terms.linear import Linear, rounded_sum
 
 _BREACH_SECONDS = 1.0  # for all constraints together
 
 
 def lagrangian_cost(goals: Sequence[Goal], tangents: Sequence[Tangent]) -> Linear:
     parts = [
-        goals[goal].function.tangent(contact).shifted(-goals[goal].allowed * (goal > 0)) * weight
-        for goal, weight, contact in tangents
+        goals[goal].function.tangent(dual_point).shifted(-goals[goal].allowed * (goal > 0)) * weight
+        for goal, weight, dual_point in tangents
     ]
     return rounded_sum(parts, -1)
 
 
 def finished_bound(instance: Instance, bellman: Bellman, bound: Bound | None) -> Bound | None:
-    if bound is None or not isinstance(proof := bound.proof, Relaxation) or proof.members:
+    if bound is None or not isinstance(proof := bound.proof, LagrangianBound) or proof.members:
         return bound
     cost = lagrangian_cost(instance.goals, proof.tangents)
     members = bellman.bounding_kernels(cost, proof.kernel, proof.values)
@@ -39,7 +39,7 @@ def finished_bound(instance: Instance, bellman: Bellman, bound: Bound | None) ->
         members = bellman.bounding_kernels(cost, bellman.center, proof.values)
         bound = bound._replace(proof=proof._replace(members=members))
     try:
-        floor = bellman.checked_floor(cost, members, proof.values).bound
+        floor = bellman.checked_lower_bound(cost, members, proof.values).bound
     except Uncheckable:
         return None
     if bound.value == math.inf:
@@ -60,23 +60,23 @@ def finished_scores(instance: Instance, bellman: Bellman, scored: Scored | None)
 
 def _with_breach(bellman: Bellman, goal: Goal, policy: Floats, score: Score, clock: Clock) -> Score:
     """Where the proof fails, the verdict goes back to "not proved"."""
-    contact = goal.function.touch(bellman.occupancy(policy, score.kernel))
-    cost, checker = goal.function.tangent(contact), bellman.checker
+    dual_point = goal.function.dual_point_at(bellman.occupancy(policy, score.kernel))
+    cost, checker = goal.function.tangent(dual_point), bellman.checker
     try:
         played = bellman.member(kernel := bellman.witnessed(score.kernel))
     except Uncheckable:
-        return score._replace(noise=math.inf)
+        return score._replace(roundoff=math.inf)
     if np.abs(played.probability - score.kernel.probability).max() > 1e-6:  # no witness was found
-        return score._replace(noise=math.inf)
+        return score._replace(roundoff=math.inf)
     chain = under_one_kernel(bellman.model, score.kernel._replace(probability=played.probability))
-    floor, values = policy_floor(
+    floor, values = policy_lower_bound(
         chain,
         cost,
         policy,
-        lambda own: checker.policy_floor(checker.cost(cost), policy, played, own),
+        lambda own: checker.policy_lower_bound(checker.cost(cost), policy, played, own),
         goal.allowed,
         clock,
     )
     if floor - 1e-13 * abs(floor) > goal.allowed:
-        return score._replace(breach=Breach(contact, values, kernel))
-    return score._replace(noise=math.inf)
+        return score._replace(breach=Violation(dual_point, values, kernel))
+    return score._replace(roundoff=math.inf)

@@ -13,11 +13,11 @@ from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import number, whole_number
 from rgu_opt.problem import Instance
-from rgu_opt.solution.outcome import BestLevel, Gaps, Outcome, Progress, Scored
+from rgu_opt.results.outcome import BestLevel, Gaps, Outcome, Progress, Scored
 from rgu_opt.solvers.automatic import best_method
+from rgu_opt.solvers.certification import certify_policy, score_in_full
+from rgu_opt.solvers.descent_ascent.sampling import Sampling
 from rgu_opt.solvers.finishing import finished_bound, finished_scores
-from rgu_opt.solvers.gradient.sampling import Sampling
-from rgu_opt.solvers.judging import judge, score_in_full
 from rgu_opt.solvers.search import Method, Search
 
 ABSOLUTE_GAP = 1e-9
@@ -137,7 +137,7 @@ def _each_alone(search: Search) -> list[BestLevel] | None:
 def certify(instance: Instance, policy: Floats, request: Request) -> Outcome:
     search = request.search(instance)
     with search.clock.running():
-        rival = judge(search, policy)
+        rival = certify_policy(search, policy)
         search.cut_short |= rival.cut_short
         outcome = _outcome(search, "certification", rival.settled, False, request.record())
     if rival.best is None or not _improves(rival.best, search):
@@ -152,7 +152,7 @@ def _improves(rival: Scored, search: Search) -> bool:
     if np.array_equal(rival.policy, search.best.policy):
         return False
     given = search.best.scores[0]
-    worse = rival.scores[0].high < given.attained - 2 * given.noise - 1e-10 * abs(given.attained)
+    worse = rival.scores[0].high < given.attained - 2 * given.roundoff - 1e-10 * abs(given.attained)
     return not search.feasible or (worse and not search.settled)
 
 

@@ -18,13 +18,13 @@ import numpy as np
 
 from rgu_opt.bellman.componentwise import least_values, under_one_kernel
 from rgu_opt.bellman.operator import Bellman
-from rgu_opt.bellman.pure import AgainstPure
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Bools, Floats, dot, normalised, spread, sums
 from rgu_opt.model.occupancy import Kernel
+from rgu_opt.oracles.deterministic import DeterministicNature
 from rgu_opt.problem import RELATIVE_TOLERANCE, TOLERANCE_AT_ZERO, Instance
-from rgu_opt.utility.function import Function
-from rgu_opt.utility.linear import Linear
+from rgu_opt.terms.function import Function
+from rgu_opt.terms.linear import Linear
 
 # Multiples of a total's size.
 _WIDE = 1e4  # a largest cost beyond this makes it wide
@@ -39,7 +39,7 @@ class Scales:
         self.totals = [[own for _, own in goal.function.linear_features()] for goal in self._goals]
         self._sizes: dict[Linear, float] = {}  # of the wide totals only
         self._units: Floats | None = None
-        self._sensible: Bools | None = None
+        self._affordable_rows: Bools | None = None
 
     def learn(self, goal: int, met: Callable[[Linear], float], level: float) -> bool:
         """From a good policy: the mean size of each total's costs, and the goal's level.
@@ -61,14 +61,14 @@ class Scales:
             elif not present / _MISJUDGED <= size <= present * _MISJUDGED:
                 self._sizes[total] = size
         if changed := self._sizes != before:
-            self._units = self._sensible = None
+            self._units = self._affordable_rows = None
         return changed
 
-    def wide(self, function: Function) -> bool:
+    def ill_scaled(self, function: Function) -> bool:
         return any(total in self._sizes for _, total in function.linear_features())
 
     @property
-    def any_wide(self) -> bool:
+    def any_ill_scaled(self) -> bool:
         return bool(self._sizes)
 
     def cap(self, total: Linear) -> float:
@@ -81,7 +81,7 @@ class Scales:
             reach = _RANGE * self._sizes.get(total, math.inf)
             box.lower[place] = max(box.lower[place], total.constant - reach)
             box.upper[place] = min(box.upper[place], total.constant + reach)
-        return function.span(box)
+        return function.range_on(box)
 
     @property
     def units(self) -> Floats:
@@ -91,10 +91,10 @@ class Scales:
             self._units = np.array([abs(high - low) or abs(high) or 1.0 for low, high in spans])
         return self._units
 
-    def goal_cap(self, goal: int) -> float:
+    def advantage_cap(self, goal: int) -> float:
         """As `cap`, for a tangent of a whole goal."""
-        wide = self.wide(self._goals[goal].function)
-        return _CAP / _RANGE * float(self.units[goal]) if wide else math.inf
+        ill_scaled = self.ill_scaled(self._goals[goal].function)
+        return _CAP / _RANGE * float(self.units[goal]) if ill_scaled else math.inf
 
     def _orientation(self, total: Linear, least: Callable[[Linear], Floats]) -> tuple[int, Floats]:
         """The sign under which the huge costs can be avoided, and the optimal values under it."""
@@ -117,20 +117,20 @@ class Scales:
         base = (1 - model.discount) * dot(model.initial, values)
         return sign * (base + np.clip(advantages, 0.0, self.cap(total)))
 
-    def sensible_rows(self, clock: Clock) -> Bools:
+    def affordable_rows(self, clock: Clock) -> Bools:
         """False for the actions that no good policy plays, as a huge cost would follow."""
-        if self._sensible is None:
+        if self._affordable_rows is None:
             model = self._instance.model
-            sensible = np.ones(model.row_count, dtype=bool)
+            affordable = np.ones(model.row_count, dtype=bool)
             for total in self._sizes:
-                sensible &= self._affordable(total, clock)
-            none_left = sums(1.0 * sensible, model.state_start) == 0
-            self._sensible = sensible | spread(none_left, model.state_start)
-        return self._sensible
+                affordable &= self._affordable(total, clock)
+            none_left = sums(1.0 * affordable, model.state_start) == 0
+            self._affordable_rows = affordable | spread(none_left, model.state_start)
+        return self._affordable_rows
 
     def _affordable(self, total: Linear, clock: Clock) -> Bools:
         model, nature = self._instance.model, self._instance.nature
-        robust, alone = Bellman(nature), Bellman(AgainstPure(nature))
+        robust, alone = Bellman(nature), Bellman(DeterministicNature(nature))
         sign, values = self._orientation(total, lambda cost: least_values(robust, cost, clock))
         alone.update(cost := total * sign, np.empty(model.row_count), values)
         advantages = alone.action_values(cost, alone.kernel, values) - values[model.row_state]
@@ -140,9 +140,9 @@ class Scales:
         """The policy without those actions."""
         if not self._sizes:
             return policy
-        start, sensible = self._instance.model.state_start, self.sensible_rows(clock)
-        kept = spread(sums(policy * sensible, start) > 0, start)
-        return normalised(np.where(kept, policy, 1.0) * sensible, start)
+        start, affordable = self._instance.model.state_start, self.affordable_rows(clock)
+        kept = spread(sums(policy * affordable, start) > 0, start)
+        return normalised(np.where(kept, policy, 1.0) * affordable, start)
 
 
 def _least_cost(total: Linear) -> float:

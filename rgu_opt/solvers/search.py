@@ -11,14 +11,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rgu_opt.bellman.operator import Bellman
-from rgu_opt.bellman.pure import AgainstPure
-from rgu_opt.certificate.proofs import Relaxation
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats, pure_at
+from rgu_opt.oracles.deterministic import DeterministicNature
 from rgu_opt.problem import Goal, Instance, relative_gap
-from rgu_opt.solution.outcome import Bound, Gaps, Progress, Score, Scored, Stop
+from rgu_opt.proofs.parts import LagrangianBound
+from rgu_opt.results.outcome import Bound, Gaps, Progress, Score, Scored, Stop
 from rgu_opt.solvers.scales import Scales
-from rgu_opt.solvers.scoring.score import Aim, Scorer
+from rgu_opt.solvers.scoring.rectangular import Scorer, StoppingRule
 
 _REPORT_EVERY = 1.0
 _FINEST_GAP, _POLISH_SECONDS = 1e-6, 2.0
@@ -44,7 +44,7 @@ class Search:
         seed: int,
         progress: Callable[[Progress], None] | None,
     ) -> None:
-        nature = AgainstPure(instance.nature) if instance.deterministic else instance.nature
+        nature = DeterministicNature(instance.nature) if instance.deterministic else instance.nature
         self.bellman, self.random = Bellman(nature), np.random.default_rng(seed)
         self.bellman.load_loops()
         self.instance, self.clock, self.scales = instance, Clock(seconds), Scales(instance)
@@ -107,10 +107,10 @@ class Search:
             return "interrupted"
         return "time limit" if self.clock.expired or self.cut_short else "method finished"
 
-    def raise_bound(self, bound: Bound) -> None:
+    def offer_bound(self, bound: Bound) -> None:
         if bound.value > self.lower:
             self.bound = bound
-            if isinstance(bound.proof, Relaxation):
+            if isinstance(bound.proof, LagrangianBound):
                 goals, weights, _ = zip(*bound.proof.tangents, strict=True)
                 self.weights = np.bincount(goals, weights, len(self.weights))
         self.report()
@@ -141,15 +141,15 @@ class Search:
             if known and place in known and known[place].meets(goal):
                 scores.append(known[place])
                 continue
-            aim = Aim(self.gap / 10, low_enough=goal.allowed, too_high=goal.allowed)
-            scores.append(self.scorer(goal, policy).run(aim, self.random, clock.share(0.5)))
+            stop = StoppingRule(self.gap / 10, low_enough=goal.allowed, too_high=goal.allowed)
+            scores.append(self.scorer(goal, policy).run(stop, self.random, clock.share(0.5)))
             feasible = feasible and bool(scores[-1].meets(goal))
             if not (feasible or score_all):
                 break
         if feasible:
             scorer = self.scorer(self.instance.objective, policy)
-            aim = Aim(self.gap / 4, too_high=self.value, report=lambda *_: self.report())
-            score = scorer.run(aim, self.random, clock, branching=False)
+            stop = StoppingRule(self.gap / 4, too_high=self.value, report=lambda *_: self.report())
+            score = scorer.run(stop, self.random, clock, branching=False)
             self._keep(Scored(policy, [score, *scores]), scorer)
         self.report()
         return scores
@@ -183,13 +183,13 @@ class Search:
             if scorer in done:
                 return
             done.add(scorer)
-            aim = Aim(
+            stop = StoppingRule(
                 self.gap / 4,
                 low_enough=enough,
                 too_high=self.value,
                 report=lambda attained, high: self.report(value=min(high, self.value)),
             )
-            score = scorer.run(aim, self.random, clock)
+            score = scorer.run(stop, self.random, clock)
             if self.best is not None and self.best.policy is scored.policy:
                 self.best = None  # its proof has grown, so the old score no longer matches it
             self._keep(Scored(scored.policy, [score, *scored.scores[1:]]), scorer)
@@ -200,7 +200,7 @@ class Search:
         for scored, scorer in self._contenders:
             if scored is self.best:
                 score = scorer.run(
-                    Aim(_FINEST_GAP), self.random, self.clock.share(1, _POLISH_SECONDS)
+                    StoppingRule(_FINEST_GAP), self.random, self.clock.share(1, _POLISH_SECONDS)
                 )
                 self.best = Scored(scored.policy, [score, *scored.scores[1:]])
                 self._keep(self.best, scorer)

@@ -8,7 +8,7 @@ import numpy as np
 from rgu_opt.api.mdp import MDP
 from rgu_opt.errors import listing
 from rgu_opt.formats.graphs import unreachable_states
-from rgu_opt.solution.summary import text_table
+from rgu_opt.results.summary import text_table
 from rgu_opt.studies.estimate import Estimate
 
 _THINNEST = 8

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from rgu_opt.ambiguity.base import Support
 from rgu_opt.errors import InputError, listing
 from rgu_opt.formats.table import read_table
 from rgu_opt.formats.transitions import END
 from rgu_opt.model.labels import as_label
+from rgu_opt.sets.ambiguity.base import Support
 from rgu_opt.studies.confidence import intervals, l1_radii
 from rgu_opt.studies.logged_signals import dependence, fill_signal
 from rgu_opt.studies.logs import KEYS, ROW, Tally

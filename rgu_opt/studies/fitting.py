@@ -7,20 +7,20 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from rgu_opt.ambiguity.base import AmbiguitySet, check_choice
-from rgu_opt.ambiguity.interval import Interval
-from rgu_opt.ambiguity.l1 import L1
 from rgu_opt.api.mdp import MDP
 from rgu_opt.api.problem import Problem
 from rgu_opt.errors import InputError
 from rgu_opt.files import PathLike, check_writable, write_text
 from rgu_opt.formats.expressions import constraint_list
 from rgu_opt.model import checks
+from rgu_opt.oracles.compiled.box import Interval
+from rgu_opt.oracles.compiled.l1 import L1
+from rgu_opt.sets.ambiguity.base import AmbiguitySet, check_choice
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from rgu_opt.formats.table import TableSource
+    from rgu_opt.formats.sheets import TableSource
     from rgu_opt.studies.estimate import Estimate
 
 

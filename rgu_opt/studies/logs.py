@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from rgu_opt.errors import InputError, warn
-from rgu_opt.formats.sheets import Names
-from rgu_opt.formats.table import Table, TableSource, read_parts
+from rgu_opt.formats.sheets import Names, TableSource
+from rgu_opt.formats.table import Table, read_parts
 from rgu_opt.formats.transitions import END
 from rgu_opt.model.arrays import first_true
 

@@ -14,9 +14,9 @@ import numpy as np
 
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats, sums
-from rgu_opt.solution import summary
-from rgu_opt.solution.markup import table, tag
-from rgu_opt.solution.solution import Solution
+from rgu_opt.results import summary
+from rgu_opt.results.markup import table, tag
+from rgu_opt.results.solution import Solution
 from rgu_opt.studies import plot
 from rgu_opt.studies.priorities import losses_by_entry
 
@@ -91,14 +91,14 @@ def _verdict(solution: Solution) -> Iterator[str]:
         worse = "at most" if sign > 0 else "at least"
         where = (
             "In the model"
-            if instance.certain
+            if instance.unambiguous
             else "Whichever of the allowed transition probabilities are true"
         )
         words = (
             f"{where}, {instance.objective.name} is {worse} {_promise(solution.value, sign)} "
             "with the recommended policy."
         )
-        if not instance.certain:
+        if not instance.unambiguous:
             words += f" If the estimates are exact, it is {_number(solution.nominal)}."
         if solution.gap is not None:
             words += f" No policy can guarantee better than {_promise(solution.bound, -sign)}."
@@ -158,7 +158,7 @@ def _decisions(solution: Solution, rules: dict[str, Solution]) -> Iterator[str]:
 
 
 def _uncertainty(solution: Solution) -> Iterator[str]:
-    if solution.policy is None or solution._instance.certain:
+    if solution.policy is None or solution._instance.unambiguous:
         return
     losses = losses_by_entry(solution)
     yield from _worst_case(solution, losses)
@@ -179,7 +179,7 @@ def _worst_case(solution: Solution, by_entry: Floats) -> Iterator[str]:
                 *map(_number, (model.probability[entry], score.kernel.probability[entry])),
                 f"{losses[entry] / np.maximum(losses, 0).sum():.0%}",
             )
-            for entry in worst[losses[worst] > score.noise]
+            for entry in worst[losses[worst] > score.roundoff]
         ]
         if moves:
             yield tag("p", f"The changes of probability that hurt {goal.name} most:")

@@ -12,7 +12,7 @@ from rgu_opt.api.mdp import MDP
 from rgu_opt.errors import InputError, needing
 from rgu_opt.model.arrays import Floats, Ints
 from rgu_opt.model.occupancy import Kernel
-from rgu_opt.solution.solution import Solution
+from rgu_opt.results.solution import Solution
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,7 +5,7 @@ import numpy as np
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.model.arrays import Floats, spread, sums
 from rgu_opt.model.occupancy import Kernel
-from rgu_opt.solution.solution import Solution
+from rgu_opt.results.solution import Solution
 
 
 def losses_by_entry(solution: Solution) -> Floats:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rgu_opt.ambiguity.nominal import Nominal
 from rgu_opt.api.problem import Problem
 from rgu_opt.clock import Clock
 from rgu_opt.errors import InputError, warn
 from rgu_opt.files import PathLike, check_writable, write_text
-from rgu_opt.solution.solution import Solution
+from rgu_opt.oracles.compiled.nominal import Nominal
+from rgu_opt.results.solution import Solution
 from rgu_opt.solvers.run import ABSOLUTE_GAP, Request
 from rgu_opt.studies.page import page
 from rgu_opt.studies.sweeping import sweep
@@ -69,7 +69,7 @@ def report(
     deterministic = solution._instance.deterministic
     stopped = stopped or solution.stopped == "interrupted"
     with clock.catching_interrupt():
-        if not (stopped or problem._instance.certain or clock.expired):
+        if not (stopped or problem._instance.unambiguous or clock.expired):
             nominal = recipe._replace(ambiguity=Nominal()).build()
             trusting = nominal.solve(deterministic=deterministic, **within(0.25))
             if trusting.policy is not None and not clock.interrupted:

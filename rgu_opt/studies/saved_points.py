@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rgu_opt.api.problem import Problem
-from rgu_opt.certificate.fields import Field
+from rgu_opt.checker.fields import Field
 from rgu_opt.errors import InputError, warn
 from rgu_opt.files import PathLike, check_writable, write_text
 from rgu_opt.first_release import first_digest, first_digest_is_complete
@@ -18,10 +18,10 @@ from rgu_opt.solvers.run import ABSOLUTE_GAP
 
 NUMBERS = "value", "bound", "gap", "nominal"
 
-Row = dict[str, Any]
+Point = dict[str, Any]
 
 
-def empty_row(status: str, error: str | None = None) -> Row:
+def empty_point(status: str, error: str | None = None) -> Point:
     empty = dict.fromkeys((*NUMBERS, "policy", "stopped", "seconds"))
     return {"status": status, **empty, "error": error, "constraints": [], "warnings": []}
 
@@ -45,7 +45,7 @@ class SavedPoints:
         if self._folder is None:
             return
         instance = self._instance = problem._instance
-        if any(goal.function.opaque for goal in instance.goals):
+        if any(goal.function.black_box for goal in instance.goals):
             warn(
                 "saved points know a Python function by a few of its values only. If it has "
                 "changed, save elsewhere."
@@ -65,12 +65,12 @@ class SavedPoints:
         assert self._folder is not None
         return self._folder / f"{value!r}-{_name([key, value])}.json"
 
-    def keep(self, value: float, row: Row) -> None:
+    def keep(self, value: float, row: Point) -> None:
         if self._folder is not None and row["status"] != "error":
             checksum = _name([self._key, value, row])
             write_text(self._path(self._key, value), json.dumps(row | {"checksum": checksum}))
 
-    def load(self, value: float) -> Row | None:
+    def load(self, value: float) -> Point | None:
         """None for a file that is missing or damaged, so that its point is solved again."""
         if self._folder is None:
             return None
@@ -97,7 +97,7 @@ class SavedPoints:
             for own in row["constraints"].items(len(self._instance.constraints))
         ]
         texts = all(isinstance(own.data, str) for own in row["warnings"])
-        if not texts or row.data.keys() != empty_row("").keys() or row["error"].data is not None:
+        if not texts or row.data.keys() != empty_point("").keys() or row["error"].data is not None:
             return False
         if status in ("infeasible", "unknown"):
             return gap is None and (value is None or status == "unknown")

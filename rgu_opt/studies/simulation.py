@@ -13,7 +13,7 @@ from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import spread
 from rgu_opt.model.checks import whole_number
 from rgu_opt.model.occupancy import Kernel
-from rgu_opt.solution.solution import Solution
+from rgu_opt.results.solution import Solution
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,10 +14,10 @@ from rgu_opt.api.problem import Problem
 from rgu_opt.errors import InputError, ModelWarning, warn
 from rgu_opt.files import PathLike
 from rgu_opt.model.checks import whole_number
+from rgu_opt.solvers.registry import choose
 from rgu_opt.solvers.run import ABSOLUTE_GAP, Request
 from rgu_opt.solvers.search import Method
-from rgu_opt.solvers.table import choose
-from rgu_opt.studies.saved_points import NUMBERS, Row, SavedPoints, empty_row
+from rgu_opt.studies.saved_points import NUMBERS, Point, SavedPoints, empty_point
 from rgu_opt.studies.variation import Recipe
 from rgu_opt.studies.workers import in_processes, on_cluster
 
@@ -77,7 +77,7 @@ def sweep(
     finished = in_processes(tasks, workers) if cluster is None else on_cluster(tasks, cluster)
     with closing(finished):
         for place, found in finished:
-            row = found or empty_row("error", "its worker died, perhaps for lack of memory")
+            row = found or empty_point("error", "its worker died, perhaps for lack of memory")
             if row["stopped"] == "interrupted":
                 raise KeyboardInterrupt
             rows[place] = row
@@ -98,16 +98,16 @@ def sweep(
     return frame
 
 
-def _solved(recipe: Recipe, settings: dict[str, Any]) -> Row:
+def _solved(recipe: Recipe, settings: dict[str, Any]) -> Point:
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ModelWarning)
             solution = recipe.build().solve(**settings)
-        row = empty_row(solution.status) | {
+        row = empty_point(solution.status) | {
             name: getattr(solution, name) for name in (*NUMBERS, "stopped", "seconds")
         }
     except Exception as error:
-        return empty_row("error", str(error) if isinstance(error, InputError) else repr(error))
+        return empty_point("error", str(error) if isinstance(error, InputError) else repr(error))
     row["policy"] = None if solution.policy is None else solution.policy.to_dict()
     row["constraints"] = [result.worst_case for result in solution.constraints]
     # A sweep from radius 0 means to include the nominal model.

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from rgu_opt.ambiguity.base import AmbiguitySet, check_choice
-from rgu_opt.ambiguity.combined import Intersection
 from rgu_opt.api.mdp import MDP
 from rgu_opt.api.problem import Problem
 from rgu_opt.errors import InputError, listing
 from rgu_opt.model.checks import checked_discount, number
 from rgu_opt.model.mdp import Model
-from rgu_opt.utility.expression import Constraint, Expression
+from rgu_opt.sets.ambiguity.base import AmbiguitySet, check_choice
+from rgu_opt.sets.per_state import Intersection
+from rgu_opt.terms.expression import Constraint, Expression
 
 
 class Recipe(NamedTuple):

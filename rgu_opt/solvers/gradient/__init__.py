@@ -1,1 +1,1 @@
-"""The two gradient methods of Chen, Wen, Hu and Huang (NeurIPS 2024)."""
+"""What vertex descent and descent-ascent share."""

@@ -11,7 +11,7 @@ from rgu_opt.clock import Clock
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import number
-from rgu_opt.solvers.judging import judge
+from rgu_opt.solvers.certification import certify_policy
 from rgu_opt.solvers.search import Method, Search
 
 # For the bound, or as long as the descent took.
@@ -62,4 +62,4 @@ class GradientMethod(Method):
         first = search.instance.model.uniform_policy() if start is None else start
         policy = self._descend(search, first, clock)
         search.cut_short |= clock.expired
-        judge(search, policy, max(_BOUNDING_SECONDS, clock.elapsed))
+        certify_policy(search, policy, max(_BOUNDING_SECONDS, clock.elapsed))

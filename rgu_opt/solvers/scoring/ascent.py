@@ -10,13 +10,13 @@ from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.occupancy import Occupancy
-from rgu_opt.utility.function import Function
-from rgu_opt.utility.linear import Linear
+from rgu_opt.terms.function import Function
+from rgu_opt.terms.linear import Linear
 
 _MOST_STEPS = 50
 
 
-class Peak(NamedTuple):
+class BadKernel(NamedTuple):
     """`evaluation` is the worst case of `cost`, and `occupancy` is under its kernel."""
 
     value: float
@@ -25,7 +25,7 @@ class Peak(NamedTuple):
     evaluation: Evaluation
 
 
-def push(
+def respond_to(
     bellman: Bellman,
     function: Function,
     policy: Floats,
@@ -34,30 +34,30 @@ def push(
     start: Floats | None = None,
     gap: float = EVALUATION_GAP,
     absolute_gap: float = 0.0,
-) -> Peak:
+) -> BadKernel:
     """The function under the worst kernel for `cost`."""
     evaluation = evaluate(bellman, cost, policy, clock, start, gap, absolute_gap)
     occupancy = bellman.occupancy(policy, evaluation.kernel)
-    return Peak(function.value(occupancy), occupancy, cost, evaluation)
+    return BadKernel(function.value(occupancy), occupancy, cost, evaluation)
 
 
 def ascend(
-    bellman: Bellman, function: Function, peak: Peak, clock: Clock, gap: float = EVALUATION_GAP
-) -> Peak:
+    bellman: Bellman, function: Function, bad: BadKernel, clock: Clock, gap: float = EVALUATION_GAP
+) -> BadKernel:
     """Push along the tangent while that helps. The result's cost is a tangent."""
-    policy = peak.occupancy.policy
+    policy = bad.occupancy.policy
     for _ in range(_MOST_STEPS):
-        tangent = function.tangent_at(peak.occupancy)
-        before, peak = (
-            peak,
-            push(bellman, function, policy, tangent, clock, peak.evaluation.values, gap),
+        tangent = function.tangent_at(bad.occupancy)
+        before, bad = (
+            bad,
+            respond_to(bellman, function, policy, tangent, clock, bad.evaluation.values, gap),
         )
-        if peak.value - before.value <= 10 * gap * abs(peak.value) or clock.expired:
+        if bad.value - before.value <= 10 * gap * abs(bad.value) or clock.expired:
             break
-    return peak
+    return bad
 
 
 def random_cost(function: Function, random: np.random.Generator) -> Linear:
-    lower, upper = function.limits()
+    lower, upper = function.feature_bounds()
     width = np.where(upper > lower, upper - lower, 1.0)
     return function.combine(random.standard_normal(len(width)) / width)

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rgu_opt.ambiguity.vertices import CLEAR_ERROR, Factor, Product
-from rgu_opt.bellman.batch import occupancies_of, systems
+from rgu_opt.bellman.flow import occupancies_of, systems
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Kernel, Occupancy
-from rgu_opt.utility.function import Function
+from rgu_opt.oracles.polytope.vertices import CLEAR_ERROR, Factor, Product
+from rgu_opt.terms.function import Function
 
 MOST_VERTICES = 200_000
 MOST_STATES = 200
@@ -37,7 +37,7 @@ class Enumeration:
         self.kernel = Kernel(product.base, model.successor)
 
     @property
-    def noise(self) -> float:
+    def roundoff(self) -> float:
         """For the rounding of the vertices."""
         size = abs(self.highest) + self.highest - self._lowest
         return CLEAR_ERROR * size / (1 - self._model.discount) + self._blur
@@ -59,14 +59,12 @@ class Enumeration:
             self._blur = self._rise_near(self._peak)
         self.done = True
 
-    def _rise_near(self, peak: Occupancy) -> float:
+    def _rise_near(self, bad: Occupancy) -> float:
         """What the vertices' error could add, by moving occupancy from one state to another."""
         model, function = self._model, self._function
         shift, rise = self._error / (1 - model.discount), 0.0
         for step in (shift, -shift):
-            nearby = np.maximum(peak.of_state + step * np.eye(model.state_count), 0.0)
-            values = (
-                function.value(Occupancy(model, self._policy, peak.kernel, x)) for x in nearby
-            )
+            nearby = np.maximum(bad.of_state + step * np.eye(model.state_count), 0.0)
+            values = (function.value(Occupancy(model, self._policy, bad.kernel, x)) for x in nearby)
             rise += max(values) - self.highest
-        return max(rise, 0.0) + self._error * function.tangent_at(peak).largest_entry_cost
+        return max(rise, 0.0) + self._error * function.tangent_at(bad).largest_entry_cost

@@ -1,1 +1,0 @@
-"""What a proof holds, and its checker, which calls no solver and no compiled loop."""

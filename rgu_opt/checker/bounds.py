@@ -1,0 +1,60 @@
+"""Replays the proof that no policy does better."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from rgu_opt.checker.context import CheckContext
+from rgu_opt.checker.fields import Field, Rejected, Uncheckable
+from rgu_opt.checker.steps import Cost
+from rgu_opt.checker.tree import TreeReplay
+from rgu_opt.model.arrays import EPSILON
+from rgu_opt.terms.linear import Linear
+
+
+def bounded(context: CheckContext, proof: Field) -> Any:
+    """Infinite if it proves that no policy meets the constraints."""
+    kind = proof["kind"].one_of("lagrangian", "tree", "solver")
+    if kind == "solver":
+        raise Uncheckable("a bound that rests on an outside solver's word")
+    if kind == "lagrangian":
+        return _lagrangian(context, proof)
+    replay = TreeReplay(CheckContext(context.instance.with_all_successors, context.exact), proof)
+    bound = replay.bound()
+    context.largest = max(context.largest, replay.size)
+    return bound
+
+
+def _lagrangian(context: CheckContext, proof: Field) -> Any:
+    instance, convert = context.instance, context.convert
+    parts, scale = [context.cost(Linear.flat(instance.model))], 0
+    for tangent in proof["tangents"]:
+        goal, weight = tangent["goal"].index(len(instance.goals)), tangent["weight"].number()
+        if weight < 0:
+            raise Rejected("a goal has a negative weight")
+        function, allowed = (
+            context.function(goal),
+            convert(instance.goals[goal].allowed * (goal > 0)),
+        )
+        own = context.cost(function.tangent(tangent["contact"].numbers(function.dual_size)))
+        own = own._replace(constant=own.constant - allowed)
+        parts.append(Cost(*(convert(weight) * part for part in own)))
+        scale += convert(weight) * (goal == 0)
+    # The tangents may cancel in their sum.
+    rate = 0 if context.exact else EPSILON * max(len(parts) - 2, 0) / 2
+    row, entry, entropy, constant = (
+        sum(terms) - rate * sum(map(abs, terms)) for terms in zip(*parts, strict=True)
+    )
+    cost, values = Cost(row, entry, float(entropy), constant), context.values(proof["values"])
+    fields = proof["kernels"]
+    if instance.deterministic and len(list(fields)) == 1:
+        context = CheckContext(instance, context.exact, rows_alone=True)
+    count = instance.model.most_actions if instance.deterministic and len(list(fields)) > 1 else 1
+    kernels = list(map(context.kernel, fields.items(count)))
+    floor = context.lower_bound(cost, kernels, values, instance.deterministic).bound
+    if 0 < scale < 1e-100:
+        raise Rejected("the objective's weight is too small to divide by")
+    if scale > 0:
+        return floor / scale
+    return math.inf if floor > 0 else -math.inf

@@ -1,0 +1,71 @@
+"""One problem in the checker's numbers, and the parts of a certificate that its steps read."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rgu_opt.checker.arithmetic import UNDERFLOW, double
+from rgu_opt.checker.fields import Field, Rejected, Uncheckable
+from rgu_opt.checker.steps import RepairedKernel, Steps
+from rgu_opt.model.arrays import Floats
+from rgu_opt.model.occupancy import Kernel
+from rgu_opt.problem import Instance
+from rgu_opt.terms.function import Function
+
+
+class CheckContext(Steps):
+    def __init__(self, instance: Instance, exact: bool, rows_alone: bool = False) -> None:
+        """With `rows_alone` each row gets its state's whole budget, as when it is played alone."""
+        sets = instance.nature.descriptions
+        if rows_alone:
+            sets = [replace(own, coupled=False) for own in sets]
+        super().__init__(instance.model, sets, exact)
+        self.instance = instance
+        self.largest = 0.0  # of the values read so far
+
+    def doubt(self, rounding: float) -> float:
+        """What a step in doubles is charged."""
+        if not rounding < np.inf:
+            raise Rejected("a number overflows")
+        return 0 if self.exact or not rounding else rounding + UNDERFLOW
+
+    def function(self, goal: int) -> Function:
+        name, function = self.instance.goals[goal].name, self.instance.goals[goal].function
+        if function.black_box:
+            raise Uncheckable(f"the Python function in {name}")
+        cases = (function.case(k).as_linear() for k in range(min(function.case_count(), 1000)))
+        if self.exact and not all(case is not None and case.entropy == 0 for case in cases):
+            raise Uncheckable(f"the curved term in {name}, in exact arithmetic")
+        return function
+
+    def values(self, field: Field) -> Any:
+        values = field.numbers(self.model.state_count)
+        self.largest = max(self.largest, float(np.abs(values).max()))
+        return self.convert(values)
+
+    def multipliers(self, field: Field) -> list[Floats]:
+        pairs = zip(self.parts, field.items(len(self.parts)), strict=True)
+        return [own.numbers(part.multiplier_count) for part, own in pairs]
+
+    def kernel(self, field: Field) -> RepairedKernel:
+        model, successor = self.model, self.model.successor.copy()
+        entries, stored = field["entries"].indices(model.entry_count), model.probability.copy()
+        stored[entries] = field["probability"].numbers(len(entries))
+        if not model.support_complete:
+            successor[entries] = field["successor"].indices(model.state_count, len(entries))
+        pairs = zip(self.parts, field["witness"].items(len(self.parts)), strict=True)
+        witnesses = [own.numbers(part.witness_count) for part, own in pairs]
+        played = self.member(Kernel(stored, successor), witnesses)
+        moved = np.abs(double(played.probability) - stored)
+        if not moved.max() <= 1e-6 + 100 * self.precision:
+            row = model.entry_row[moved.argmax()]
+            raise Rejected(f"a kernel leaves the set at {model.name_row(row)}")
+        return played
+
+    @property
+    def precision(self) -> float:
+        """The solvers' own estimate. It decides only whether a true claim looks altered."""
+        return max(own.precision for own in self.instance.nature.descriptions)

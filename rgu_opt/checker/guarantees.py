@@ -1,0 +1,142 @@
+"""Replays the proof of one goal's worst case under the policy."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rgu_opt.checker.arithmetic import double
+from rgu_opt.checker.context import CheckContext
+from rgu_opt.checker.fields import Field, Rejected, Uncheckable
+from rgu_opt.model.arrays import EPSILON
+from rgu_opt.model.occupancy import Kernel, Occupancy
+from rgu_opt.terms.function import FeatureBox, Function
+
+
+def guaranteed(context: CheckContext, goal: int, policy: Any, proof: Field) -> Any:
+    function = context.function(goal)
+    if proof["kind"].one_of("covers", "occupancy") == "occupancy":
+        return _under_one_kernel(context, function, policy, proof)
+    by_cases = proof["by_cases"].one_of(True, False)
+    trees = proof["covers"].items(function.case_count() if by_cases else 1)
+    if context.exact and not by_cases:
+        raise Uncheckable("so many linear pieces in exact arithmetic")
+    cases = [function.case(k) for k in range(len(trees))] if by_cases else [function]
+    return max(
+        _BoxTreeReplay(context, case, policy, proof["ceilings"]).highest(
+            steps, case.whole_box(policy)
+        )
+        for case, steps in zip(cases, trees, strict=True)
+    )
+
+
+class _BoxTreeReplay:
+    def __init__(
+        self, context: CheckContext, function: Function, policy: Any, linear_bounds: Field
+    ) -> None:
+        self._context, self._function, self._policy = context, function, policy
+        self._linear_bounds, self._heights = list(linear_bounds), dict[int, tuple[Any, Any]]()
+
+    def _linear_bound(self, place: Field) -> tuple[Any, Any]:
+        """Slopes, and a bound on their product with the features."""
+        if (index := place.index(len(self._linear_bounds))) not in self._heights:
+            field, slopes = self._linear_bounds[index], np.zeros(self._function.feature_count)
+            features = field["features"].indices(len(slopes))
+            slopes[features] = field["slopes"].numbers(len(features))
+            context = self._context
+            cost, values = (
+                context.cost(self._function.combine(slopes)),
+                context.values(field["values"]),
+            )
+            multipliers = context.multipliers(field["multipliers"])
+            self._heights[index] = (
+                slopes,
+                context.upper_bound(cost, self._policy, values, multipliers).bound,
+            )
+        return self._heights[index]
+
+    def highest(self, steps: Field, box: FeatureBox) -> Any:
+        function, highest = self._function, -math.inf
+        if function.as_linear() is not None:
+            slopes, height = self._linear_bound(steps.items(1)[0][1])
+            if slopes[0] != 1:
+                raise Rejected("the ceiling is of another function")
+            return height
+        pending = [box]
+        for step in steps:
+            if not pending:
+                steps.malformed("one tree")
+            box, kind = pending.pop(), step[0].one_of("narrow", "split", "leaf")
+            if kind == "leaf":
+                highest = max(highest, self._leaf(box, step[1]))
+                continue
+            feature = step[1].index(function.feature_count)
+            if kind == "split":
+                at = step[2].number()
+                pending += [_clipped(box, feature, -1, -at), _clipped(box, feature, 1, at)]
+                continue
+            direction, (slopes, height) = step[2].one_of(1, -1), self._linear_bound(step[3])
+            if slopes[feature] != direction or np.count_nonzero(slopes) > 1:
+                raise Rejected("a range is narrowed by the ceiling of another feature")
+            pending.append(_clipped(box, feature, direction, height))
+        if pending:
+            raise Rejected("the cover leaves a box without a bound")
+        return highest
+
+    def _leaf(self, box: FeatureBox, linear_bound: Field) -> float:
+        bound = self._function.range_on(box)[1]
+        if linear_bound.data is not None:
+            slopes, height = self._linear_bound(linear_bound)
+            intercept = self._function.intercept(slopes, box)
+            size = np.abs(slopes) @ np.abs(box[:2]).max(axis=0) + abs(intercept)
+            bound = min(bound, height + intercept + self._context.doubt(8 * EPSILON * size))
+        if not math.isfinite(bound):
+            raise Rejected("a box has no finite bound")
+        return float(bound)
+
+
+def _clipped(box: FeatureBox, feature: int, direction: int, height: float) -> FeatureBox:
+    """Where direction * feature <= height. If nowhere, one face of the box."""
+    lower, upper = box.lower.copy(), box.upper.copy()
+    (upper if direction > 0 else lower)[feature] = np.clip(
+        direction * height, lower[feature], upper[feature]
+    )
+    return FeatureBox(lower, upper, box.policy)
+
+
+def _under_one_kernel(
+    context: CheckContext, function: Function, policy: Any, proof: Field
+) -> float:
+    """A residual r in the flow equations puts the occupancy within |r| / (1 - discount)."""
+    model, kernel = context.model, double(context.kernel(proof["kernel"]).probability)
+    if not context.holds_one_kernel():
+        raise Rejected("the proof is for one kernel, and the set has more")
+    visits = np.maximum(proof["occupancy"].numbers(model.state_count), 0.0)
+    if not visits.sum() > 0:
+        raise Rejected("the occupancy is 0")
+    occupancy = Occupancy(
+        model, double(policy), Kernel(kernel, model.successor), visits / visits.sum()
+    )
+    arrivals = np.bincount(model.successor, occupancy.flow, model.state_count)
+    residual = (1 - model.discount) * model.initial + model.discount * arrivals - occupancy.of_state
+    distance = (np.abs(residual).sum() + context.arithmetic.rate) / (1 - model.discount)
+    (lower, upper), features = function.feature_bounds(), function.features(occupancy)
+    reach = distance * (upper - lower) / model.discount
+    context.largest = max(
+        context.largest, float(np.abs([lower, upper]).max()) / (1 - model.discount)
+    )
+    below, above = (np.clip(features + side * reach, lower, upper) for side in (-1, 1))
+    box = FeatureBox(below, above, occupancy.policy)
+    if (node := proof.get("cover")) is None:
+        return function.range_on(box)[1]
+    return _BoxTreeReplay(context, function, policy, proof["ceilings"]).highest(node, box)
+
+
+def breached(context: CheckContext, goal: int, policy: Any, proof: Field) -> Any:
+    """A level that the goal reaches under a kernel of the set."""
+    function = context.function(goal)
+    cost = context.cost(function.tangent(proof["contact"].numbers(function.dual_size)))
+    kernel, values = context.kernel(proof["kernel"]), context.values(proof["values"])
+    return context.policy_lower_bound(cost, policy, kernel, values).bound

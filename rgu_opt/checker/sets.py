@@ -1,0 +1,308 @@
+"""Two facts about each built-in set, from its definition and by duality: a bound on what nature
+can gain, and a kernel that is surely in the set. None of the solvers' code for a set is used.
+
+Each formula is written in the change from a fixed kernel, so that a chance of 1e-10 keeps its
+digits beside one of nearly 1.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rgu_opt.checker.arithmetic import Arithmetic, crossing, distributions, double
+from rgu_opt.model.arrays import (
+    EPSILON,
+    Bools,
+    Floats,
+    maxima,
+    minima,
+    onto_simplices,
+    pure_at,
+    spread,
+    sums,
+)
+from rgu_opt.model.mdp import Model
+from rgu_opt.model.set_description import SetDescription
+
+_BISECTIONS, _LOG_PRICE_RANGE = 38, 80.0
+_LARGEST_EXPONENT = 500.0
+
+
+class Member(NamedTuple):
+    """A kernel of the set lies within a rounding of `size` from `probability`, entry by entry."""
+
+    probability: Any
+    size: Any
+
+
+class Definition(ABC):
+    """Arrays are per entry of the whole model, in the numbers of the arithmetic."""
+
+    polyhedral = True
+    multiplier_count = witness_count = 0
+
+    def __init__(self, model: Model, description: SetDescription, arithmetic: Arithmetic) -> None:
+        self.model, self.states, self.arithmetic = model, description.states, arithmetic
+        self.convert = arithmetic.convert
+        self.center = distributions(self.convert(model.probability), model.row_start)
+        # Groups of rows that share a budget: their offsets into the rows, and into the entries.
+        self.rows = model.state_start if description.coupled else np.arange(model.row_count + 1)
+        self.groups = model.row_start[self.rows]
+        self._group_start = np.searchsorted(self.rows, model.state_start)
+
+    def by_state(self, per_group: Any) -> Any:
+        return sums(per_group, self._group_start)
+
+    @abstractmethod
+    def most(self, gain: Any, multipliers: Floats) -> Any:
+        """Per state: no less than gain . p for any p of the set, rounding included."""
+
+    @abstractmethod
+    def inside(self, kernel: Floats, witness: Floats) -> Member:
+        """The given kernel, whose rows are nearly distributions, moved into the set."""
+
+    def fixed_rows(self) -> Bools:
+        """Rows that are the same, but for rounding, in every kernel of the set."""
+        return np.diff(self.model.row_start) == 1
+
+
+class BallDefinition(Definition):
+    def __init__(self, model: Model, description: SetDescription, arithmetic: Arithmetic) -> None:
+        super().__init__(model, description, arithmetic)
+        self._row_radii = description.arrays[0]
+        self.radii = self.convert(np.minimum(self._row_radii[self.rows[:-1]], 1e6))
+
+    @abstractmethod
+    def distance(self, change: Any) -> Any:
+        """Per group, of center + change. Convex, 0 at 0, and not underestimated."""
+
+    def inside(self, kernel: Floats, witness: Floats) -> Member:
+        start = self.model.row_start
+        change = np.maximum(self.convert(kernel - self.model.probability), -self.center)
+        # The largest probability has the fewest digits of its change, so it balances the others.
+        largest = pure_at(kernel, start) > 0
+        change[largest] = 0
+        change[largest] = -sums(change, start)
+        distance = self.distance(change)
+        far = distance > self.radii
+        share = np.where(far, self.radii / np.where(far, distance, 1), 1)
+        inside = self.center + spread(share, self.groups) * change
+        return Member(inside, np.maximum(inside, self.center))
+
+    def fixed_rows(self) -> Bools:
+        return super().fixed_rows() | (self._row_radii == 0)
+
+
+class L1Definition(BallDefinition):
+    def distance(self, change: Any) -> Any:
+        distance = sums(np.abs(change), self.groups)
+        return distance + self.arithmetic.error(distance)
+
+    def most(self, gain: Any, multipliers: Floats) -> Any:
+        """At any price of moved mass: price * radius / 2 + center . max(gain, top - price)."""
+        top = spread(maxima(gain, self.model.row_start), self.model.row_start)
+        price = crossing(top - gain, self.center, self.groups, self.radii / 2, 0 * self.radii)
+        price = self.convert(price * (1 + 2 * EPSILON))
+        terms = self.center * np.maximum(gain, top - spread(price, self.groups))
+        paid = price * self.radii / 2
+        error = self.arithmetic.error(paid + sums(np.abs(terms), self.groups))
+        return self.by_state(paid + sums(terms, self.groups) + error)
+
+
+class CurvedDefinition(BallDefinition):
+    """Any price of distance gives a bound. Bisection finds the one that spends the radius."""
+
+    polyhedral = False
+
+    @abstractmethod
+    def change_at(self, behind: Floats, price: Floats) -> Floats:
+        """Nature's best change at a price per group. `behind` is the gain less its row's top."""
+
+    @abstractmethod
+    def bound_at(self, gain: Floats, top: Floats, price: Floats) -> Floats:
+        """Per group: the dual bound, rounding included."""
+
+    def reachable(self) -> Any:
+        return True
+
+    def most(self, gain: Any, multipliers: Floats) -> Any:
+        start, error = self.model.row_start, self.arithmetic.error
+        top = maxima(np.where(self.reachable(), gain, -np.inf), start)
+        gain = np.where(self.reachable(), gain, spread(top, start))
+        behind = gain - spread(top, start)
+        scale = np.maximum(-minima(behind, self.groups), 1e-200)
+        low, high = np.outer((-_LOG_PRICE_RANGE, _LOG_PRICE_RANGE), np.ones(len(scale)))
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            far = self.distance(self.change_at(behind, scale * np.exp(middle))) > self.radii
+            low, high = np.where(far, middle, low), np.where(far, high, middle)
+        terms = self.center * gain
+        nominal = sums(terms + error(np.abs(terms)), self.groups)
+        priced = np.where(self.radii == 0, nominal, self.bound_at(gain, top, scale * np.exp(high)))
+        return self.by_state(np.fmin(priced, sums(top + error(np.abs(top)), self.rows)))
+
+
+class L2Definition(CurvedDefinition):
+    def distance(self, change: Any) -> Any:
+        return np.sqrt(sums(change**2, self.groups)) * (1 + self.arithmetic.rate)
+
+    def _net(self, behind: Floats, price: Floats) -> Floats:
+        """Less the shift that keeps a row's sum. Any shift is valid."""
+        start, each = self.model.row_start, spread(price, self.groups)
+        used = onto_simplices(self.center + behind / each, start) > 0
+        shift = sums(np.where(used, behind, -each * self.center), start) / sums(1.0 * used, start)
+        return behind - spread(shift, start)
+
+    def change_at(self, behind: Floats, price: Floats) -> Floats:
+        return np.maximum(self._net(behind, price) / spread(price, self.groups), -self.center)
+
+    def bound_at(self, gain: Floats, top: Floats, price: Floats) -> Floats:
+        behind, each = gain - spread(top, self.model.row_start), spread(price, self.groups)
+        net = self._net(behind, price)
+        change = np.maximum(net / each, -self.center)
+        terms = self.center * gain + net * change - each * change**2 / 2
+        sizes = self.center * np.abs(gain) + (2 * np.abs(net) - behind) * np.abs(change)
+        paid = price * self.radii**2 / 2
+        error = self.arithmetic.error(paid + sums(sizes, self.groups))
+        return paid + sums(terms, self.groups) + error
+
+
+class KLDefinition(CurvedDefinition):
+    def reachable(self) -> Any:
+        return self.center > 0
+
+    def distance(self, change: Any) -> Any:
+        ratio = np.maximum(change / np.where(self.center > 0, self.center, 1), 1e-16 - 1)
+        first = (self.center + change) * np.log1p(ratio)
+        return sums(first - change + EPSILON * (np.abs(first) + np.abs(change)), self.groups)
+
+    def inside(self, kernel: Floats, witness: Floats) -> Member:
+        return super().inside(
+            np.where(self.center > 0, kernel + 1e-100 * self.center, 0.0), witness
+        )
+
+    def change_at(self, behind: Floats, price: Floats) -> Floats:
+        weights = self.center * np.exp(behind / spread(price, self.groups))
+        return distributions(weights, self.model.row_start) - self.center
+
+    def bound_at(self, gain: Floats, top: Floats, price: Floats) -> Floats:
+        """price * (radius + log of the mean of exp(gain / price)), taken around the mean gain."""
+        start, each = self.model.row_start, spread(price, self.rows)
+        shift = np.maximum(sums(self.center * gain, start), top - _LARGEST_EXPONENT * each)
+        exponent = (gain - spread(shift, start)) / spread(each, start)
+        terms = self.center * np.expm1(exponent)
+        rise = np.maximum(sums(terms, start), -0.5)
+        sizes = sums(np.abs(terms) + self.center * np.exp(exponent) * np.abs(exponent) / 4, start)
+        size = np.abs(shift) + each * (np.abs(np.log1p(rise)) + sizes / (1 + rise))
+        paid = price * self.radii
+        error = self.arithmetic.error(paid + sums(size, self.rows))
+        return paid + sums(shift + each * np.log1p(rise), self.rows) + error
+
+    def fixed_rows(self) -> Bools:
+        return super().fixed_rows() | (sums(1.0 * (self.center > 0), self.model.row_start) == 1)
+
+
+class BoxDefinition(Definition):
+    """Rows `least + extra`, with each extra between 0 and `width`, and a row's sum `free`."""
+
+    def __init__(self, model: Model, description: SetDescription, arithmetic: Arithmetic) -> None:
+        super().__init__(model, description, arithmetic)
+        start, center, kind = self.groups, self.center, description.kind
+        if kind == "interval":
+            self._between(*map(self.convert, description.arrays))
+            return
+        radii = description.arrays[0] if description.arrays else np.zeros(model.row_count)
+        radii = self.convert(np.minimum(radii, 1.0))
+        radius = spread(radii, start)
+        given = np.minimum(radius, center) if kind == "linf" else radius * center
+        self.least, self._size, self.free = center - given, center, sums(given, start)
+        self.width = given + radius
+
+    def _between(self, lower: Any, upper: Any) -> None:
+        """Bounds that miss a sum of 1 by rounding are rescaled to it."""
+        start, shortfall = self.groups, self.arithmetic.shortfall
+        free, short = shortfall(lower, start), shortfall(upper, start) > 0
+        pinned = short | (free < 0)
+        ends = np.where(spread(short, start), upper, lower)
+        self.least = self._size = ends / spread(np.where(pinned, sums(ends, start), 1), start)
+        self.free = np.where(pinned, 0, free)
+        self.width = np.where(spread(pinned, start), 0, np.maximum(upper - lower, 0))
+
+    def most(self, gain: Any, multipliers: Floats) -> Any:
+        """For any shift: least . gain + shift * free + width . max(gain - shift, 0)."""
+        start = self.groups
+        shift = self.convert(crossing(gain, self.width, start, self.free, minima(gain, start)))
+        above = sums(self.width * np.maximum(gain - spread(shift, start), 0), start)
+        size = sums(self._size * np.abs(gain), start) + np.abs(shift) * self.free + above
+        bound = sums(self.least * gain, start) + shift * self.free + above
+        return self.by_state(bound + self.arithmetic.error(size))
+
+    def inside(self, kernel: Floats, witness: Floats) -> Member:
+        start = self.groups
+        given = self.convert(kernel)
+        extra = np.minimum(np.maximum(given - self.least, 0), self.width)
+        # First each probability absorbs its own rounding, which would swamp a tiny neighbour.
+        slight = given * self.convert(4 * self.arithmetic.rate)
+        extra = self._filled(
+            extra, np.minimum(self.width - extra, slight), np.minimum(extra, slight)
+        )
+        # Then mass goes where there is some already, if it fits: elsewhere a payoff may be huge.
+        room, missing = self.width - extra, self.free - sums(extra, start)
+        near = np.minimum(room, self.least + extra)
+        fits = sums(near, start) > np.abs(missing) + self.arithmetic.error(self.free)
+        takers = np.where(spread(fits, start), near, room)
+        extra = self._filled(extra, takers, extra)
+        doubt = spread(self.free, start) * takers / spread(_positive(sums(takers, start)), start)
+        return Member(self.least + extra, self._size + extra + doubt)
+
+    def _filled(self, extra: Any, may_take: Any, may_give: Any) -> Any:
+        """With each row's sum moved as near to `free` as those limits allow."""
+        start = self.groups
+        missing = self.free - sums(extra, start)
+        capacity = np.where(spread(missing > 0, start), may_take, may_give)
+        share = np.minimum(np.maximum(missing / _positive(sums(capacity, start)), -1), 1)
+        return extra + spread(share, start) * capacity
+
+    def fixed_rows(self) -> Bools:
+        start = self.groups
+        few = sums(1.0 * (self.width > 0), start) < 2
+        slack = np.minimum(self.free, sums(self.width, start) - self.free)
+        return few | (slack <= self.arithmetic.rate)
+
+
+def _positive(totals: Any) -> Any:
+    """To divide by."""
+    return np.where(totals > 0, totals, 1)
+
+
+class HullDefinition(Definition):
+    def __init__(self, model: Model, description: SetDescription, arithmetic: Arithmetic) -> None:
+        super().__init__(model, description, arithmetic)
+        self.kernels = distributions(self.convert(description.arrays[0]), model.row_start)
+        self.witness_count = (len(self.groups) - 1) * len(self.kernels)
+
+    def most(self, gain: Any, multipliers: Floats) -> Any:
+        terms = self.kernels * gain
+        error = self.arithmetic.error(sums(np.abs(terms), self.groups))
+        return self.by_state((sums(terms, self.groups) + error).max(axis=0))
+
+    def inside(self, kernel: Floats, witness: Floats) -> Member:
+        weights = np.maximum(witness.reshape(-1, len(self.kernels)).T, 0.0)
+        weights = self.convert(weights + (weights.sum(axis=0) == 0))
+        inside = (spread(weights / weights.sum(axis=0), self.groups) * self.kernels).sum(axis=0)
+        return Member(inside, inside)
+
+    def fixed_rows(self) -> Bools:
+        return maxima(np.ptp(double(self.kernels), axis=0), self.model.row_start) == 0
+
+
+DEFINITIONS: dict[str, type[Definition]] = {
+    "l1": L1Definition,
+    "l2": L2Definition,
+    "kl": KLDefinition,
+    "scenarios": HullDefinition,
+}
+DEFINITIONS |= dict.fromkeys(("fixed", "linf", "contamination", "interval"), BoxDefinition)

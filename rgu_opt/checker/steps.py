@@ -1,0 +1,187 @@
+"""Single Bellman steps, with their rounding charged state by state, and the bounds they prove.
+
+For any values v, with d = T v - v, the value of a policy, and the optimal value, lie within
+
+    (1 - discount) start . T v + discount [min d, max d].
+
+Each state's T v is moved outwards by its own rounding. A state with huge values then costs
+nothing, provided that v leaves room for that rounding there: d <= 0 for an upper bound.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rgu_opt.checker.arithmetic import Arithmetic, distributions, double
+from rgu_opt.checker.fields import Rejected, Uncheckable
+from rgu_opt.checker.forms import ConicDefinition
+from rgu_opt.checker.sets import DEFINITIONS
+from rgu_opt.model.arrays import EPSILON, Floats, Ints, minima, spread, sums
+from rgu_opt.model.mdp import Model
+from rgu_opt.model.occupancy import Kernel
+from rgu_opt.model.set_description import SetDescription
+from rgu_opt.terms.linear import Linear
+
+
+class Cost(NamedTuple):
+    row: Any
+    entry: Any
+    entropy: float
+    constant: Any
+
+
+class RepairedKernel(NamedTuple):
+    """A kernel of the set, to within a rounding of `size` in each entry."""
+
+    probability: Any
+    successor: Ints
+    size: Any
+
+
+class Proved(NamedTuple):
+    bound: Any
+    stepped: Any  # T v, per state
+
+
+class Steps:
+    def __init__(self, model: Model, sets: Sequence[SetDescription], exact: bool = False) -> None:
+        self.model, self.exact, self.arithmetic = model, exact, Arithmetic(model, exact)
+        self.convert = self.arithmetic.convert
+        self.discount = self.convert(model.discount)
+        self.initial = distributions(self.convert(model.initial), np.array([0, model.state_count]))
+        kinds = DEFINITIONS | {"constraints": ConicDefinition}
+        if any(own.kind not in kinds for own in sets):
+            raise Uncheckable("a set that is not rectangular")
+        self.parts = [kinds[own.kind](model, own, self.arithmetic) for own in sets]
+        if exact and not all(part.polyhedral for part in self.parts):
+            raise Uncheckable("a curved set in exact arithmetic")
+
+    def cost(self, linear: Linear) -> Cost:
+        entry = linear.entry if len(linear.entry) else np.zeros(self.model.entry_count)
+        if not np.isfinite(linear.feature_bounds()).all():
+            raise Rejected("a tangent is not finite")
+        convert = self.convert
+        return Cost(convert(linear.row), convert(entry), linear.entropy, convert(linear.constant))
+
+    def _pieced(self, found: list[Any], start: Ints) -> Any:
+        whole = found[0].copy()
+        for part, own in zip(self.parts[1:], found[1:], strict=True):
+            chosen = spread(np.isin(np.arange(self.model.state_count), part.states), start)
+            whole[chosen] = own[chosen]
+        return whole
+
+    def holds_one_kernel(self) -> bool:
+        fixed = [part.fixed_rows() for part in self.parts]
+        return bool(self._pieced(fixed, self.model.state_start).all())
+
+    def member(self, kernel: Kernel, witnesses: Sequence[Floats]) -> RepairedKernel:
+        """The kernel, moved into the set. Proofs use what comes out, however far it moved."""
+        model, (stored, successor) = self.model, kernel
+        if stored.min() < -1e-9 or np.abs(sums(stored, model.row_start) - 1).max() > 1e-6:
+            raise Rejected("a row of a kernel is no distribution")
+        given = np.maximum(stored, 0.0)
+        found = [part.inside(given, own) for part, own in zip(self.parts, witnesses, strict=True)]
+        inside, size = (
+            self._pieced(list(own), model.entry_start) for own in zip(*found, strict=True)
+        )
+        if not model.support_complete:
+            self._check_successors(successor, (stored > 0) | (double(inside) > 1e-14))
+        return RepairedKernel(inside, successor, size)
+
+    def _spare_entries(self) -> Any:
+        model = self.model
+        assert model.spare is not None
+        return np.arange(model.entry_count) >= spread(
+            model.row_start[1:] - model.spare, model.row_start
+        )
+
+    def _check_successors(self, successor: Ints, played: Any) -> None:
+        spare, keys = (
+            self._spare_entries(),
+            self.model.entry_row * self.model.state_count + successor,
+        )
+        used = keys[spare & played]
+        renamed = (successor != self.model.successor)[~spare].any()
+        if renamed or np.isin(used, keys[~spare]).any() or len(np.unique(used)) < len(used):
+            raise Rejected("a kernel renames or repeats a successor")
+
+    def costliest_successors(self, values: Any) -> Ints:
+        """Under full support, the spare entries stand for the best of the unlisted states."""
+        model = self.model
+        if model.support_complete or model.spare is None:
+            return model.successor
+        spare, successor = self._spare_entries(), model.successor.copy()
+        listed = np.unique((model.entry_row * model.state_count + successor)[~spare])
+        left = model.spare.copy()
+        for state in np.argsort(-double(values), kind="stable"):
+            if not len(rows := np.flatnonzero(left)):
+                break
+            rows = rows[~np.isin(rows * model.state_count + state, listed, assume_unique=True)]
+            successor[model.row_start[rows + 1] - left[rows]] = state
+            left[rows] -= 1
+        return successor
+
+    def _payoffs(self, cost: Cost, values: Any, successor: Ints) -> tuple[Any, Any]:
+        """Per entry: the payoff, and the absolute values of its terms."""
+        future = self.discount * values[successor]
+        return cost.entry + future, np.abs(cost.entry) + np.abs(future)
+
+    def _proved(self, cost: Cost, stepped: Any, values: Any, side: int) -> Proved:
+        drift = self.discount * side * (side * (stepped - values)).max()
+        terms = (1 - self.discount) * self.initial * stepped
+        size = np.abs(terms).sum() + abs(drift) + abs(cost.constant) / 4
+        bound = terms.sum() + drift + cost.constant + side * self.arithmetic.error(size)
+        if not abs(bound) < np.inf:
+            raise Rejected("a number overflows")
+        return Proved(bound, stepped)
+
+    def _mixed(self, cost: Cost, policy: Any, rows: Any, side: int) -> Any:
+        """Per state: the policy's mean of `rows`, less its entropy, moved to `side`."""
+        start, size = self.model.state_start, np.abs(rows)
+        if cost.entropy:
+            logs = cost.entropy * np.log(np.where(policy > 0, policy, 1.0))
+            rows, size = rows + logs, size + np.abs(logs) + abs(cost.entropy) * (policy < 1)
+        return sums(policy * rows, start) + side * self.arithmetic.error(sums(policy * size, start))
+
+    def upper_bound(
+        self, cost: Cost, policy: Any, values: Any, multipliers: Sequence[Floats]
+    ) -> Proved:
+        """No kernel of the set makes the policy cost more."""
+        payoff, size = self._payoffs(cost, values, self.costliest_successors(values))
+        if not self.exact:
+            payoff = payoff + 2 * EPSILON * size
+        gain = spread(policy, self.model.row_start) * payoff
+        found = [part.most(gain, own) for part, own in zip(self.parts, multipliers, strict=True)]
+        most = self._pieced(found, np.arange(len(values) + 1))
+        return self._proved(cost, self._mixed(cost, policy, cost.row, 1) + most, values, 1)
+
+    def action_values(self, cost: Cost, kernel: RepairedKernel, values: Any) -> Any:
+        """Per row, rounded down, and without entropy."""
+        (payoff, size), start = self._payoffs(cost, values, kernel.successor), self.model.row_start
+        error = self.arithmetic.error(np.abs(cost.row) + sums(kernel.size * size, start))
+        return cost.row + sums(kernel.probability * payoff, start) - error
+
+    def policy_lower_bound(
+        self, cost: Cost, policy: Any, kernel: RepairedKernel, values: Any
+    ) -> Proved:
+        """Under this kernel, the policy costs no less."""
+        rows = self.action_values(cost, kernel, values)
+        return self._proved(cost, self._mixed(cost, policy, rows, -1), values, -1)
+
+    def lower_bound(
+        self, cost: Cost, kernels: list[RepairedKernel], values: Any, deterministic: bool
+    ) -> Proved:
+        """No policy has a lower worst case. Several kernels: action n of a state meets kernel n."""
+        model, start = self.model, self.model.state_start
+        found = np.array([self.action_values(cost, kernel, values) for kernel in kernels])
+        rows = np.arange(model.row_count)
+        action_values = found[np.minimum(rows - start[model.row_state], len(kernels) - 1), rows]
+        stepped = minima(action_values, start)
+        if cost.entropy and not deterministic:
+            weights = sums(np.exp((spread(stepped, start) - action_values) / cost.entropy), start)
+            bonus = cost.entropy * np.log(weights)
+            stepped = stepped - bonus - self.arithmetic.error(bonus + cost.entropy * (weights > 1))
+        return self._proved(cost, stepped, values, -1)

@@ -1,0 +1,329 @@
+"""Replays a branch-and-bound tree. docs/guarantees.md gives the argument."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from rgu_opt.checker.arithmetic import UNDERFLOW, distributions, double, step_rounding
+from rgu_opt.checker.cells import cell_vertices
+from rgu_opt.checker.context import CheckContext
+from rgu_opt.checker.fields import Field, Rejected
+from rgu_opt.checker.steps import Cost, RepairedKernel
+from rgu_opt.model.arrays import EPSILON, Bools, Floats, spread, sums
+
+_MOST_CELLS, _LARGEST_KEY, _MOST_STRATEGIES, _MOST_CUTS = 64, 2**20, 64, 4096
+# Of a reduced cost's terms. In exact mode, doubles only pick the columns within this of the least.
+_DOUBT = 1e-10
+
+
+class _ReplayedStrategy(NamedTuple):
+    played: list[RepairedKernel]  # per cell
+    kernels: Any  # their probabilities: (cells, entries)
+    moves: Any  # (points, states), in doubles: discount * P - I
+
+
+class _ReplayedCut(NamedTuple):
+    strategy: int
+    costs: Any  # (cells, rows)
+    at_points: Floats
+    right: Any
+    against_cutoff: Any  # the derivative of `right` in the cutoff
+    size: float  # of the terms that went into `costs` and `right`
+
+
+@dataclass(frozen=True)
+class _ReplayedNode:
+    """Its policies are those of the allowed cells whose shares lie in the ranges."""
+
+    strategies: tuple[_ReplayedStrategy, ...]
+    cuts: tuple[_ReplayedCut, ...]
+    low: Floats  # (scenarios, states)
+    high: Floats
+    allowed: Bools  # per point
+    bound: Any
+
+
+class TreeReplay:
+    def __init__(self, context: CheckContext, proof: Field) -> None:
+        self._context, self._proof, model, convert = context, proof, context.model, context.convert
+        perturbation, self._level, self._cutoff = (
+            proof["spill"].number(),
+            *(proof[key].number_or_none() for key in ("level", "cutoff")),
+        )
+        if not 0 <= perturbation < 1 or (self._level is None) != (self._cutoff is None):
+            proof.malformed(
+                "a tree with a spill in [0, 1), and both a level and a cutoff or neither"
+            )
+        self._perturbation, self.size = convert(perturbation), abs(self._cutoff or 0.0)
+        start = (1 - self._perturbation) * context.initial + self._perturbation / model.state_count
+        self._inflow = (1 - context.discount) * start
+        self._read_cells()
+
+    def _read_cells(self) -> None:
+        model, keys = self._context.model, self._proof.get("keys")
+        if keys is None and not self._context.instance.deterministic:
+            raise Rejected("the tree covers deterministic policies only")
+        self._points: list[tuple[int, int, tuple[int, ...]]] = []  # state, cell, vertex
+        for state, own in enumerate(
+            [None] * model.state_count if keys is None else keys.items(model.state_count)
+        ):
+            size = len(model.rows_of(state))
+            if own is None:
+                self._points += [
+                    (state, a, tuple(int(a == b) for b in range(size))) for a in range(size)
+                ]
+                continue
+            planes = [key.indices(_LARGEST_KEY, size, -_LARGEST_KEY).tolist() for key in own]
+            if not 0 < len(planes) <= _MOST_CELLS:
+                own.malformed(f"from 1 to {_MOST_CELLS} cells")
+            self._points += [
+                (state, k, ray) for k in range(len(planes)) for ray in cell_vertices(planes, k)
+            ]
+        self._state, self._cell = np.array([point[:2] for point in self._points]).T
+        self._slots, self._pure = (
+            self._proof["cells"].index(
+                max(_MOST_CELLS, model.most_actions) + 1, int(self._cell.max()) + 1
+            ),
+            keys is None,
+        )
+        triples = [
+            (share / sum(ray), place, cell * model.row_count + model.state_start[state] + action)
+            for place, (state, cell, ray) in enumerate(self._points)
+            for action, share in enumerate(ray)
+        ]
+        data, *where = zip(*triples, strict=True)
+        self._plays = sparse.csr_array(
+            (data, where), shape=(len(self._points), self._slots * model.row_count)
+        )
+
+    def bound(self) -> Any:
+        states, least = self._context.model.state_count, math.inf
+        nothing = np.empty((0, states))
+        pending = [
+            _ReplayedNode(
+                (), (), nothing, nothing, np.ones(len(self._points), dtype=bool), -math.inf
+            )
+        ]
+        for step in self._proof["steps"]:
+            if not pending:
+                step.malformed("inside the tree")
+            kind = step[0].one_of(
+                "scenario", "cut", "keep", "narrow", "floor", "share", "cells", "leaf"
+            )
+            node = pending.pop()
+            if kind == "leaf":
+                least = min(least, node.bound)
+            else:
+                pending += reversed(getattr(self, f"_{kind}")(node, step))
+        if pending:
+            raise Rejected("the tree leaves a node without a bound")
+        if self._cutoff is None:
+            return math.inf if least == math.inf else -math.inf
+        return min(least, self._cutoff)
+
+    def _scenario(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
+        context, model = self._context, self._context.model
+        if len(node.strategies) == _MOST_STRATEGIES:
+            step.malformed(f"one of at most {_MOST_STRATEGIES} scenarios")
+        played = list(map(context.kernel, step[1].items(self._slots)))
+        kernels = np.array([kernel.probability for kernel in played])
+        rows = np.arange(self._slots)[:, None] * model.row_count + model.entry_row
+        where = rows.ravel(), np.tile(model.successor, self._slots)
+        shape = self._plays.shape[1], model.state_count
+        moves = (
+            model.discount
+            * self._plays
+            @ sparse.csr_array((double(kernels).ravel(), where), shape=shape)
+        )
+        moves -= sparse.eye_array(model.state_count, format="csr")[self._state]
+        ones = np.ones(model.state_count)
+        low, high = (
+            np.vstack((node.low, ones * (not node.strategies))),
+            np.vstack((node.high, ones)),
+        )
+        return [
+            replace(
+                node,
+                strategies=(*node.strategies, _ReplayedStrategy(played, kernels, moves)),
+                low=low,
+                high=high,
+            )
+        ]
+
+    def _cut(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
+        context, model, goals = self._context, self._context.model, self._context.instance.goals
+        strategy, goal = (
+            step[1].index(len(node.strategies)),
+            step[2].index(len(goals), self._level is None),
+        )
+        function, unit = context.function(goal), context.convert(step[4].number())
+        if not 1e-130 < unit < 1e130:
+            raise Rejected("a cut has a unit that is not positive, or of an extreme size")
+        cost = context.cost(function.tangent(step[3].numbers(function.dual_size)))
+        if len(step.data) > 6:
+            costs, dearest = self._capped_advantages(cost, node.strategies[strategy], step[6])
+            terms = 0
+        else:
+            moving = sums(node.strategies[strategy].kernels * cost.entry, model.row_start)
+            costs = cost.row + cost.constant + moving
+            dearest = (spread(cost.row, model.row_start) + cost.entry).max() + cost.constant
+            terms = abs(cost.constant)
+        if cost.entropy and not self._pure:  # Gibbs: sum p log p >= sum p log q
+            anchors = np.maximum(step[5].unpacked(self._slots, model.row_count), 1e-100)
+            costs = costs + cost.entropy * np.log(distributions(anchors, model.state_start))
+        limit = context.convert(goals[goal].allowed if goal else self._level)
+        terms += np.abs(costs).max() + abs(limit) + abs(self._perturbation * dearest)
+        costs = (costs - limit - self._perturbation * (dearest - limit)) / unit
+        slope = (1 - self._perturbation) / unit * (goal == 0)
+        right = 0 if goal else slope * (context.convert(self._cutoff) - limit)
+        size = float(terms / unit + abs(right))
+        cut = _ReplayedCut(strategy, costs, self._plays @ double(costs).ravel(), right, slope, size)
+        return [replace(node, cuts=(*node.cuts, cut))]
+
+    def _capped_advantages(
+        self, cost: Cost, strategy: _ReplayedStrategy, field: Field
+    ) -> tuple[Any, Any]:
+        """Costs of ordinary size that total no more than `cost`, and the largest of them.
+
+        For any values h, the flow equations make the total of c equal to (1 - discount) start . h
+        plus the total of the advantages c + discount P h - h. Capping those only lowers it.
+        """
+        context, model = self._context, self._context.model
+        values, cap = context.values(field["values"]), context.convert(field["cap"].number())
+        ahead = np.array([context.action_values(cost, own, values) for own in strategy.played])
+        used = self._plays.sum(axis=0).reshape(ahead.shape) > 0
+        advantages = np.minimum(np.where(used, ahead - values[model.row_state], 0), cap)
+        terms = np.r_[(1 - context.discount) * context.initial * values, cost.constant]
+        base = terms.sum() - context.arithmetic.error(np.abs(terms).sum())
+        return base + advantages, base + cap
+
+    def _keep(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
+        return [replace(node, cuts=tuple(node.cuts[k] for k in step[1].indices(len(node.cuts))))]
+
+    def _share(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
+        at = step[2].index(len(node.strategies), 1), step[1].index(node.low.shape[1])
+        low, high = node.low.copy(), node.high.copy()
+        low[at] = high[at] = np.clip(step[3].number(), low[at], high[at])
+        return [replace(node, high=high), replace(node, low=low)]
+
+    def _cells(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
+        here = self._state == step[1].index(node.low.shape[1])
+        first = np.isin(self._cell, step[2].indices(self._slots))
+        return [replace(node, allowed=node.allowed & ~(here & gone)) for gone in (~first, first)]
+
+    def _duals(self, node: _ReplayedNode, field: Field, count: int) -> Floats:
+        if not node.strategies or len(node.cuts) > _MOST_CUTS:
+            field.malformed(f"after a scenario, and at most {_MOST_CUTS:,} cuts")
+        duals = field.unpacked(count, node.low.size + len(node.cuts))
+        duals[:, node.low.size :] = np.minimum(duals[:, node.low.size :], 0.0)
+        return duals
+
+    def _floor(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
+        (dual,) = self._duals(node, step[1], 1)
+        height = self._least(node, dual, None)
+        convert = self._context.convert
+        prices = -convert(dual[node.low.size :])
+        weight = sum(
+            price * cut.against_cutoff for price, cut in zip(prices, node.cuts, strict=True)
+        )
+        bound = math.inf if height > 0 else -math.inf
+        if self._cutoff is not None and -math.inf < height <= 0 and UNDERFLOW < weight < math.inf:
+            bound = convert(self._cutoff) + height / weight
+            bound -= self._context.doubt(EPSILON * abs(self._cutoff))
+            size = np.abs(dual).max() - dual[node.low.size :] @ [cut.size for cut in node.cuts]
+            self.size = max(self.size, float(min(convert(size) / weight, 1e200)))
+        return [replace(node, bound=max(node.bound, bound))]
+
+    def _narrow(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
+        node = replace(node, low=node.low.copy(), high=node.high.copy())
+        states = step[1].indices(node.low.shape[1])
+        strategies = step[2].indices(len(node.strategies), len(states), 1)
+        signs, levels = step[3].indices(2, len(states), -1), step[4].numbers(len(states))
+        duals = self._duals(node, step[5], len(states))
+        for state, strategy, sign, level, dual in zip(
+            states, strategies, signs.tolist(), levels, duals, strict=True
+        ):
+            if sign == 0 or not self._least(node, dual, (state, strategy, sign, level)) >= 0:
+                name = self._context.model.states[state]
+                raise Rejected(f"{step.path} does not prove its range for state {name!r}")
+            tightened = np.clip(level, node.low[strategy, state], node.high[strategy, state])
+            (node.low if sign > 0 else node.high)[strategy, state] = tightened
+        return [node]
+
+    def _least(
+        self, node: _ReplayedNode, dual: Floats, share: tuple[int, int, int, float] | None
+    ) -> Any:
+        """By weak duality, sign * (x_i - level * (x_0 + ... + x_i)) in the aim's state, or else 0,
+        is no less than this at any policy of the node. Each scenario's occupancy sums to 1."""
+        count, convert = len(node.strategies), self._context.convert
+        values, prices = dual[: node.low.size].reshape(count, -1), -dual[node.low.size :]
+        reduced = np.array(
+            [strategy.moves @ own for strategy, own in zip(node.strategies, values, strict=True)]
+        )
+        size = 2 * np.abs(values).max() + (share is not None)
+        for cut, price in zip(node.cuts, prices, strict=True):
+            if price:
+                reduced[cut.strategy] += price * cut.at_points
+                size += price * cut.size
+        if share is not None:
+            reduced[:, self._state == share[0]] += _share_costs(share, count, float)[:, None]
+        costs = np.where(
+            node.allowed,
+            _at_best_shares(reduced, node.low[:, self._state], node.high[:, self._state]),
+            np.inf,
+        )
+        if not (math.isfinite(least := costs.min()) and size < math.inf):
+            return math.inf if not node.allowed.any() else -math.inf
+        values, prices = convert(values), convert(prices)
+        if self._context.exact:
+            close = np.flatnonzero(costs <= least + _DOUBT * size + UNDERFLOW).tolist()
+            least = min(self._exact_cost(node, values, prices, share, point) for point in close)
+        rate = 2 * step_rounding(self._context.model) + EPSILON * (len(node.cuts) + count)
+        least -= self._context.doubt(rate * size)
+        rights = sum(price * cut.right for price, cut in zip(prices, node.cuts, strict=True))
+        return (values * self._inflow).sum() - rights + count * least
+
+    def _exact_cost(
+        self, node: _ReplayedNode, values: Any, prices: Any, share: Any, point: int
+    ) -> Any:
+        context, model, (state, cell, ray) = self._context, self._context.model, self._points[point]
+        policy, own = (
+            np.array([Fraction(share, sum(ray)) for share in ray]),
+            model.entries_of(state),
+        )
+        played, reduced = spread(policy, model.local_start(state)), -values[:, state]
+        for place, strategy in enumerate(node.strategies):
+            flow = played * strategy.kernels[cell, own]
+            reduced[place] += context.discount * (flow * values[place, model.successor[own]]).sum()
+        for cut, price in zip(node.cuts, prices, strict=True):
+            if price:
+                reduced[cut.strategy] += (
+                    price * (policy * cut.costs[cell, model.rows_of(state)]).sum()
+                )
+        if share is not None and share[0] == state:
+            reduced += _share_costs(share, len(reduced), Fraction)
+        return _at_best_shares(
+            reduced, context.convert(node.low[:, state]), context.convert(node.high[:, state])
+        )
+
+
+def _share_costs(share: tuple[int, int, int, float], count: int, number: Any) -> Any:
+    _, strategy, sign, level = share
+    return np.array(
+        [sign * (int(k == strategy) - number(level)) * int(k <= strategy) for k in range(count)]
+    )
+
+
+def _at_best_shares(reduced: Any, low: Any, high: Any) -> Any:
+    """The cost of a unit of pooled occupancy is linear in each share, so least at its ends."""
+    cost = reduced[0]
+    for strategy in range(1, len(reduced)):
+        rise = reduced[strategy] - cost
+        cost = cost + np.minimum(low[strategy] * rise, high[strategy] * rise)
+    return cost

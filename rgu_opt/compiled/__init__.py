@@ -1,0 +1,1 @@
+"""Loops that run as plain Python until compiling them pays."""

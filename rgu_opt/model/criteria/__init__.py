@@ -1,0 +1,1 @@
+"""How a run's payments add up to one number. One criterion per file."""

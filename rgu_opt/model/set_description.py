@@ -1,0 +1,23 @@
+"""A set as plain data. The checker reads nothing else of it, and the hash covers it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from rgu_opt.hashing import NOT_HASHED
+from rgu_opt.model.arrays import Floats, Ints
+from rgu_opt.model.cone_form import ConeForm
+
+
+@dataclass(frozen=True, eq=False)
+class SetDescription:
+    kind: str
+    states: Ints  # where it holds
+    coupled: bool = False  # True: the rows of a state share one budget
+    arrays: Sequence[Floats] = ()  # radii, bounds or kernels, as the kind says
+    forms: Sequence[ConeForm] = ()  # per state, for the kind "constraints"
+    # Per form, a point [p, w] deep inside it. It is a hint, which the checker tests before use.
+    interior: Sequence[Floats] = field(default=(), metadata=NOT_HASHED)
+    # What the solvers allow for their own error. A claim may be this much weaker than its proof.
+    precision: float = field(default=0.0, metadata=NOT_HASHED)

@@ -1,0 +1,1 @@
+"""Nature's best responses: the worst kernel of a set, against a policy and some values."""

@@ -1,0 +1,247 @@
+"""One state's game over finitely many kernels: min over policies, max over mixtures.
+
+`table[k, a]` is the cost of action a under kernel k. Callers value the answer themselves, so
+an inexact one costs accuracy only.
+"""
+
+import math
+
+from rgu_opt.compiled.loops import helper
+from rgu_opt.model.arrays import EPSILON, Floats
+from rgu_opt.oracles.compiled.steps import inner, soft_minimum
+
+_MOST_NEWTON_STEPS = 100
+
+
+def room_for_game(kernels: int, actions: int) -> tuple[int, int, int]:
+    """The shape of `work`. Its first matrix is left to the caller, for the table."""
+    return 3, max(kernels, actions + 2) + 4, actions + 4
+
+
+@helper
+def _pure_saddle(table: Floats, mixture: Floats, policy: Floats) -> bool:
+    kernels, actions = table.shape
+    floor, ceiling, best_kernel, best_action = -math.inf, math.inf, 0, 0
+    for kernel in range(kernels):
+        mixture[kernel], least = 0.0, math.inf
+        for action in range(actions):
+            least = min(least, table[kernel, action])
+        floor, best_kernel = (least, kernel) if least > floor else (floor, best_kernel)
+    for action in range(actions):
+        policy[action], most = 0.0, -math.inf
+        for kernel in range(kernels):
+            most = max(most, table[kernel, action])
+        ceiling, best_action = (most, action) if most < ceiling else (ceiling, best_action)
+    mixture[best_kernel] = policy[best_action] = 1.0
+    return ceiling <= floor
+
+
+@helper
+def _normalise(weights: Floats) -> None:
+    total = 0.0
+    for place in range(len(weights)):
+        weights[place] = max(weights[place], 0.0)
+        total += weights[place]
+    for place in range(len(weights)):
+        weights[place] = weights[place] / total if total > 0 else 1 / len(weights)
+
+
+@helper
+def _pivot(tableau: Floats, row: int, column: int) -> None:
+    inverse = 1 / tableau[row, column]
+    for other in range(len(tableau)):
+        if other != row:
+            factor = tableau[other, column] * inverse
+            for place in range(tableau.shape[1]):
+                tableau[other, place] -= factor * tableau[row, place]
+            tableau[other, column] = -factor
+    for place in range(tableau.shape[1]):
+        tableau[row, place] *= inverse
+    tableau[row, column] = inverse
+
+
+@helper
+def _simplex(table: Floats, mixture: Floats, policy: Floats, work: Floats) -> None:
+    """Max sum(x) with B x <= 1, where B is the table made positive. x is the policy, to scale."""
+    kernels, actions = table.shape
+    tableau, row_name, column_name = work[: kernels + 1, : actions + 1], work[:, -1], work[-1]
+    scale, least, ceiling = work[-2], math.inf, math.inf
+    for action in range(actions):
+        most = -math.inf
+        for kernel in range(kernels):
+            least, most = min(least, table[kernel, action]), max(most, table[kernel, action])
+        ceiling = min(ceiling, most)
+    for action in range(actions):
+        column_name[action], policy[action], scale[action] = action, 0.0, 1.0
+        for kernel in range(kernels):
+            tableau[kernel, action] = 1 + min(
+                (table[kernel, action] - least) / (ceiling - least), 1e30
+            )
+            scale[action] = max(scale[action], tableau[kernel, action] / 1e3)
+        # A huge column would wreck the pivots, so its variable is measured in smaller units.
+        tableau[kernels, action] = -1 / scale[action]
+        for kernel in range(kernels):
+            tableau[kernel, action] /= scale[action]
+    for kernel in range(kernels):
+        row_name[kernel], tableau[kernel, actions], mixture[kernel] = -1 - kernel, 1.0, 0.0
+    tableau[kernels, actions] = 0.0
+    for _ in range(20 * (kernels + actions)):
+        column, row, ratio, size = 0, -1, math.inf, 0.0
+        for action in range(actions):
+            column = action if tableau[kernels, action] < tableau[kernels, column] else column
+        if tableau[kernels, column] > -8 * EPSILON:
+            break
+        # Harris's test: of the rows that tie up to rounding, the largest pivot.
+        for kernel in range(kernels):
+            if tableau[kernel, column] > 1e-14:
+                ratio = min(
+                    ratio,
+                    (max(tableau[kernel, actions], 0.0) + 4 * EPSILON) / tableau[kernel, column],
+                )
+        for kernel in range(kernels):
+            pivot = tableau[kernel, column]
+            if pivot > max(size, 1e-14) and tableau[kernel, actions] <= ratio * pivot:
+                row, size = kernel, pivot
+        if row < 0:
+            break
+        tableau[row, actions] = max(tableau[row, actions], 0.0)
+        _pivot(tableau, row, column)
+        row_name[row], column_name[column] = column_name[column], row_name[row]
+    for kernel in range(kernels):
+        if row_name[kernel] >= 0:
+            policy[int(row_name[kernel])] = tableau[kernel, actions] / scale[int(row_name[kernel])]
+    for action in range(actions):
+        if column_name[action] < 0:
+            mixture[-1 - int(column_name[action])] = tableau[kernels, action]
+    _normalise(mixture)
+    _normalise(policy)
+
+
+@helper
+def _mix(table: Floats, weights: Floats, out: Floats) -> None:
+    for action in range(len(out)):
+        out[action] = 0.0
+        for kernel in range(len(weights)):
+            out[action] += weights[kernel] * table[kernel, action]
+
+
+@helper
+def _newton_direction(
+    table: Floats, mixture: Floats, policy: Floats, entering: int, direction: Floats, work: Floats
+) -> None:
+    """Among the kernels in use, against `entering`. The Hessian is a covariance over entropy."""
+    count, names = 0, work[-1]
+    for kernel in range(len(mixture)):
+        direction[kernel] = 0.0
+        if mixture[kernel] > 0 and kernel != entering and count < work.shape[1] - 1:
+            names[count], count = kernel, count + 1
+    system, base = work[:count, : count + 1], inner(table[entering], policy)
+    for row in range(count):
+        system[row, count] = inner(table[int(names[row])], policy) - base
+    for row in range(count):
+        for column in range(count):
+            system[row, column] = 0.0
+            for action in range(len(policy)):
+                left = table[int(names[row]), action] - table[entering, action] - system[row, count]
+                right = table[int(names[column]), action] - table[entering, action]
+                system[row, column] += policy[action] * left * (right - system[column, count])
+        system[row, row] += 1e-12 * system[row, row] + 1e-20 * system[row, count] ** 2 + 1e-300
+    for row in range(count):
+        _pivot(system, row, row)
+    for row in range(count):
+        direction[int(names[row])] = system[row, count]
+        direction[entering] -= system[row, count]
+
+
+@helper
+def _line_search(
+    values: Floats, change: Floats, entropy: float, longest: float, trial: Floats, policy: Floats
+) -> float:
+    """The step in [0, longest] at which the soft minimum of values + step * change peaks."""
+    low, high, step = 0.0, longest, longest
+    for turn in range(80):
+        for action in range(len(values)):
+            trial[action] = values[action] + step * change[action]
+        soft_minimum(trial, entropy, policy)
+        slope, variance = inner(policy, change), 0.0
+        for action in range(len(values)):
+            variance += policy[action] * (change[action] - slope) ** 2
+        low, high = (step, high) if slope >= 0 else (low, step)
+        move = entropy * slope / variance
+        if high - low <= 1e-9 * high or abs(move) <= 1e-6 * step:
+            break
+        newton = low < step + move < high and turn % 4 != 3
+        step = step + move if newton else (low + high) / 2 if turn else min(entropy, high / 2)
+    return step
+
+
+@helper
+def _soften(table: Floats, entropy: float, mixture: Floats, policy: Floats, work: Floats) -> None:
+    """An active-set Newton method on the mixture, whose soft minimum is concave."""
+    kernels, actions = table.shape
+    values, change, trial = work[1, 0, :actions], work[1, 1, :actions], work[1, 2, :actions]
+    direction = work[1, :kernels, -1]
+    for _ in range(_MOST_NEWTON_STEPS):
+        _mix(table, mixture, values)
+        soft_minimum(values, entropy, policy)
+        entering, leaving, most, least, size = 0, 0, -math.inf, math.inf, 0.0
+        for kernel in range(kernels):
+            cost = inner(table[kernel], policy)
+            entering, most = (kernel, cost) if cost > most else (entering, most)
+            if mixture[kernel] > 0 and cost < least:
+                leaving, least = kernel, cost
+        for action in range(actions):
+            size += policy[action] * abs(values[action])
+        if most - inner(values, policy) <= 4 * EPSILON * size or entering == leaving:
+            return
+        _newton_direction(table, mixture, policy, entering, direction, work[2])
+        _mix(table, direction, change)
+        if not (
+            0 < inner(change, policy) < math.inf
+            and (mixture[entering] > 0 or direction[entering] > 0)
+        ):
+            for kernel in range(kernels):
+                direction[kernel] = 1.0 * (kernel == entering) - 1.0 * (kernel == leaving)
+            _mix(table, direction, change)
+        longest, blocking = math.inf, 0
+        for kernel in range(kernels):
+            if direction[kernel] < 0 and mixture[kernel] < -direction[kernel] * longest:
+                longest, blocking = -mixture[kernel] / direction[kernel], kernel
+        if longest == math.inf:
+            break
+        step = _line_search(values, change, entropy, longest, trial, policy)
+        for kernel in range(kernels):
+            mixture[kernel] += step * direction[kernel]
+        if step == longest:
+            mixture[blocking] = 0.0
+        _normalise(mixture)
+    _mix(table, mixture, values)
+    soft_minimum(values, entropy, policy)
+
+
+@helper
+def _worst_cost(table: Floats, entropy: float, policy: Floats) -> float:
+    most = -math.inf
+    for kernel in range(len(table)):
+        most = max(most, inner(table[kernel], policy))
+    for share in policy:
+        most += entropy * share * math.log(share) if share > 0 else 0.0
+    return most
+
+
+@helper
+def solve_game(
+    table: Floats, entropy: float, mixture: Floats, policy: Floats, work: Floats
+) -> None:
+    """Writes both players' strategies."""
+    if not _pure_saddle(table, mixture, policy):
+        _simplex(table, mixture, policy, work[1])
+    if entropy > 0:
+        # A soft minimum divides the table's rounding by the entropy, so the hard policy may win.
+        hard = work[1, 3, : len(policy)]
+        for action in range(len(policy)):
+            hard[action] = policy[action]
+        _soften(table, entropy, mixture, policy, work)
+        if _worst_cost(table, entropy, hard) < _worst_cost(table, entropy, policy):
+            for action in range(len(policy)):
+                policy[action] = hard[action]

@@ -1,0 +1,206 @@
+"""The convex hull of listed kernels, per state or per row."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from rgu_opt.compiled.loops import compiled, helper
+from rgu_opt.errors import InputError
+from rgu_opt.model.arrays import EPSILON, Bools, Floats, Ints, maxima, spread
+from rgu_opt.model.cone_form import ConeForm
+from rgu_opt.model.mdp import Model
+from rgu_opt.oracles.compiled.by_row import CompiledNature, Sweeps, row_sweeps
+from rgu_opt.oracles.compiled.matrix_game import room_for_game, solve_game
+from rgu_opt.oracles.compiled.steps import (
+    Response,
+    StageGame,
+    Workspace,
+    conclude,
+    expected,
+    soft_minimum,
+)
+from rgu_opt.oracles.polytope.nearest_point import nearest_mixture
+from rgu_opt.sets.ambiguity.base import AmbiguitySet, Rectangular, Support, check_shape
+
+
+@helper
+def _worst_row(
+    stage: StageGame, kernels: Floats, row: int, response: Response, work: Workspace
+) -> tuple[float, float]:
+    worst, highest = 0, -math.inf
+    for kernel in range(len(kernels)):
+        value = expected(stage, kernels[kernel], row)
+        worst, highest = (kernel, value) if value > highest else (worst, highest)
+    for entry in range(stage.row_start[row], stage.row_start[row + 1]):
+        response.kernel[entry] = kernels[worst, entry]
+    response.moved[row] = True
+    return highest, highest
+
+
+@compiled
+def _respond(
+    states: Ints,
+    work: Workspace,
+    stage: StageGame,
+    kernels: Floats,
+    policy: Floats,
+    response: Response,
+) -> None:
+    for state in states:
+        first, last = stage.state_start[state], stage.state_start[state + 1]
+        worst, highest = 0, -math.inf
+        for kernel in range(len(kernels)):
+            value = 0.0
+            for row in range(first, last):
+                if policy[row] > 0:
+                    value += policy[row] * expected(stage, kernels[kernel], row)
+            worst, highest = (kernel, value) if value > highest else (worst, highest)
+        for entry in range(stage.row_start[first], stage.row_start[last]):
+            response.kernel[entry] = kernels[worst, entry]
+        for row in range(first, last):
+            response.moved[row], response.row_value[row] = (
+                True,
+                expected(stage, response.kernel, row),
+            )
+        response.upper[state] = highest
+        conclude(stage, response, state, highest)
+
+
+@compiled
+def play_mixtures(
+    states: Ints,
+    work: Workspace,
+    stage: StageGame,
+    data: tuple[Floats, Floats],
+    entropy: float,
+    policy: Floats,
+    response: Response,
+) -> None:
+    """The Bellman update over mixtures of `data[0]`. `data[1]`, if not empty, gets the weights."""
+    kernels, record = data
+    count = len(kernels)
+    for state in states:
+        first, last = stage.state_start[state], stage.state_start[state + 1]
+        table, mixture = (
+            work.matrices[0, :count, : last - first],
+            work.matrices[0, :count, -1],
+        )
+        for kernel in range(count):
+            for row in range(first, last):
+                table[kernel, row - first] = expected(stage, kernels[kernel], row)
+        solve_game(table, entropy, mixture, policy[first:last], work.matrices)
+        for entry in range(stage.row_start[first], stage.row_start[last]):
+            response.kernel[entry] = 0.0
+        for kernel in range(count):
+            if len(record):
+                record[state, kernel] = mixture[kernel]
+            if mixture[kernel] > 0:
+                for entry in range(stage.row_start[first], stage.row_start[last]):
+                    response.kernel[entry] += mixture[kernel] * kernels[kernel, entry]
+        for row in range(first, last):
+            response.moved[row], response.row_value[row] = (
+                True,
+                expected(stage, response.kernel, row),
+            )
+        unused = work.rows[0][: last - first]
+        conclude(
+            stage, response, state, soft_minimum(response.row_value[first:last], entropy, unused)
+        )
+
+
+_BY_ROW, _BY_STATE = row_sweeps(_worst_row), Sweeps(_respond, play_mixtures)
+
+
+class ScenarioNature(CompiledNature):
+    kind = "scenarios"
+
+    def __init__(self, model: Model, kernels: Floats, coupled: bool) -> None:
+        super().__init__(model)
+        self.data, self.coupled = np.array(kernels), coupled
+        self.matrix_room = room_for_game(len(kernels), model.most_actions)
+        self.precision = (4 + len(kernels)) * EPSILON
+
+    @property
+    def sweeps(self) -> Sweeps:
+        return _BY_STATE if self.coupled else _BY_ROW
+
+    @property
+    def _groups(self) -> Ints:
+        return self.model.entry_start if self.coupled else self.model.row_start
+
+    def update(
+        self, stage: StageGame, states: Ints, entropy: float, policy: Floats, response: Response
+    ) -> None:
+        data = (self.data, np.empty((0, 0))) if self.coupled else self.data
+        self.sweep(self.sweeps.update, states, stage, data, entropy, policy, response)
+
+    def form(self, state: int) -> ConeForm:
+        """w holds each group's weights on its distinct kernels."""
+        kernels, start = self.data[:, self.model.entries_of(state)], self.model.local_start(state)
+        groups = pairwise(start[[0, -1]] if self.coupled else start)
+        hulls = [np.unique(kernels[:, first:last], axis=0).T for first, last in groups]
+        size, count = kernels.shape[1], sum(hull.shape[1] for hull in hulls)
+        totals = sparse.block_diag([np.ones((1, hull.shape[1])) for hull in hulls])
+        rows = sparse.block_array(
+            [[-sparse.eye_array(size), sparse.block_diag(hulls)], [None, totals]]
+        )
+        equal = ConeForm.single(size, "zero", rows, np.r_[np.zeros(size), np.ones(len(hulls))])
+        signs = -sparse.eye_array(count, size + count, k=size)
+        return ConeForm.stack(
+            [equal, ConeForm.single(size, "nonnegative", signs, np.zeros(count))]
+        ).within(1)
+
+    def _nearest_weights(self, point: Floats) -> Floats:
+        """(groups, kernels)"""
+        apart, weights = self.data - point, np.eye(len(self.data))
+        distances = maxima(np.abs(apart), self._groups)
+        weights = weights[distances.argmin(axis=0)]
+        for group in np.flatnonzero(distances.min(axis=0)):
+            weights[group] = nearest_mixture(apart[:, slice(*self._groups[group : group + 2])])
+        return weights
+
+    def project(self, point: Floats) -> Floats:
+        return (spread(self._nearest_weights(point).T, self._groups) * self.data).sum(axis=0)
+
+    def witness(self, kernel: Floats, states: Ints) -> Floats:
+        return self._nearest_weights(kernel).ravel()
+
+    def parameters(self) -> list[Floats]:
+        return [self.data]
+
+    def fixed_rows(self) -> Bools:
+        return maxima(np.ptp(self.data, axis=0), self.model.row_start) == 0
+
+
+@dataclass(frozen=True)
+class Scenarios(AmbiguitySet):
+    """Mixtures of the kernels that the table's `scenario` column lists.
+
+    With `rectangular="s"` each state has its own mixture; with "sa", each of its actions.
+    """
+
+    rectangular: Rectangular = "s"
+    support: Support = "listed"
+
+    def __post_init__(self) -> None:
+        check_shape(self.rectangular, self.support)
+
+    def _nature(self, model: Model) -> ScenarioNature:
+        if model.scenarios is None:
+            raise InputError("the scenarios set needs a column 'scenario' in the transition table.")
+        if self.rectangular == "s" and model.partial_scenario_row is not None:
+            raise InputError(
+                f"{model.name_row(model.partial_scenario_row)} lacks a scenario that the state's "
+                'other actions have. List it there too, or use rectangular = "sa".'
+            )
+        return ScenarioNature(model, model.scenarios, self.rectangular == "s")
+
+    def _settings(self) -> dict[str, Any]:
+        return {"set": "scenarios", "rectangular": self.rectangular, "support": self.support}
+
+    def _spare(self, model: Model, every: bool) -> Ints:
+        return np.zeros(model.row_count, dtype=np.int64)

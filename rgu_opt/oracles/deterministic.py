@@ -1,0 +1,67 @@
+"""The Bellman update when only deterministic policies count."""
+
+from collections.abc import Iterator
+from itertools import takewhile
+
+import numpy as np
+
+from rgu_opt.clock import run_is_late
+from rgu_opt.model.arrays import Bools, Floats, Ints, frozen, minima, pure_at, spread, sums
+from rgu_opt.model.cone_form import ConeForm
+from rgu_opt.model.mdp import Model
+from rgu_opt.oracles.compiled.steps import Response, StageGame
+from rgu_opt.sets.ambiguity.base import Multipliers, Nature
+
+
+def nth_actions(model: Model) -> Iterator[Floats]:
+    """Policy n plays each state's action n, or its last one."""
+    last = np.diff(model.state_start)[model.row_state] - 1
+    place = np.arange(model.row_count) - model.state_start[model.row_state]
+    return ((np.minimum(n, last) == place).astype(float) for n in range(model.most_actions))
+
+
+class DeterministicNature(Nature):
+    """Each row meets nature's whole budget, as it is played alone.
+
+    An update's kernel joins rows of different kernels of the set, and no policy has entropy.
+    """
+
+    def __init__(self, nature: Nature) -> None:
+        super().__init__(nature.model, nature.center)
+        self._nature, self.precision = nature, nature.precision
+        self.rows_alone, self.compiled = nature.row_by_row(), nature.compiled
+
+    def respond(
+        self, stage: StageGame, states: Ints, policy: Floats, response: Response
+    ) -> Multipliers:
+        return self._nature.respond(stage, states, policy, response)
+
+    def update(
+        self, stage: StageGame, states: Ints, entropy: float, policy: Floats, response: Response
+    ) -> None:
+        if self.rows_alone is not None:
+            return self.rows_alone.update(stage, states, 0.0, policy, response)
+        model, trial = self.model, Response(*(np.array(array) for array in response))
+        payoff = stage.future[stage.successor] + (stage.entry_cost if len(stage.entry_cost) else 0)
+        response.kernel[:] = self.center  # for the rows that there is no time for
+        response.row_value[:] = stage.row_cost + sums(self.center * payoff, model.row_start)
+        for pure in takewhile(lambda _: not run_is_late(), nth_actions(model)):
+            self._nature.respond(stage, states, frozen(pure), trial)
+            np.copyto(response.row_value, trial.row_value, where=pure > 0)
+            np.copyto(response.kernel, trial.kernel, where=spread(pure > 0, model.row_start))
+        response.moved[:] = True
+        response.lower[:] = minima(response.row_value, model.state_start)
+        policy[:] = pure_at(-response.row_value, model.state_start)
+        return None
+
+    def parts(self) -> list[tuple[Nature, Ints]]:
+        return self._nature.parts()
+
+    def form(self, state: int) -> ConeForm:
+        return self._nature.form(state)
+
+    def project(self, point: Floats) -> Floats:
+        return self._nature.project(point)
+
+    def fixed_rows(self) -> Bools:
+        return self._nature.fixed_rows()

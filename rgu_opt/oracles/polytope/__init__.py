@@ -1,0 +1,1 @@
+"""Vertices of polyhedral sets, and nearest points of convex hulls."""

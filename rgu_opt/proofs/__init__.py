@@ -1,0 +1,1 @@
+"""What a certificate holds, and its writer."""

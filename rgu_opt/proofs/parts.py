@@ -1,0 +1,79 @@
+"""The parts of a certificate, on the scale of `Goal.function`. See docs/guarantees.md."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rgu_opt.model.arrays import Floats
+from rgu_opt.model.occupancy import Kernel
+
+
+class WitnessedKernel(NamedTuple):
+    """A kernel, with the hull weights or auxiliary variables that place it in its set."""
+
+    kernel: Kernel
+    witnesses: list[Floats]  # per part of the set
+
+
+class LinearBound(NamedTuple):
+    """Bounds `slopes . features` under every kernel, by one Bellman step from `values`."""
+
+    slopes: Floats
+    values: Floats
+    multipliers: list[Floats] | None = None  # per part of the set. None: any good ones will do
+
+
+class FeatureTightening(NamedTuple):
+    """Moves one end of a feature's range, by a ceiling on `direction * feature`."""
+
+    feature: int
+    direction: int
+    linear_bound: LinearBound
+
+
+@dataclass
+class BoxNode:
+    """Bounds a function on a box of its features: by a ceiling, or by covers of two halves."""
+
+    tightenings: list[FeatureTightening]
+    linear_bound: LinearBound | None = None  # the function's span on the box is a bound too
+    split: tuple[int, float] | None = None
+    halves: tuple[BoxNode, ...] = ()
+
+
+class Guarantee(NamedTuple):
+    """Bounds the worst case of one policy."""
+
+    by_cases: bool  # True: one cover for each of the function's cases
+    trees: list[BoxNode]  # none if the vertices were enumerated
+    # For a set of one kernel: the states' occupancy. Its residual in the flow equations boxes
+    # the features, and a cover may narrow that box.
+    occupancy: Floats | None = None
+
+
+class Violation(NamedTuple):
+    """Under this kernel, one Bellman step puts a tangent of a constraint past its limit."""
+
+    dual_point: Floats
+    values: Floats
+    kernel: WitnessedKernel
+
+
+class Tangent(NamedTuple):
+    goal: int  # 0 is the objective, and the constraints follow
+    weight: float
+    dual_point: Floats
+
+
+class LagrangianBound(NamedTuple):
+    """Bounds the optimum, by one Bellman step for a sum of tangents under one kernel.
+
+    The objective's weights sum to 1, or there are none and it proves infeasibility.
+    """
+
+    tangents: list[Tangent]
+    kernel: Kernel
+    values: Floats
+    # As the checker wants them: `kernel`, or one for each action of a deterministic policy.
+    members: list[WitnessedKernel] | None = None

@@ -1,0 +1,83 @@
+"""The proof that a branch-and-bound tree leaves. See docs/guarantees.md."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rgu_opt.model.arrays import Floats, Ints
+from rgu_opt.proofs.parts import WitnessedKernel
+
+
+class Strategy(NamedTuple):
+    """Nature plays `kernels[j]` in a state where the policy lies in cell j."""
+
+    kernels: list[WitnessedKernel]
+
+
+class Cut(NamedTuple):
+    """A tangent of a goal, divided by `unit`, holds in a scenario."""
+
+    strategy: int
+    goal: int
+    dual_point: Floats
+    unit: float
+    anchors: Floats | None  # (most cells, rows): where a tangent of policy entropy touches
+    # With these, the costs are the advantages over some values, capped.
+    values: Floats | None = None
+    cap: float = 0.0
+
+
+class KeptCuts(NamedTuple):
+    """The other cuts are dropped."""
+
+    cuts: Ints
+
+
+class ShareTightening(NamedTuple):
+    """A job is (state, scenario, sign), and its dual proves sign * (share - level) >= 0."""
+
+    jobs: Ints
+    levels: Floats
+    duals: Floats
+
+
+class DualBound(NamedTuple):
+    """No policy of the node has an objective below `bound`."""
+
+    dual: Floats
+    bound: float
+
+
+class ShareSplit(NamedTuple):
+    state: int
+    strategy: int
+    at: float
+
+
+class CellSplit(NamedTuple):
+    """The first half keeps these of the state's cells, and the second half the others."""
+
+    state: int
+    cells: list[int]
+
+
+ProofStep = Strategy | Cut | KeptCuts | ShareTightening | DualBound
+
+
+@dataclass
+class Node:
+    steps: list[ProofStep] = field(default_factory=list)
+    split: ShareSplit | CellSplit | None = None
+    halves: tuple[Node, ...] = ()
+
+
+class TreeProof(NamedTuple):
+    """Without an objective's `level` and `cutoff`, it proves infeasibility."""
+
+    counts: Ints  # of each state's cells
+    keys: Ints | None  # (most cells, rows). None: each cell is one pure action
+    perturbation: float  # the share of the start that is spread over all states
+    level: float | None  # what the objective's cuts are measured from
+    cutoff: float | None  # only policies that do this well are followed
+    root: Node

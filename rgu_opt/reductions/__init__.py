@@ -1,0 +1,1 @@
+"""Turn a model into one that the solvers take, and their answers back."""

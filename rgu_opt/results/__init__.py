@@ -1,0 +1,1 @@
+"""The result type and its views. Nothing here solves anything."""

@@ -1,0 +1,119 @@
+"""What the sets with a radius share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from rgu_opt.errors import InputError
+from rgu_opt.model import checks
+from rgu_opt.model.arrays import Bools, Floats, Ints, first_true, frozen, maxima, minima
+from rgu_opt.model.mdp import Model
+from rgu_opt.oracles.compiled.by_row import CompiledNature
+from rgu_opt.sets.ambiguity.base import AmbiguitySet, Rectangular, Support, check_shape
+
+Radius = float | str | Mapping[Any, float] | Iterable[float]
+
+
+@dataclass(frozen=True, eq=False)
+class Ball(AmbiguitySet):
+    radius: Radius
+    rectangular: Rectangular = "s"
+    support: Support = "listed"
+
+    _name: ClassVar[str]
+    _rows_share_radius: ClassVar[bool] = True  # False: "s" and "sa" are the same set
+
+    def __post_init__(self) -> None:
+        check_shape(self.rectangular, self.support)
+        if not isinstance(self.radius, Iterable) and checks.number(self.radius, "radius") < 0:
+            raise InputError(f"radius is negative ({self.radius}). Write 0 or more.")
+
+    def _settings(self) -> dict[str, Any]:
+        radius: Any = self.radius
+        if not isinstance(radius, str):
+            radius = "varies" if isinstance(radius, Iterable) else float(radius)
+        shape = {"rectangular": self.rectangular, "support": self.support}
+        return {"set": self._name, "radius": radius, **shape}
+
+    def _holds_nominal(self) -> bool:
+        return True
+
+    @property
+    def _coupled(self) -> bool:
+        return self._rows_share_radius and self.rectangular == "s"
+
+    def _radii(self, model: Model) -> Floats:
+        """One per row. The rows of a state that share a budget all hold it."""
+        radii = self._given_radii(model)
+        checks.check_non_negative(radii, "the radius", model.name_row)
+        start = model.state_start
+        uneven = first_true(maxima(radii, start) > minima(radii, start)) if self._coupled else None
+        if uneven is not None:
+            raise InputError(
+                f"the radius differs between the actions of state {model.states[uneven]!r}, which "
+                'share one budget. Give one radius per state, or use rectangular = "sa".'
+            )
+        return frozen(radii)
+
+    def _given_radii(self, model: Model) -> Floats:
+        radius = self.radius
+        if isinstance(radius, str):
+            return model.row_signal(radius, "a radius").values
+        if hasattr(radius, "items"):
+            return _radii_by_label(radius, model)
+        array = checks.float_array(radius, "radius")
+        if array.shape == ():
+            return np.full(model.row_count, float(array))
+        if array.shape == (model.state_count,):
+            return array[model.row_state]
+        if array.shape == (model.state_count, len(model.actions)):
+            return array[model.row_state, model.row_action]
+        raise InputError(
+            f"radius has shape {array.shape}. Give one number, one per state "
+            f"({model.state_count}), or an array of states by actions."
+        )
+
+
+def _radii_by_label(radius: Any, model: Model) -> Floats:
+    radii = np.where(model.terminal[model.row_state], 0.0, np.nan)
+    for key, value in radius.items():
+        size = checks.number(value, f"the radius of {key!r}")
+        if isinstance(key, tuple) and len(key) == 2 and model.states.find(key) is None:
+            radii[model.row_of(model.states.index(key[0]), key[1])] = size
+        else:
+            radii[model.rows_of(model.states.index(key))] = size
+    if (missing := first_true(np.isnan(radii))) is not None:
+        raise InputError(f"{model.name_row(missing)} has no radius. Give it one; 0 fixes it.")
+    return radii
+
+
+class BallNature(CompiledNature):
+    """`data` is each row's budget, in the units of the set's compiled loops."""
+
+    projection: Callable[..., None]
+
+    def __init__(self, model: Model, radii: Floats, coupled: bool) -> None:
+        super().__init__(model)
+        self.data = self.radii = radii
+        self.coupled = coupled
+
+    def budgets(self, state: int) -> tuple[Ints, Floats]:
+        """Offsets of the groups of a state's entries that share a radius, and those radii."""
+        start, radii = self.model.local_start(state), self.radii[self.model.rows_of(state)]
+        return (start[[0, -1]], radii[:1]) if self.coupled else (start, radii)
+
+    def project(self, point: Floats) -> Floats:
+        model, nearest = self.model, np.empty(len(point))
+        groups = np.array(model.state_start) if self.coupled else np.arange(model.row_count + 1)
+        self.projection(groups, model.row_start, self.center, self.data, frozen(point), nearest)
+        return nearest
+
+    def parameters(self) -> list[Floats]:
+        return [self.radii]
+
+    def fixed_rows(self) -> Bools:
+        return (self.radii == 0) | (np.diff(self.model.row_start) == 1)

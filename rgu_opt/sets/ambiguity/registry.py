@@ -1,0 +1,30 @@
+"""The sets that a model file can name."""
+
+from rgu_opt.model.mdp import Model
+from rgu_opt.oracles.compiled.box import Interval
+from rgu_opt.oracles.compiled.kl import KL
+from rgu_opt.oracles.compiled.l1 import L1
+from rgu_opt.oracles.compiled.l2 import L2
+from rgu_opt.oracles.compiled.nominal import Nominal
+from rgu_opt.oracles.compiled.scenarios import Scenarios
+from rgu_opt.sets.ambiguity.base import AmbiguitySet
+from rgu_opt.sets.ambiguity.contamination import Contamination
+from rgu_opt.sets.ambiguity.linf import Linf
+
+SETS: dict[str, type[AmbiguitySet]] = {
+    "none": Nominal,
+    "l1": L1,
+    "l2": L2,
+    "linf": Linf,
+    "kl": KL,
+    "interval": Interval,
+    "contamination": Contamination,
+    "scenarios": Scenarios,
+}
+
+
+def implied_set(model: Model) -> str | None:
+    """The set that a table's own columns describe."""
+    if model.scenarios is not None:
+        return "scenarios"
+    return None if model.lower is None else "interval"

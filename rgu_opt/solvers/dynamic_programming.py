@@ -1,0 +1,42 @@
+"""Robust dynamic programming, for a linear objective (less policy entropy) alone."""
+
+from dataclasses import dataclass
+
+from rgu_opt.bellman.iteration import evaluate, optimise
+from rgu_opt.errors import InputError
+from rgu_opt.model.arrays import Floats
+from rgu_opt.proofs.parts import Tangent
+from rgu_opt.results.outcome import Bound, Scored
+from rgu_opt.solvers.scoring.rectangular import linear_score
+from rgu_opt.solvers.search import Method, Search
+from rgu_opt.terms.linear import NOTHING
+
+GAP = 1e-8
+
+
+@dataclass(frozen=True)
+class DynamicProgramming(Method):
+    name = "dynamic-programming"
+
+    def _run(self, search: Search, start: Floats | None) -> None:
+        bellman, clock = search.bellman, search.clock
+        cost = search.instance.objective.function.as_linear()
+        if cost is None or search.instance.constraints:
+            raise InputError(
+                "dynamic-programming needs a linear objective, less policy entropy if you like, "
+                'and no constraints. Use the method "auto".'
+            )
+        values = None
+        if start is not None:
+            values = evaluate(
+                bellman, cost, search.admissible(start), clock.share(0.3), gap=1e-6
+            ).values
+        if not bellman.nature.compiled:  # its last sweeps, which prove the result, are slow
+            clock = clock.share(0.7)
+        found = optimise(
+            bellman, cost, clock, values, min(GAP, search.gap), lambda low: search.report(bound=low)
+        )
+        search.cut_short |= clock.expired
+        if found.worst.high <= search.value:
+            search.best = Scored(found.policy, [linear_score(found.worst)])
+        search.offer_bound(Bound(found.bound, found.lagrangian_bound([Tangent(0, 1.0, NOTHING)])))

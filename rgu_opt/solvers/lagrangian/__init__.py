@@ -1,0 +1,1 @@
+"""The Lagrangian bound, and the policies that come with it."""

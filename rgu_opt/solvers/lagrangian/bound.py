@@ -1,0 +1,166 @@
+"""Bounds from the Lagrangian: one robust MDP whose cost is a weighted sum of tangents.
+
+Any weights and any tangents give a valid bound. Without ambiguity the best one is the optimum.
+With it a gap stays, as the objective and the constraints are made to share one kernel.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from rgu_opt.bellman.answers import SaddlePoint
+from rgu_opt.bellman.iteration import optimise
+from rgu_opt.clock import Clock
+from rgu_opt.model.arrays import Floats, normalised, sums
+from rgu_opt.model.occupancy import Kernel
+from rgu_opt.proofs.parts import Tangent
+from rgu_opt.results.outcome import Bound
+from rgu_opt.solvers.finishing import lagrangian_cost
+from rgu_opt.solvers.lagrangian.programs import Column, FlowProgram, MixtureProgram, ProgramSolution
+from rgu_opt.solvers.search import Search
+
+# A program over all occupancies can fill in to states x states, and its steps are then long.
+_MOST_STATES_IN_A_PROGRAM = 300
+_MOST_STATES_IF_SMOOTH = 1500
+_MOST_ROWS_IN_A_PROGRAM, _MOST_ENTRIES_IN_A_PROGRAM = 30_000, 500_000
+_ALTERNATIONS = 12
+_MOST_PRICINGS = 300
+_MOST_COLUMNS = 60
+_MOST_RESCALINGS = 6
+_LEAST_VISITS = 1e-9  # below this, the flow program sees nothing of a state
+
+
+class Lagrangian:
+    def __init__(self, search: Search) -> None:
+        self._search, self._goals, self._scales = search, search.instance.goals, search.scales
+        self._limits = [goal.limit for goal in search.instance.constraints]
+        self._columns: list[Column] = []
+        self._last: SaddlePoint | None = None
+        self.extremes: list[Floats] = []  # per goal, the best policy for its tangent alone
+        self.policy = search.instance.model.uniform_policy()  # the best guess at an optimum
+
+    def _add_column(self, policy: Floats, kernel: Kernel) -> Column:
+        self._columns.append(Column(self._search.bellman.occupancy(policy, kernel)))
+        return self._columns[-1]
+
+    def each_goal_alone(self, clock: Clock) -> None:
+        """Exact for a linear goal, so it also settles whether one constraint can be met."""
+        plain = self._add_column(self.policy, self._search.bellman.center).occupancy
+        for place, goal in enumerate(self._goals):
+            if place and clock.expired:
+                return
+            self._last = None
+            found = self._price(
+                [Tangent(place, 1.0, goal.function.dual_point_at(plain))], clock, 1e-11
+            )
+            self.extremes.append(found.policy)
+            best = self._columns[-1]
+            self._scales.learn(place, best.magnitude, best.value(goal.function))
+
+    def alternate(self, clock: Clock) -> None:
+        """Solve the convex program under one kernel, and let nature answer its duals."""
+        search, model = self._search, self._search.instance.model
+        smooth = any(goal.function.smooth_in_states for goal in self._goals)
+        most = _MOST_STATES_IF_SMOOTH if smooth else _MOST_STATES_IN_A_PROGRAM
+        large = model.row_count > _MOST_ROWS_IN_A_PROGRAM
+        if model.state_count > most or large or model.entry_count > _MOST_ENTRIES_IN_A_PROGRAM:
+            return
+        kernel, reached = search.bellman.center, -math.inf
+        for _ in range(1 if search.instance.unambiguous else _ALTERNATIONS):
+            if clock.expired or search.settled:
+                return
+            program = FlowProgram(model, kernel, self._scales, clock)
+            if (plan := program.solve(self._goals, self._limits, clock)) is None:
+                return
+            found = self._price(plan.tangents, clock)
+            self.policy = self._scales.restricted(self._policy_of(plan, _LEAST_VISITS), clock)
+            self._add_column(self.policy, kernel)
+            if not plan.feasible or found.bound - reached <= search.gap / 10 * abs(found.bound):
+                return
+            kernel, reached = found.kernel, found.bound
+
+    def generate_columns(
+        self, clock: Clock, limits: Sequence[float] | None = None, most: int = _MOST_PRICINGS
+    ) -> None:
+        """Mix the saddle points found so far, and price the mixture's duals for another."""
+        search, limits = self._search, self._limits if limits is None else limits
+        proved, accuracy = -math.inf, search.gap / 100
+        for _ in range(most):
+            if clock.expired or search.settled:
+                return
+            program, plan = self._best_mixture(limits, clock)
+            if plan is None:
+                return
+            self._drop_unused(program.weights.value)
+            found = self._price(plan.tangents, clock)
+            self.policy = self._policy_of(self._without_capped(program, plan, limits, clock))
+            # The pricing was for the true limits, and the plan is for these.
+            moved = sum(
+                weight * (self._allowed(goal) - limits[goal - 1])
+                for goal, weight, _ in plan.tangents
+                if goal
+            )
+            if not plan.feasible:
+                if found.bound + moved >= plan.level * (1 - 1e-6):
+                    return
+                continue
+            proved = max(proved, found.bound + moved)
+            if plan.level - proved <= accuracy * abs(proved) + 4 * found.roundoff:
+                return
+
+    def _best_mixture(
+        self, limits: Sequence[float], clock: Clock
+    ) -> tuple[MixtureProgram, ProgramSolution | None]:
+        """Solved again whenever its answer shows that a goal was badly scaled."""
+        for _ in range(_MOST_RESCALINGS):
+            program = MixtureProgram(self._columns, self._scales)
+            if (plan := program.solve(self._goals, limits, clock)) is None or not plan.feasible:
+                break
+            goals = range(len(self._goals))
+            changed = [self._scales.learn(k, program.magnitude_met, plan.level) for k in goals]
+            if not any(changed):
+                break
+        return program, plan
+
+    def _without_capped(
+        self, program: MixtureProgram, plan: ProgramSolution, limits: Sequence[float], clock: Clock
+    ) -> ProgramSolution:
+        """A trace of a capped column would bring its whole cost into the policy."""
+        if program.capped.all() or not (program.weights.value[program.capped] > 0).any():
+            return plan
+        kept = [
+            own for own, capped in zip(program.columns, program.capped, strict=True) if not capped
+        ]
+        return MixtureProgram(kept, self._scales).solve(self._goals, limits, clock) or plan
+
+    def _drop_unused(self, weights: Floats) -> None:
+        if len(self._columns) > _MOST_COLUMNS:
+            kept = np.sort(
+                np.argsort(weights + 1e-12 * np.arange(len(weights)))[-_MOST_COLUMNS + 10 :]
+            )
+            self._columns = [self._columns[place] for place in kept]
+
+    def _allowed(self, goal: int) -> float:
+        return self._goals[goal].allowed if goal else 0.0
+
+    def _price(self, tangents: list[Tangent], clock: Clock, gap: float = 1e-9) -> SaddlePoint:
+        search = self._search
+        cost = lagrangian_cost(self._goals, tangents)
+        start = None if self._last is None else self._last.values
+        found = self._last = optimise(search.bellman, cost, clock, start, gap)
+        if any(tangent.goal == 0 for tangent in tangents):
+            search.offer_bound(Bound(found.bound, found.lagrangian_bound(tangents)))
+        elif found.bound > 0:
+            search.offer_bound(Bound(math.inf, found.lagrangian_bound(tangents)))
+        self._add_column(found.policy, found.kernel)
+        return found
+
+    def _policy_of(self, plan: ProgramSolution, least_visits: float = 0.0) -> Floats:
+        """Where the plan never goes, the policy of the last pricing."""
+        assert self._last is not None
+        model = self._search.instance.model
+        visits = sums(plan.of_row, model.state_start)[model.row_state]
+        played = np.where(plan.of_row > 1e-11 * visits, plan.of_row, 0.0)
+        seen = visits > max(least_visits, 1e-200)
+        return normalised(np.where(seen, played, self._last.policy), model.state_start)

@@ -1,0 +1,230 @@
+"""The convex program in the occupancy: under one kernel, or over mixtures of known occupancies.
+
+Its answers are suggestions. Policies are scored, and its duals are priced by dynamic programming.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from rgu_opt.clock import Clock
+from rgu_opt.model.arrays import Floats, spread
+from rgu_opt.model.cone_form import row_sums
+from rgu_opt.model.mdp import Model
+from rgu_opt.model.occupancy import Kernel, Occupancy
+from rgu_opt.problem import Goal
+from rgu_opt.proofs.parts import Tangent
+from rgu_opt.solvers.conic import solve_within
+from rgu_opt.solvers.scales import Scales
+from rgu_opt.terms.function import Function
+from rgu_opt.terms.linear import Linear
+
+# The price of breaking the constraints, with every goal scaled to vary by about 1.
+_PENALTY = 1e4
+_BROKEN = 1e-8
+_MOST_ESTIMATES = 30
+
+
+class ProgramSolution(NamedTuple):
+    of_row: Floats
+    tangents: list[Tangent]  # none is the objective's if the constraints cannot be met
+    level: float  # the most that pricing these tangents can prove
+
+    @property
+    def feasible(self) -> bool:
+        return any(tangent.goal == 0 for tangent in self.tangents)
+
+
+class OccupancyProgram(ABC):
+    model: Model
+
+    def __init__(self, scales: Scales) -> None:
+        self._scales = scales
+        self._constraints: list[Any] = []
+        self.checks: list[Callable[[], bool]] = []
+        self.notes: dict[Function, Any] = {}
+
+    @property
+    @abstractmethod
+    def of_state(self) -> Any: ...
+
+    @property
+    @abstractmethod
+    def of_row(self) -> Any: ...
+
+    @abstractmethod
+    def linear(self, function: Linear) -> Any: ...
+
+    @abstractmethod
+    def _range(self, function: Function) -> tuple[float, float]: ...
+
+    @abstractmethod
+    def _own_constraints(self) -> list[Any]: ...
+
+    def require(self, constraint: Any) -> Any:
+        self._constraints.append(constraint)
+        return constraint
+
+    def magnitude(self, function: Function) -> float:
+        return float(np.abs(self._range(function)).max()) or 1.0
+
+    def solve(
+        self, goals: Sequence[Goal], limits: Sequence[float], clock: Clock
+    ) -> ProgramSolution | None:
+        """None if the solver fails."""
+        plan, broken = self._fitted(goals, limits, True, clock)
+        if broken > _BROKEN:
+            feasibility, broken = self._fitted(goals, limits, False, clock)
+            return feasibility if broken > _BROKEN / 10 else plan
+        return plan
+
+    def _fitted(
+        self, goals: Sequence[Goal], limits: Sequence[float], optimising: bool, clock: Clock
+    ) -> tuple[ProgramSolution | None, float]:
+        best: tuple[ProgramSolution | None, float] = None, 0.0
+        for _ in range(_MOST_ESTIMATES):
+            self.checks = []
+            if (found := self._solve(goals, limits, optimising, clock))[0] is None:
+                break
+            best, fits = found, [check() for check in self.checks]
+            if all(fits) or clock.expired:
+                break
+        return best
+
+    def _solve(
+        self, goals: Sequence[Goal], limits: Sequence[float], optimising: bool, clock: Clock
+    ) -> tuple[ProgramSolution | None, float]:
+        self._constraints = self._own_constraints()
+        breach = cp.Variable(nonneg=True)
+        forms = {k: goal.function.conic(self) for k, goal in enumerate(goals) if k or optimising}
+        ranges = {k: self._range(goals[k].function) for k in forms}
+        units = {
+            k: max(high - low, 1e-9 * self._scales.units[k]) for k, (low, high) in ranges.items()
+        }
+        caps = {
+            k: self.require((forms[k].expression - limit) / units[k] <= breach)
+            for k, limit in enumerate(limits, 1)
+        }
+        cost = breach
+        if optimising:
+            cost = (forms[0].expression - ranges[0][0]) / units[0] + _PENALTY * breach
+        problem = cp.Problem(cp.Minimize(cost), self._constraints)
+        if not solve_within(problem, clock):
+            return None, 0.0
+        unit, level = (units[0], ranges[0][0]) if optimising else (1.0, 0.0)
+        weights = {k: float(np.sum(cap.dual_value)) * unit / units[k] for k, cap in caps.items()}
+        weights = ({0: 1.0} if optimising else {}) | weights
+        tangents = [Tangent(k, w, forms[k].dual_point()) for k, w in weights.items() if w > 0]
+        if not all(np.isfinite(tangent.dual_point).all() for tangent in tangents):
+            return None, 0.0
+        plan = ProgramSolution(
+            np.maximum(self.of_row.value, 0.0), tangents, level + unit * problem.value
+        )
+        return plan, float(breach.value)
+
+
+class FlowProgram(OccupancyProgram):
+    """Over all occupancies of one kernel."""
+
+    def __init__(self, model: Model, kernel: Kernel, scales: Scales, clock: Clock) -> None:
+        super().__init__(scales)
+        self.model, self._kernel = model, kernel
+        self._costs = cache(lambda total: scales.capped_costs(total, kernel, clock))
+        # Of order 1, so that the solvers' absolute tolerances mean the same at any size.
+        self._visits = cp.Variable(model.row_count, nonneg=True)
+        # A sum written out in each action's cone would grow with the square of their number.
+        self._totals = cp.Variable(model.state_count)
+        self._summed = row_sums(model.state_start) @ self._visits == self._totals
+
+    @cached_property
+    def of_row(self) -> Any:
+        return self._visits / self.model.state_count
+
+    @cached_property
+    def of_state(self) -> Any:
+        return row_sums(self.model.state_start) @ self.of_row
+
+    @cached_property
+    def _negative_policy_entropy(self) -> Any:
+        model = self.model
+        return cp.sum(cp.rel_entr(self._visits, self._totals[model.row_state])) / model.state_count
+
+    def linear(self, function: Linear) -> Any:
+        cost = self._costs(function)
+        middle = float(np.median(cost))
+        if self._scales.ill_scaled(function):  # most rows may be capped
+            middle = float(cost[np.abs(cost).argmin()])
+        expression = (cost - middle) @ self.of_row + (middle + function.constant)
+        if function.entropy:
+            if not any(own is self._summed for own in self._constraints):
+                self.require(self._summed)
+            expression += function.entropy * self._negative_policy_entropy
+        return expression
+
+    def _range(self, function: Function) -> tuple[float, float]:
+        return self._scales.span(function)
+
+    def _own_constraints(self) -> list[Any]:
+        model, kernel = self.model, self._kernel
+        rows = spread(np.arange(model.row_count), model.row_start)
+        shape = model.state_count, model.row_count
+        arrivals = sparse.csr_array((kernel.probability, (kernel.successor, rows)), shape=shape)
+        balance = row_sums(model.state_start) - model.discount * arrivals
+        return [balance @ self._visits == (1 - model.discount) * model.state_count * model.initial]
+
+
+class Column:
+    """An occupancy that remembers its values."""
+
+    def __init__(self, occupancy: Occupancy) -> None:
+        self.occupancy = occupancy
+        self.value = cache(lambda function: function.value(occupancy))
+        self.magnitude = cache(lambda total: total.magnitudes().value(occupancy))
+
+
+class MixtureProgram(OccupancyProgram):
+    """Over mixtures of some occupancies: the master program of Dantzig and Wolfe."""
+
+    def __init__(self, columns: Sequence[Column], scales: Scales) -> None:
+        super().__init__(scales)
+        self.model, self.columns = columns[0].occupancy.model, list(columns)
+        self.weights = cp.Variable(len(columns), nonneg=True)
+        self.capped = np.zeros(len(columns), dtype=bool)  # these look better than they are
+
+    @cached_property
+    def of_row(self) -> Any:
+        return np.array([column.occupancy.of_row for column in self.columns]).T @ self.weights
+
+    @cached_property
+    def of_state(self) -> Any:
+        return np.array([column.occupancy.of_state for column in self.columns]).T @ self.weights
+
+    def linear(self, function: Linear) -> Any:
+        """With policy entropy this overestimates, by convexity."""
+        values = np.array([column.value(function) for column in self.columns]) - function.constant
+        cap = self._scales.cap(function)
+        self.capped |= np.abs(values) > cap
+        values = np.clip(values, -cap, cap)
+        middle = values[np.abs(values).argmin()]
+        return (values - middle) @ self.weights + (middle + function.constant)
+
+    def magnitude_met(self, total: Linear) -> float:
+        """The mean size of a total's costs under the mixture found."""
+        sizes = np.minimum([own.magnitude(total) for own in self.columns], self._scales.cap(total))
+        return float(np.where(self.weights.value > 1e-9, self.weights.value, 0.0) @ sizes)
+
+    def _range(self, function: Function) -> tuple[float, float]:
+        if self._scales.ill_scaled(function):
+            return self._scales.span(function)
+        values = [column.value(function) for column in self.columns]
+        return min(values), max(values)
+
+    def _own_constraints(self) -> list[Any]:
+        return [cp.sum(self.weights) == 1]

@@ -1,0 +1,211 @@
+"""One step's linear program.
+
+A piece's value V changes by D(s) = max_p [new . q(p) - V(s) + discount * old . p D], to first
+order. Each kernel p of a state gives one row, and nature supplies those that matter. So all
+tied worst kernels count at once, which is where gradient steps would zigzag.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from rgu_opt.bellman.operator import Bellman
+from rgu_opt.clock import Clock
+from rgu_opt.linear_program import LinearProgram
+from rgu_opt.model.arrays import Floats, Ints, minima, normalised, spread, sums
+from rgu_opt.model.cone_form import row_sums
+from rgu_opt.model.occupancy import Kernel
+from rgu_opt.solvers.local_search.iterate import Iterate, Piece
+
+ELASTIC = 1e5
+# Pieces x states. Past it, D(s) is weighted by a fixed occupancy, and states separate.
+_MOST_COUPLED = 900
+_MOST_OPEN_STATES = 1200
+_CUT_ROUNDS = 8
+_LARGEST_COEFFICIENT = 1e9
+
+
+class Move(NamedTuple):
+    policy: Floats
+    levels: Floats  # per goal, as predicted
+    prices: Floats  # per goal: the multipliers, in units; the objective's is 1
+
+
+class StepProgram:
+    """Columns: the move, each piece's D, and one level per goal; all divided by the reach.
+
+    An action whose reach is 0 stays as it is.
+    """
+
+    def __init__(
+        self,
+        bellman: Bellman,
+        point: Iterate,
+        reach: Floats,
+        units: Floats,
+        prices: Floats,
+        random: np.random.Generator,
+        clock: Clock,
+    ) -> None:
+        model = bellman.model
+        self._bellman, self._point, self._reach, self._units = bellman, point, reach, units
+        self._radius, self._program = float(reach.max()), LinearProgram()
+        self._coupled = len(point.pieces) * model.state_count <= _MOST_COUPLED
+        self._entropy_slope = np.log(np.maximum(point.policy, reach / 8) + (reach == 0))
+        self._gains = [self._gain(p, p.bad.evaluation.kernel) for p in point.pieces]
+        self._states = self._open_states(prices, random)
+        self._rows = np.flatnonzero(np.isin(model.row_state, self._states))
+        self._by_state = row_sums(model.state_start)
+        self._cuts: list[tuple[int, Floats, Ints, int]] = []  # piece, kernel, states, first row
+        self._build(clock)
+
+    def _gain(self, piece: Piece, kernel: Kernel) -> tuple[Floats, Floats]:
+        """Under a kernel and in units: each row's advantage, and each state's value."""
+        model, policy, cost = self._bellman.model, self._point.policy, piece.bad.cost
+        values = self._bellman.action_values(cost, kernel, piece.bad.evaluation.values)
+        values /= self._units[piece.goal]
+        of_state = sums(policy * values, model.state_start)
+        advantage = values - spread(of_state, model.state_start)
+        advantage += cost.entropy / self._units[piece.goal] * self._entropy_slope
+        advantage *= self._reach > 0
+        return np.clip(advantage, -_LARGEST_COEFFICIENT, _LARGEST_COEFFICIENT), of_state
+
+    def _blend(self, weights: Floats) -> Floats:
+        return weights @ np.array([gain[0] for gain in self._gains])
+
+    def _open_states(self, prices: Floats, random: np.random.Generator) -> Ints:
+        """On a large model, those that mix or could gain most, and some others."""
+        model, point = self._bellman.model, self._point
+        most = max(2 * _MOST_OPEN_STATES // max(len(point.pieces), 2), 50)
+        if self._coupled or model.state_count <= most:
+            return np.arange(model.state_count)
+        tops = [p.level >= point.levels[p.goal] for p in point.pieces]
+        blend = self._blend(np.array([prices[p.goal] for p in point.pieces]) * tops)
+        blend -= spread(sums(point.policy * blend, model.state_start), model.state_start)
+        regret = minima(np.where(point.policy < 1 - 1e-9, blend, np.inf), model.state_start)
+        ranked = np.argsort(regret)
+        others = random.choice(ranked[most * 3 // 4 :], most // 4, replace=False)
+        return np.sort(np.r_[ranked[: most * 3 // 4], others])
+
+    def _build(self, clock: Clock) -> None:
+        model, point, program = self._bellman.model, self._point, self._program
+        rows, states, goals = self._rows, self._states, len(point.levels)
+        policy, reach = point.policy[rows], self._reach[rows]
+        down, up = np.minimum(reach, policy), np.minimum(reach, 1 - policy)
+        program.add_columns(np.zeros(len(rows)), -down / self._radius, up / self._radius)
+        program.add_columns(np.zeros(len(point.pieces) * len(states)), -np.inf, np.inf)
+        self._first_level = program.column_count
+        lowest = np.r_[-np.inf, np.zeros(goals - 1)]
+        program.add_columns(np.r_[1.0, np.full(goals - 1, ELASTIC)], lowest, np.inf)
+        self._weights = np.zeros((len(point.pieces), program.column_count))
+        for place, piece in enumerate(point.pieces):
+            start = (1 - model.discount) * model.initial
+            weights = start if self._coupled else piece.bad.occupancy.of_state
+            self._weights[place, self._changes(place)] = weights[states]
+        totals = self._weights.copy()
+        totals[np.arange(len(totals)), [self._first_level + p.goal for p in point.pieces]] = -1
+        program.add_rows(totals, -np.inf, np.inf)
+        simplex = self._by_state[states][:, rows]
+        simplex.resize((len(states), program.column_count))
+        program.add_rows(simplex, 0, 0)
+        blurred = normalised(point.policy + self._reach / model.most_actions, model.state_start)
+        for place, piece in enumerate(point.pieces):
+            if clock.expired:
+                return
+            self._cut(place, piece.bad.evaluation.kernel, None)
+            self._bellman.respond(piece.bad.cost, blurred, piece.bad.evaluation.values)
+            if not np.array_equal(self._bellman.kernel[0], piece.bad.evaluation.kernel[0]):
+                self._cut(place, self._bellman.kernel, None)
+
+    def _changes(self, place: int) -> slice:
+        first = len(self._rows) + place * len(self._states)
+        return slice(first, first + len(self._states))
+
+    def _cut(self, place: int, kernel: Kernel, primal: Floats | None) -> int:
+        """Add a kernel's rows: all of them, or those that `primal` breaks."""
+        model, states, rows = self._bellman.model, self._states, self._rows
+        advantage, of_state = self._gain(self._point.pieces[place], kernel)
+        own, first = np.arange(len(states)), self._changes(place).start
+        blocks = [
+            (np.ones(len(states)), own, first + own),
+            (
+                -advantage[rows],
+                np.searchsorted(states, model.row_state[rows]),
+                np.arange(len(rows)),
+            ),
+        ]
+        if self._coupled:
+            flow = spread(self._point.policy, model.row_start) * kernel.probability
+            used = np.flatnonzero(flow)
+            origin = model.row_state[model.entry_row[used]]
+            blocks.append((-model.discount * flow[used], origin, first + kernel.successor[used]))
+        data, row, column = map(np.concatenate, zip(*blocks, strict=True))
+        shape = len(states), self._program.column_count
+        matrix = sparse.csr_array((data, (row, column)), shape=shape)
+        floor = np.minimum(of_state - self._gains[place][1], 0.0)[states] / self._radius
+        if primal is not None:
+            broken = np.flatnonzero(matrix @ primal < floor - 1e-6)
+            matrix, floor, states = matrix[broken], floor[broken], states[broken]
+        self._cuts.append((place, kernel.probability.copy(), states, self._program.row_count))
+        self._program.add_rows(matrix, floor, np.inf)
+        return len(floor)
+
+    def solve(self, limits: Floats, clock: Clock) -> Move | None:
+        """`limits` are per goal; the objective's is its present level."""
+        if clock.expired:
+            return None
+        point, program, scale = self._point, self._program, self._units * self._radius
+        for place, piece in enumerate(point.pieces):
+            room = (limits[piece.goal] - piece.level) / scale[piece.goal]
+            program.set_row_bounds(place, -np.inf, min(max(room, -1e12), 1e12))
+        for remaining in reversed(range(_CUT_ROUNDS)):
+            if (optimum := program.solve(clock)) is None:
+                return None
+            policy = point.policy.copy()
+            policy[self._rows] += self._radius * optimum.primal[: len(self._rows)]
+            policy = normalised(policy * (policy > 1e-14), self._bellman.model.state_start)
+            if not remaining or clock.expired or not self._separate(policy, optimum.primal):
+                break
+        assert optimum is not None
+        self._dual = optimum.dual
+        goals = np.array([piece.goal for piece in point.pieces])
+        levels = np.full(len(limits), -np.inf)
+        changes = (self._weights @ optimum.primal) * scale[goals]
+        np.maximum.at(levels, goals, [piece.level for piece in point.pieces] + changes)
+        duals = np.maximum(-optimum.dual[: len(goals)], 0.0)
+        return Move(self._greedy_where_unvisited(policy, duals), levels, np.bincount(goals, duals))
+
+    def stationary_kernel(self, place: int) -> Floats:
+        """The mixture of a piece's tied worst kernels against which the last move was best."""
+        model = self._bellman.model
+        total = 1e-12 * self._point.pieces[place].bad.evaluation.kernel.probability
+        for piece, kernel, states, first in self._cuts:
+            if piece == place:
+                weights = np.zeros(model.state_count)
+                weights[states] = np.maximum(self._dual[first : first + len(states)], 0.0)
+                total = total + spread(weights, model.entry_start) * kernel
+        return normalised(total, model.row_start)
+
+    def _separate(self, policy: Floats, primal: Floats) -> int:
+        added = 0
+        for place, (goal, _, bad) in enumerate(self._point.pieces):
+            values = bad.evaluation.values
+            if self._coupled:
+                values = values + primal[self._changes(place)] * self._radius * self._units[goal]
+            self._bellman.respond(bad.cost, policy, values)
+            added += self._cut(place, self._bellman.kernel, primal)
+        return added
+
+    def _greedy_where_unvisited(self, policy: Floats, duals: Floats) -> Floats:
+        """The program cannot see those states, yet a later step may want to enter them."""
+        start, point = self._bellman.model.state_start, self._point
+        visited = np.any([piece.bad.occupancy.of_state > 1e-14 for piece in point.pieces], axis=0)
+        if visited.all():
+            return policy
+        blend = np.where(self._reach > 0, self._blend(duals), np.inf)
+        greedy = normalised((blend <= spread(minima(blend, start), start)).astype(float), start)
+        eased = point.policy + self._radius * (greedy - point.policy)
+        return np.where(spread(visited, start), policy, eased)

@@ -1,0 +1,145 @@
+"""Solving the Pyomo model with an outside solver, whose bound we cannot check."""
+
+from __future__ import annotations
+
+import math
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from rgu_opt.clock import Clock
+from rgu_opt.errors import InputError, warn
+from rgu_opt.model.arrays import Floats
+from rgu_opt.results.outcome import Bound
+from rgu_opt.solvers.search import Method, Search
+
+# Of the objective's size: about the tolerance that solvers work to.
+_SOLVER_TOLERANCE = 1e-6
+_MOST_SECONDS = 1e7  # solvers take no infinite limit
+_RESCORING_SECONDS = 1.0  # also after Ctrl-C, or the solver's policy would be lost
+_CONSTRAINTS_AT_ONCE = 500
+_REDIRECTING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Pyomo(Method):
+    """`solver` is "scip", or a name that Pyomo's SolverFactory knows. Its policy is rescored."""
+
+    solver: str = "scip"
+
+    name = "pyomo"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.solver, str):
+            raise InputError(f'solver cannot be {self.solver!r}. Give a name, such as "scip".')
+
+    def _run(self, search: Search, start: Floats | None) -> None:
+        from rgu_opt.solvers.pyomo_solver.model import policy_of, pyomo_model
+
+        instance, clock = search.instance, search.clock
+        budget = clock.share(0.9)
+        top = pyomo_model(instance, budget)
+        solved, claim = _solve(self.solver, top, budget, search.gap / 2)
+        search.cut_short |= budget.expired
+        if solved:
+            _rescore(search, policy_of(top, instance.model, strict=False))
+        if claim is None or math.isinf(claim):
+            # Its word is not enough to call a problem infeasible.
+            from rgu_opt.solvers.lagrangian.bound import Lagrangian
+
+            return Lagrangian(search).each_goal_alone(clock)
+        bound = instance.objective.sign * claim - _SOLVER_TOLERANCE * abs(claim)
+        if bound > search.value + _SOLVER_TOLERANCE * max(abs(search.value), 1.0):
+            return warn(f"{self.solver} gave a bound that a policy beats, so it is left out.")
+        return search.offer_bound(Bound(min(bound, search.value), None))
+
+
+def _rescore(search: Search, policy: Floats) -> None:
+    from rgu_opt.solvers.local_search.starts import descend
+
+    clock = search.clock
+    if clock.remaining < _RESCORING_SECONDS:
+        search.clock = clock.extended(_RESCORING_SECONDS)
+    try:
+        scores = zip(search.offer(policy, search.clock), search.instance.constraints, strict=False)
+        if not all(score.meets(goal) for score, goal in scores):
+            descend(search, policy, search.clock, radius=1e-3)  # it met them to its tolerance only
+    finally:
+        search.clock = clock
+
+
+def _solve(name: str, top: Any, clock: Clock, gap: float) -> tuple[bool, float | None]:
+    """Whether a solution was loaded, and the solver's bound."""
+    import pyomo.environ as pyo
+    from pyomo.contrib.solver.common.factory import SolverFactory
+    from pyomo.contrib.solver.common.results import TerminationCondition
+
+    # The persistent interface takes the model in parts, between which we can read the clock.
+    scip = name in ("scip", "scip_direct", "scip_persistent")
+    interface = "scip_persistent" if scip else name
+    factory = SolverFactory if interface in SolverFactory else pyo.SolverFactory
+    if interface not in factory or not (solver := factory(interface)).available():
+        cure = "pip install 'rgu-opt[scip]'" if scip else "Install it, or use scip"
+        raise InputError(f"Pyomo cannot find the solver {name!r}. {cure}.")
+    try:
+        if scip and top is not None:
+            solver.config.solver_options["display/verblevel"] = 0
+            solver.config.auto_updates.set_value(dict.fromkeys(solver.config.auto_updates, False))
+            _load_in_parts(solver, top, clock)
+        if top is None or (seconds := min(clock.remaining, _MOST_SECONDS)) == 0:
+            return False, None
+        if factory is not SolverFactory:
+            results = solver.solve(top, load_solutions=False, timelimit=math.ceil(seconds))
+            if len(results.solution):
+                top.solutions.load_from(results)
+            # This interface does not say whether its bound is a global one.
+            return len(results.solution) > 0, None
+        options = {"time_limit": seconds} | ({"rel_gap": gap} if "rel_gap" in solver.config else {})
+        with _output_discarded() if scip else nullcontext():
+            results = solver.solve(
+                top, load_solutions=False, raise_exception_on_nonoptimal_result=False, **options
+            )
+    except Exception as error:
+        raise InputError(
+            f"{name} cannot solve the model: {error}. It must take non-convex quadratic rows."
+        ) from None
+    if results.termination_condition == TerminationCondition.interrupted:
+        signal.raise_signal(signal.SIGINT)  # the solver's own handler took it from ours
+    if solved := results.incumbent_objective is not None:
+        results.solution_loader.load_vars()
+    bound = results.objective_bound
+    return solved, None if bound is None or abs(bound) >= 1e19 else bound
+
+
+def _load_in_parts(solver: Any, top: Any, clock: Clock) -> None:
+    """It gives up when the clock expires."""
+    import pyomo.environ as pyo
+
+    constraints = list(top.component_data_objects(pyo.Constraint))
+    for constraint in constraints:
+        constraint.deactivate()
+    solver.set_instance(top)
+    for first in range(0, len(constraints), _CONSTRAINTS_AT_ONCE):
+        if clock.expired:
+            return
+        part = constraints[first : first + _CONSTRAINTS_AT_ONCE]
+        for constraint in part:
+            constraint.activate()
+        solver.add_constraints(part)
+
+
+@contextmanager
+def _output_discarded() -> Iterator[None]:
+    """Pyomo would send it to a pipe, which fills as no thread can read while SCIP holds the GIL."""
+    from pyomo.common import tee
+    from pyomo.common.enums import CaptureOutputMode
+
+    with _REDIRECTING, tee.redirect_fd(1), tee.redirect_fd(2):
+        before, tee.OVERRIDE_CAPTURE_OUTPUT = tee.OVERRIDE_CAPTURE_OUTPUT, CaptureOutputMode.DISABLE
+        try:
+            yield
+        finally:
+            tee.OVERRIDE_CAPTURE_OUTPUT = before

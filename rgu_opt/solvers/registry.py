@@ -1,0 +1,58 @@
+"""The methods by name, and the choice among them."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from rgu_opt.errors import InputError, suggestion
+from rgu_opt.problem import Instance
+from rgu_opt.solvers.automatic import best_method
+from rgu_opt.solvers.descent_ascent.method import DescentAscent
+from rgu_opt.solvers.descent_ascent.sampling import Sampling
+from rgu_opt.solvers.dynamic_programming import DynamicProgramming
+from rgu_opt.solvers.global_solver.method import Global
+from rgu_opt.solvers.lagrangian.first_bounds import ConvexProgram, LocalSearch
+from rgu_opt.solvers.pyomo_solver.method import Pyomo
+from rgu_opt.solvers.search import Method
+from rgu_opt.solvers.vertex_descent.method import VertexDescent
+
+METHODS: dict[str, Any] = {
+    method.name: method
+    for method in (
+        DynamicProgramming,
+        ConvexProgram,
+        LocalSearch,
+        Global,
+        Pyomo,
+        VertexDescent,
+        DescentAscent,
+    )
+}
+
+
+def configured(name: object, settings: Mapping[str, Any]) -> Method:
+    """A method from its name. The settings of `Sampling` may stand among its own."""
+    if not isinstance(name, str) or name not in METHODS:
+        raise InputError(f"unknown method {name!r}. {suggestion(str(name), ['auto', *METHODS])}")
+    own = [field.name for field in fields(METHODS[name])]
+    nested = [field.name for field in fields(Sampling)] if "sampling" in own else []
+    for key in settings:
+        if key not in own + nested:
+            raise InputError(f"{name} has no setting {key!r}. {suggestion(key, own + nested)}")
+    given = {key: value for key, value in settings.items() if key in own}
+    sampling = {key: value for key, value in settings.items() if key in nested}
+    if sampling or given.get("sampling") is True:
+        given["sampling"] = Sampling(**sampling)
+    return METHODS[name](**given)
+
+
+def choose(method: str | Method, instance: Instance) -> Method:
+    if method == "auto":
+        method = best_method(instance) if instance.rectangular else DescentAscent()
+    elif not isinstance(method, Method):
+        method = configured(method, {})
+    if method._needs_rectangular and not instance.rectangular:
+        raise InputError(f'{method.name} needs a rectangular set. Use the method "descent-ascent".')
+    if instance.deterministic and not method._can_be_deterministic:
+        raise InputError(f'{method.name} cannot keep to deterministic policies. Use "global".')
+    return method

@@ -1,0 +1,190 @@
+"""Convex functions of one term: square, pos and abs."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+
+import numpy as np
+
+from rgu_opt.errors import InputError
+from rgu_opt.model.arrays import Floats
+from rgu_opt.model.mdp import Model
+from rgu_opt.model.occupancy import Occupancy
+from rgu_opt.terms.compound import Maximum, weighted_sum
+from rgu_opt.terms.expression import Atom, Expression, as_expression
+from rgu_opt.terms.function import ConicProgram, ConicTerm, FeatureBox, Function
+from rgu_opt.terms.linear import Linear
+
+
+class _Scalar(Function):
+    """curve(argument). The argument is affine, or convex and where the curve does not fall.
+
+    The last number of a contact is the curve's slope.
+    """
+
+    def __init__(self, model: Model, argument: Function) -> None:
+        self.model, self.argument = model, argument
+        self.feature_count, self.dual_size = argument.feature_count, argument.dual_size + 1
+        self.black_box = argument.black_box
+        self.smooth_in_states = argument.smooth_in_states
+        linear = argument.as_linear()
+        self._affine = linear is not None and linear.entropy == 0
+
+    @abstractmethod
+    def _curve(self, point: float) -> float:
+        """Convex, and least at 0."""
+
+    def value(self, occupancy: Occupancy) -> float:
+        return self._curve(self.argument.value(occupancy))
+
+    def features(self, occupancy: Occupancy) -> Floats:
+        return self.argument.features(occupancy)
+
+    def combine(self, slopes: Floats) -> Linear:
+        return self.argument.combine(slopes)
+
+    def linear_features(self) -> list[tuple[int, Linear]]:
+        return self.argument.linear_features()
+
+    def feature_bounds(self) -> tuple[Floats, Floats]:
+        return self.argument.feature_bounds()
+
+    def range_on(self, box: FeatureBox) -> tuple[float, float]:
+        low, high = self.argument.range_on(box)
+        return self._curve(min(max(low, 0.0), high)), max(self._curve(low), self._curve(high))
+
+    def _secant(self, box: FeatureBox) -> tuple[float, float, float]:
+        """Its slope, and its two ends."""
+        low, high = self.argument.range_on(box)
+        if not self._affine:
+            low, high = max(low, 0.0), max(high, 0.0)
+        slope = (self._curve(high) - self._curve(low)) / (high - low) if high > low else 0.0
+        return slope, low, high
+
+    def secant_slopes(self, box: FeatureBox) -> Floats:
+        return self._secant(box)[0] * self.argument.secant_slopes(box)
+
+    def intercept(self, slopes: Floats, box: FeatureBox) -> float:
+        slope, *ends = self._secant(box)
+        if self._affine:
+            return max(self._curve(end) - slopes[0] * end for end in ends)
+        height = max(self._curve(end) - slope * end for end in ends)
+        if slope <= 0:
+            return height + box.highest(-slopes)
+        return height + slope * self.argument.intercept(slopes / slope, box)
+
+    def secant_errors(self, features: Floats, box: FeatureBox) -> Floats:
+        slope, low, high = self._secant(box)
+        point = features[0] if self._affine else (low + high) / 2
+        height = max(self._curve(low) + slope * (point - low) - self._curve(point), 0.0)
+        if self._affine:
+            return np.array([height])
+        reach = np.abs(self.argument.secant_slopes(box)) * (box.upper - box.lower)
+        inner = slope * self.argument.secant_errors(features, box)
+        return inner + height * reach / max(reach.sum(), 1e-300)
+
+
+class Square(_Scalar):
+    def _curve(self, point: float) -> float:
+        return point * point
+
+    def dual_point_at(self, occupancy: Occupancy) -> Floats:
+        return np.append(self.argument.dual_point_at(occupancy), 2 * self.argument.value(occupancy))
+
+    def tangent(self, dual_point: Floats) -> Linear:
+        slope = dual_point[-1] if self._affine else max(dual_point[-1], 0.0)
+        return (self.argument.tangent(dual_point[:-1]) * slope).shifted(-slope * slope / 4)
+
+    def conic(self, program: ConicProgram) -> ConicTerm:
+        import cvxpy as cp
+
+        inner, scale = self.argument.conic(program), program.magnitude(self.argument)
+        point, top = cp.Variable(), cp.Variable()
+        difference = inner.expression / scale - point
+        link = program.require(difference == 0 if self._affine else difference <= 0)
+        cap = program.require(cp.square(point) <= top)
+
+        def dual_point() -> Floats:
+            weight = np.sum(cap.dual_value)
+            slope = np.sum(link.dual_value) / weight if weight > 1e-12 else 2 * point.value
+            return np.append(inner.dual_point(), scale * slope)
+
+        return ConicTerm(scale**2 * top, dual_point)
+
+
+class Hinge(_Scalar):
+    """max(argument, 0) of an affine argument."""
+
+    def _curve(self, point: float) -> float:
+        return max(point, 0.0)
+
+    def dual_point_at(self, occupancy: Occupancy) -> Floats:
+        return np.array([float(self.argument.value(occupancy) > 0)])
+
+    def tangent(self, dual_point: Floats) -> Linear:
+        return self.argument.combine(np.clip(dual_point, 0, 1))
+
+    def conic(self, program: ConicProgram) -> ConicTerm:
+        both = Maximum(self.model, self.case(0), self.case(1)).conic(program)
+        return ConicTerm(
+            both.expression, lambda: both.dual_point()[:1] / max(both.dual_point().sum(), 1e-300)
+        )
+
+    def kinks(self) -> Floats:
+        return np.zeros(1)
+
+    def case_count(self) -> int:
+        return 2
+
+    def case(self, index: int) -> Function:
+        return Linear.flat(self.model) if index else self.argument
+
+
+def _absolute(model: Model, argument: Function) -> Function:
+    return weighted_sum([(2.0, Hinge(model, argument)), (-1.0, argument)])
+
+
+def _signed_argument(name: str, term: Expression) -> Expression:
+    """For an even function: the term or its negative, whichever keeps the result convex."""
+    for candidate in (term, -term):
+        if candidate._affine or (candidate._convex and candidate._non_negative):
+            return candidate
+    raise InputError(
+        f"{name}({term}) is not convex, as its argument is {term.curvature} and may have either "
+        f"sign. Give it a linear term, or write {name}(pos(...)) around a convex one."
+    )
+
+
+def square(term: Expression | float) -> Expression:
+    """Of a linear term, or of a convex one that is never negative. Convex."""
+    term = as_expression(term)
+    if not term._parts:
+        return term * term
+    argument = _signed_argument("square", term)
+    return Expression.of(Atom(f"square({term})", Square, (argument,), non_negative=True))
+
+
+def absolute(term: Expression | float) -> Expression:
+    """Of a linear term. Convex."""
+    term = as_expression(term)
+    if not term._parts:
+        return Expression((), abs(term._constant))
+    argument = _signed_argument("abs", term)
+    if not argument._affine:
+        return argument
+    return Expression.of(Atom(f"abs({term})", _absolute, (argument,), non_negative=True))
+
+
+def pos(term: Expression | float) -> Expression:
+    """max(term, 0) of a linear or convex term. Convex."""
+    term = as_expression(term)
+    if not term._parts:
+        return Expression((), max(term._constant, 0.0))
+    if not term._convex:
+        raise InputError(
+            f"pos({term}) is not convex, as its argument is {term.curvature}. "
+            "Give it a linear or convex term."
+        )
+    if term._affine:
+        return Expression.of(Atom(f"pos({term})", Hinge, (term,), non_negative=True))
+    return Expression.of(Atom(f"pos({term})", Maximum, (term, Expression()), non_negative=True))
