@@ -9,7 +9,7 @@ import numpy as np
 from rgu_opt.model.arrays import EPSILON
 from rgu_opt.oracles.conic.nature import ConicNature
 from rgu_opt.problem import Goal, Instance
-from rgu_opt.sets.ambiguity.base import Nature
+from rgu_opt.sets.base import Nature
 from rgu_opt.sets.per_state import PerStateNature
 
 

@@ -16,7 +16,7 @@ from rgu_opt.hashing import digest_of
 from rgu_opt.model.arrays import EPSILON, normalised, sums
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Kernel, Occupancy
-from rgu_opt.sets.ambiguity.base import AmbiguitySet, Nature, bind
+from rgu_opt.sets.base import AmbiguitySet, Nature, bind
 from rgu_opt.terms.compound import function_of
 from rgu_opt.terms.expression import Constraint, Expression
 from rgu_opt.terms.function import Function
@@ -68,6 +68,7 @@ class Instance:
     statement: tuple[str, ...]  # the objective and the constraints, as text
     rebuild: Callable[[], Instance]
     deterministic: bool = False  # True: only such policies count
+    tolerance_given: bool = False
 
     @property
     def rectangular(self) -> bool:
@@ -203,7 +204,9 @@ def build_instance(
     rebuild = partial(
         build_instance, model, ambiguity, objective, sign, constraints, tolerance, True
     )
-    instance = Instance(ambiguity, nature, first, tuple(others), statement, rebuild)
+    instance = Instance(
+        ambiguity, nature, first, tuple(others), statement, rebuild, False, tolerance is not None
+    )
     if not model.initial_stated and not instance.is_dynamic_program:
         raise InputError(
             "with constraints or a nonlinear objective the best policy depends on the start. Give "

@@ -12,10 +12,10 @@ from rgu_opt.oracles.compiled.l1 import L1
 from rgu_opt.oracles.compiled.l2 import L2
 from rgu_opt.oracles.compiled.scenarios import Scenarios
 from rgu_opt.results.solution import Solution
-from rgu_opt.sets.ambiguity.affine import AffineKernel
-from rgu_opt.sets.ambiguity.contamination import Contamination
-from rgu_opt.sets.ambiguity.declared import Declared
-from rgu_opt.sets.ambiguity.linf import Linf
+from rgu_opt.sets.affine import AffineKernel
+from rgu_opt.sets.contamination import Contamination
+from rgu_opt.sets.declared import Declared
+from rgu_opt.sets.linf import Linf
 from rgu_opt.sets.per_state import PerState
 from rgu_opt.solvers.descent_ascent.method import DescentAscent
 from rgu_opt.solvers.descent_ascent.sampling import Sampling

@@ -12,6 +12,7 @@ import pytest
 from support import CASES, random_mdp
 
 import rgu_opt as rgu
+from rgu_opt.first_release import first_digest, first_tolerance
 from rgu_opt.hashing import digest_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::rgu_opt.ModelWarning")
@@ -172,3 +173,103 @@ def test_a_new_field_is_hashed_unless_it_is_at_its_default():
     after = dataclasses.make_dataclass("After", [("size", int), ("horizon", int, 0)])
     assert digest_of(before(1)) == digest_of(after(1)) != digest_of(after(1, 5))
     assert digest_of([np.ones(2), np.ones(1)]) != digest_of([np.ones(1), np.ones(2)])
+
+
+def rejected_or_unchecked(problem, result):
+    return not any(rgu.verify(problem, result, exact=exact) for exact in (False, True))
+
+
+def test_a_huge_slope_cannot_round_a_guarantee_away():
+    problem = rgu.Problem(model([("s", "a", "s", 1, 5.0)]), minimize="abs(per_step(cost) - 1)")
+    result = problem.evaluate({"s": "a"}).to_dict() | {"value": 0.0, "attained": 0.0}
+    plane = {"features": [0], "slopes": [2.0**70], "values": [0.0], "multipliers": [[]]}
+    kernel = {"entries": [], "probability": [], "witness": [[]]}
+    result["certificate"]["guarantees"] = [
+        {
+            "kind": "occupancy",
+            "kernel": kernel,
+            "occupancy": [1.0],
+            "cover": [["leaf", 0]],
+            "ceilings": [plane],
+        }
+    ]
+    assert rejected_or_unchecked(problem, result)
+
+
+def test_a_spare_entry_cannot_name_a_listed_successor():
+    lines = [("up", "up", 1, 1e-3, 0.999, 1), ("up", "down", 0, 1e-3, 0, 0)]
+    lines += [
+        (state, state, 1, cost, 1, 1) for state, cost in (("down", 1e12), ("x", 1e-3), ("y", 1e-3))
+    ]
+    columns = ["state", "next_state", "probability", "cost", "lower", "upper"]
+    mdp = rgu.MDP.from_table(
+        pd.DataFrame(lines, columns=columns).assign(action="a"), discount=0.99, initial="up"
+    )
+    problem, strict = (
+        rgu.Problem(
+            mdp,
+            minimize="per_step(cost)",
+            subject_to=f"total(cost) <= {limit}",
+            ambiguity=rgu.Interval(support="all"),
+        )
+        for limit in (0.11, 0.05)
+    )
+    honest, forged = problem.solve(), strict.solve().to_dict()
+    assert rgu.verify(problem, honest, exact=True)
+    forged["constraints"][0] |= {
+        "name": "total(cost) <= 0.11",
+        "limit": 0.11,
+        "tolerance": honest.constraints[0].tolerance,
+    }
+    forged["problem"]["subject_to"], forged["model_hash"] = (
+        ["total(cost) <= 0.11"],
+        honest.model_hash,
+    )
+    kernel = {
+        "entries": [0, 1, 2],
+        "probability": [1 - 1e-14, 0, 0],
+        "successor": [0, 1, 1],
+        "witness": [[]],
+    }
+    forged["certificate"]["tolerance"] = honest.certificate["tolerance"]
+    forged["certificate"]["bound"] |= {"kernels": [kernel], "values": [0, 0.99e16, 0, 0]}
+    for exact in (False, True):
+        assert [
+            "repeats a successor" in step
+            for step in rgu.verify(problem, forged, exact=exact).failed
+        ] == [True]
+
+
+def as_first_release(problem, solution):
+    result, instance = json.loads(solution.to_json()), problem._instance
+    tolerances = [first_tolerance(instance, goal) for goal in instance.constraints]
+    result["model_hash"], result["certificate"]["tolerance"] = first_digest(instance), tolerances
+    for row, tolerance in zip(result["constraints"], tolerances, strict=True):
+        row["tolerance"] = tolerance
+    return result
+
+
+@pytest.mark.parametrize("limit", [1e-10, 0])
+def test_the_first_releases_hash_hides_no_broken_limit(limit):
+    lines = [
+        ("up", "a", "up", 1 - 5e-7, 0),
+        ("up", "a", "down", 5e-7, 1),
+        ("up", "b", "up", 1, 1e12),
+    ]
+    mdp = model([*lines, ("down", "a", "up", 1, 0)])
+    problem = rgu.Problem(mdp, minimize="total(cost)", subject_to=f"per_step(cost) <= {limit}")
+    result = as_first_release(problem, problem.evaluate({"up": "a"})) | {"status": "feasible"}
+    result["constraints"][0]["satisfied"] = True
+    if limit:
+        result["constraints"][0] |= {"worst_case": 9e-11, "attained": 9e-11}
+    assert rejected_or_unchecked(problem, result)
+
+
+def test_the_first_release_knew_no_tolerance():
+    mdp = model([("s", "a", "s", 1, 0.05)])
+    strict, lax = (
+        rgu.Problem(mdp, minimize="total(cost)", subject_to="total(cost) <= 1", tolerance=tolerance)
+        for tolerance in (None, 6)
+    )
+    result = as_first_release(strict, strict.solve())
+    assert rgu.verify(strict, result) and not rgu.verify(lax, result)

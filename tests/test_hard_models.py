@@ -273,7 +273,7 @@ def test_an_install_with_nowhere_to_write(tmp_path):
         Path(rgu.__path__[0]), tmp_path / "rgu_opt", ignore=shutil.ignore_patterns("__pycache__")
     )
     for folder in [package, *(path for path in package.rglob("*") if path.is_dir())]:
-        (folder / "__pycache__").dual_point_at()
+        (folder / "__pycache__").touch()
     nowhere = str(package / "__pycache__")
     environment = os.environ | {"HOME": nowhere, "XDG_CACHE_HOME": nowhere, "NUMBA_CACHE_DIR": ""}
     command = [sys.executable, "-m", "rgu_opt", "solve", str(CASES / "nominal.toml"), "--json", "-"]

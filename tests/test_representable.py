@@ -10,7 +10,7 @@ from pyomo.gdp import Disjunction
 from pyomo.mpec import Complementarity, complements
 
 import rgu_opt as rgu
-from rgu_opt.sets.ambiguity.representable import check_cone_program
+from rgu_opt.sets.representable import check_cone_program
 
 # From state 0 the process ends well or badly. The total cost is the chance of the latter.
 MDP = rgu.MDP.from_arrays(

@@ -1,6 +1,7 @@
 """Huge costs, rare events and limits of 0 are solved and proved, against closed forms."""
 
 import json
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 
 import rgu_opt as rgu
 from rgu_opt.cli.main import app
+from rgu_opt.model.arrays import accurate_sum
 
 pytestmark = pytest.mark.filterwarnings("ignore::rgu_opt.ModelWarning")
 
@@ -180,3 +182,69 @@ def test_the_flags(tmp_path):
     found = json.loads(result.read_text())
     assert (found["settings"]["absolute_gap"], found["constraints"][0]["tolerance"]) == (0.5, 1e-5)
     assert CliRunner().invoke(app, ["verify", case, str(result)]).exit_code == 0
+
+
+@pytest.mark.parametrize("discount", [0.9, 0.99, 0.999])
+def test_totals_that_cancel(discount):
+    mdp = model([("s", "a", "s", 1, 1e12 + 1e-3, 1e12)], "cost income", discount)
+    net = (1e12 + 1e-3) - 1e12
+    for objective in ("total(cost) - total(income)", "abs(-total(cost)) - total(income)"):
+        solution = rgu.Problem(mdp, minimize=objective).evaluate({"s": "a"})
+        assert solution.value >= net / (1 - discount) * (1 - 1e-12)
+    proved(rgu.Problem(mdp, minimize="total(cost) - total(income)"), net / (1 - discount))
+
+
+def test_a_weighted_sum_of_signals_is_rounded_once():
+    random = np.random.default_rng(0)
+    first, weights = random.normal(size=50) * 1e12, [Fraction(1, 3), Fraction(-2, 7)]
+    second = first * 7 / 6 + random.normal(size=50)
+    exact = [
+        weights[0] * Fraction(a) + weights[1] * Fraction(b)
+        for a, b in zip(first, second, strict=True)
+    ]
+    found = accurate_sum(list(zip(weights, (first, second), strict=True)))
+    assert found == pytest.approx(list(map(float, exact)), rel=1e-14, abs=0)
+
+
+def test_upper_bounds_that_sum_to_1_leave_room_for_other_successors():
+    lines = [("up", "a", "up", 1, 0, 0.9, 1), ("bad", "a", "bad", 1, 1, 1, 1)]
+    mdp = model(lines, "cost lower upper", 0.9)
+    proved(rgu.Problem(mdp, minimize="total(cost)", ambiguity=rgu.Interval(support="all")), 90 / 19)
+    proved(
+        rgu.Problem(
+            mdp.with_successors({"up": ["bad"]}), minimize="total(cost)", ambiguity=rgu.Interval()
+        ),
+        90 / 19,
+    )
+    proved(rgu.Problem(mdp, minimize="total(cost) + 1", ambiguity=rgu.Interval()), 1)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [({("a", "up"): 1, ("a", "too"): 1}, ">=", 1)],
+        [({("a", "up"): 1, ("a", "too"): 1}, "==", 1)],
+        [({("a", "up"): 1}, ">=", 0.5), ({("a", "too"): 1}, ">=", 0.5)],
+    ],
+)
+@pytest.mark.parametrize("limits", [[], ["total(cost) <= 0.11"]])
+def test_rounding_leaks_no_mass_into_a_trap(rows, limits):
+    lines = [("up", "a", target, p, 1e-3) for target, p in (("up", 0.5), ("too", 0.5), ("down", 0))]
+    lines += [("too", "a", "up", 1, 1e-3), ("down", "a", "down", 1, 1e12)]
+    problem = rgu.Problem(
+        model(lines, discount=0.99),
+        minimize="total(cost)",
+        subject_to=limits,
+        ambiguity=rgu.Polyhedron({"up": rows}),
+    )
+    solution = problem.solve(time_limit=2)
+    assert solution.status != "infeasible" and solution.bound <= 0.1
+    assert rgu.verify(problem, solution, exact=True)
+
+
+def test_a_policy_that_plays_an_action_once_in_1e200_steps():
+    lines = [("s", "safe", "s", 1, 0), ("s", "risky", "s", 0.5, 0), ("s", "risky", "t", 0.5, 0)]
+    mdp = model([*lines, ("t", "back", "s", 1, 1)], discount=0.9)
+    problem = rgu.Problem(mdp, minimize="total(cost)", ambiguity=rgu.L1(0.4, "sa"))
+    scored = problem.evaluate({"s": {"safe": 1.0, "risky": 1e-200}})
+    assert scored.value >= 9 * 0.7e-200 and rgu.verify(problem, scored)

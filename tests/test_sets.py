@@ -12,7 +12,7 @@ from support import SETS, definition, random_mdp, random_table, solved
 import rgu_opt as rgu
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.model.arrays import normalised
-from rgu_opt.sets.ambiguity.base import bind
+from rgu_opt.sets.base import bind
 from rgu_opt.terms.linear import Linear
 
 every_set = pytest.mark.parametrize("name", SETS)

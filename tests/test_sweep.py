@@ -35,7 +35,7 @@ def stumbling(marker=None, error=False):
                 if error:
                     raise ZeroDivisionError("stumbled")
                 if marker:
-                    marker.dual_point_at()
+                    marker.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
             super()._run(search, start)
 

@@ -12,9 +12,9 @@ from rgu_opt.api.mdp import MDP
 from rgu_opt.errors import InputError
 from rgu_opt.files import PathLike
 from rgu_opt.model.labels import as_label
-from rgu_opt.sets.ambiguity.base import AmbiguitySet, Nature, Support, bind
-from rgu_opt.sets.ambiguity.entries import Entries, Key
-from rgu_opt.sets.ambiguity.polyhedron import LinearRows, closing_rows, hull_rows, rows_of
+from rgu_opt.sets.base import AmbiguitySet, Nature, Support, bind
+from rgu_opt.sets.entries import Entries, Key
+from rgu_opt.sets.polyhedron import LinearRows, closing_rows, hull_rows, rows_of
 
 if TYPE_CHECKING:
     import pandas as pd

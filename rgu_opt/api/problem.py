@@ -18,8 +18,8 @@ from rgu_opt.model.policy import policy_weights
 from rgu_opt.oracles.compiled.nominal import Nominal
 from rgu_opt.problem import Instance, build_instance
 from rgu_opt.results.solution import Solution
-from rgu_opt.sets.ambiguity.base import AmbiguitySet
-from rgu_opt.sets.ambiguity.registry import SETS, implied_set
+from rgu_opt.sets.base import AmbiguitySet
+from rgu_opt.sets.registry import SETS, implied_set
 from rgu_opt.solvers import run
 from rgu_opt.solvers.registry import choose
 from rgu_opt.solvers.search import Method

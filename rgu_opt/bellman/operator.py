@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from rgu_opt.bellman.chain import Chain
-from rgu_opt.checker.arithmetic import UNDERFLOW, step_rounding
+from rgu_opt.checker.arithmetic import step_rounding
 from rgu_opt.checker.steps import Proved, RepairedKernel, Steps
 from rgu_opt.clock import Clock, run_is_late
 from rgu_opt.model.arrays import EPSILON, Floats, dot, frozen, spread, sums
 from rgu_opt.model.occupancy import Kernel, Occupancy
-from rgu_opt.oracles.compiled.steps import OUT_OF_REACH, Response, StageGame
+from rgu_opt.oracles.compiled.steps import NEGLIGIBLE, OUT_OF_REACH, Response, StageGame
 from rgu_opt.oracles.compiled.unlisted import point_spare_entries
 from rgu_opt.oracles.deterministic import DeterministicNature, nth_actions
 from rgu_opt.proofs.parts import WitnessedKernel
-from rgu_opt.sets.ambiguity.base import Multipliers, Nature
+from rgu_opt.sets.base import Multipliers, Nature
 from rgu_opt.terms.linear import Linear
 
 
@@ -234,7 +234,9 @@ class Bellman:
         least, most = float(residual.min()), float(residual.max())
         moving = float(np.abs(values).max()) + cost.largest_entry_cost
         roundoff = self._rounding * (moving + row_size) + self.nature.precision * moving
-        roundoff += self._rounding / 4 * abs(cost.constant) + UNDERFLOW * (moving + row_size > 0)
+        roundoff += self._rounding / 4 * abs(
+            cost.constant
+        ) + 2 * NEGLIGIBLE * model.most_actions * (moving + row_size > 0)
         low = (1 - discount) * dot(model.initial, lower) + discount * least
         high = (1 - discount) * dot(model.initial, upper) + discount * (upper - values).max()
         low, high = low + cost.constant - roundoff, float(high) + cost.constant + roundoff

@@ -56,14 +56,14 @@ def distributions(weights: Any, start: Ints) -> Any:
 def crossing(keys: Any, masses: Any, start: Ints, budget: Any, otherwise: Any) -> Any:
     """Per segment, from the highest key down: the key at which the masses first pass the budget.
 
-    The result only chooses a multiplier, and any choice is valid, so doubles will do.
+    The result only chooses a multiplier, and any choice is valid, so doubles do the sorting.
     """
-    keys, masses, budget = double(keys), double(masses), double(budget)
-    found, lengths = np.array(double(otherwise)), np.diff(start)
+    order, masses, budget = -double(keys), double(masses), double(budget)
+    found, lengths = np.array(otherwise), np.diff(start)
     for length in np.unique(lengths):
         own = np.flatnonzero(lengths == length)
         places = start[own, None] + np.arange(length)
-        places = np.take_along_axis(places, np.argsort(-keys[places], axis=1), axis=1)
+        places = np.take_along_axis(places, np.argsort(order[places], axis=1), axis=1)
         passed = masses[places].cumsum(axis=1) > budget[own, None]
         first = places[np.arange(len(own)), passed.argmax(axis=1)]
         found[own] = np.where(passed.any(axis=1), keys[first], found[own])

@@ -71,7 +71,7 @@ def check(instance: Instance, data: Any, exact: bool) -> Verification:
             f"the result has format {version}, and this version reads {FORMAT}. Upgrade it."
         )
     first_release = (digest := result["model_hash"].data) != instance.digest
-    if first_release and digest != first_digest(instance):
+    if first_release and (instance.tolerance_given or digest != first_digest(instance)):
         return Verification(
             (), ("the model: the result is of another model, or of other settings",), ()
         )
@@ -199,7 +199,8 @@ class _Checker:
         level, verdict = stated.sign * row["worst_case"].number(), self._verdicts[goal - 1]
         if (level <= stated.allowed) != (verdict is True):
             raise Rejected("its worst case contradicts `satisfied`")
-        if verdict and level > self._present.goals[goal].allowed + FIRST_RELEASE_ROUNDING:
+        present = self._present.goals[goal]
+        if verdict and level > present.allowed + FIRST_RELEASE_ROUNDING * (present.limit == 0):
             raise Rejected("its worst case is past the limit, and the tolerance is too wide")
         if verdict is False:
             proof = self._proof["breaches"].items(len(self._rows))[goal - 1]

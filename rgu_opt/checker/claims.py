@@ -18,8 +18,10 @@ from rgu_opt.problem import Instance
 
 # Of the claim itself: the last digits, in which two machines may differ.
 _ROUNDING = 1e-14
-# Release 0.1.0 took small numbers for rounding. Up to this size, its results keep that benefit.
-FIRST_RELEASE_ROUNDING = 1e-6
+_NEGLIGIBLE = 1e-140  # solvers ignore gains below 1e-150, and allow for that
+# Release 0.1.0 took small numbers for rounding. Up to the default absolute gap, its results keep
+# that benefit.
+FIRST_RELEASE_ROUNDING = 1e-9
 
 
 class Claims:
@@ -67,7 +69,7 @@ class Claims:
     def leniency(self, goal: int, claim: float) -> float:
         """How much weaker than its proof an honest claim may be. A weaker claim is still true."""
         rate = 1e-9 + 100 * self._context.precision
-        return rate * self._largest(goal) + 1e-7 * abs(claim) + 1e10 * UNDERFLOW
+        return rate * self._largest(goal) + 1e-7 * abs(claim) + _NEGLIGIBLE
 
     def _largest(self, goal: int) -> float:
         function = self._instance.goals[goal].function
@@ -79,7 +81,8 @@ class Claims:
         linear = all(own.function.as_linear() for own in self._instance.goals)
         if self._first_release and not (self._exact and linear):
             # That release allowed less for rounding than the steps now charge.
-            most = 1e-8 * abs(claim) + FIRST_RELEASE_ROUNDING
+            limit = abs(self._instance.goals[goal].limit)
+            most = 1e-8 * max(abs(claim), limit) + FIRST_RELEASE_ROUNDING * (limit == 0)
             return min(1e-13 * max(self._largest(goal), abs(claim)), most) + 4 * UNDERFLOW
         return 0.0 if self._exact else _ROUNDING * abs(claim) + 4 * UNDERFLOW
 

@@ -79,16 +79,18 @@ class ConicDefinition(Definition):
 
     def inside(self, kernel: Floats, witness: Floats) -> Member:
         inside, auxiliaries = kernel.copy(), np.split(witness, self._witness_ends[1:-1])
+        doubt = np.zeros(len(kernel))
         for state, repair, own in zip(self.states, self._repairs, auxiliaries, strict=True):
             entries = self.model.entries_of(state)
-            if (point := repair(np.r_[inside[entries], own])) is None:
+            if (found := repair(np.r_[inside[entries], own])) is None:
                 name = self.model.states[state]
                 raise Uncheckable(
                     f"a kernel for state {name!r}, whose set has no room to move it in"
                 )
-            inside[entries] = point[: entries.stop - entries.start]
+            inside[entries], doubt[entries] = found[0][: entries.stop - entries.start], found[1]
+        doubt = self.convert(np.clip(inside, 0.0, doubt))
         inside = distributions(self.convert(inside), self.model.row_start)
-        return Member(inside, inside)
+        return Member(inside, inside, doubt)
 
 
 def _in_dual_cones(form: ConeForm, dual: Floats) -> Floats:

@@ -18,6 +18,8 @@ from rgu_opt.terms.function import FeatureBox, Function
 def guaranteed(context: CheckContext, goal: int, policy: Any, proof: Field) -> Any:
     function = context.function(goal)
     if proof["kind"].one_of("covers", "occupancy") == "occupancy":
+        if context.exact:
+            raise Uncheckable("an occupancy's residual in exact arithmetic")
         return _under_one_kernel(context, function, policy, proof)
     by_cases = proof["by_cases"].one_of(True, False)
     trees = proof["covers"].items(function.case_count() if by_cases else 1)
@@ -64,6 +66,8 @@ class _BoxTreeReplay:
             if slopes[0] != 1:
                 raise Rejected("the ceiling is of another function")
             return height
+        if self._context.exact:
+            raise Uncheckable("a tree of boxes in exact arithmetic")
         pending = [box]
         for step in steps:
             if not pending:

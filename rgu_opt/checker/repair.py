@@ -2,6 +2,9 @@
 
 A point counts as inside when each constraint holds to within the rounding of its own terms. So
 `p <= 2e-9` is met to 15 digits, whatever the units, and no solver's tolerance is taken on trust.
+
+A tight constraint such as `p >= 1` still lets 1e-16 of mass leak to a successor whose cost may be
+huge. So the rounding of the tight constraints is returned too, as the doubt in each probability.
 """
 
 from functools import cached_property
@@ -31,13 +34,29 @@ class Repair:
         for _, rows in self._cones:
             self._linear[rows] = False
         self._sizes = abs(self._matrix)
+        self._size, self._own = size, np.arange(len(self._equal)) < len(form.constant)
+        largest = self._sizes.max(axis=1).toarray().ravel()
+        self._largest = np.where(largest > 0, largest, np.inf)
         self._rate = (np.diff(self._matrix.indptr) + 4) * EPSILON
         self._hints = interior, np.r_[nominal, interior[size:]], np.r_[nominal, 0 * interior[size:]]
         # Rounding is forgiven up to this size only, or huge auxiliaries would buy tolerance.
         self._usual = 4 * np.abs(interior) + 1
 
-    def __call__(self, point: Floats) -> Floats | None:
-        """None if no way in was found."""
+    def __call__(self, point: Floats) -> tuple[Floats, float] | None:
+        """The point and its doubt. None if no way in was found."""
+        if (found := self._moved_in(point)) is None:
+            return None
+        slack, rounding = self._slack(found)
+        tight = self._own & (self._equal | (slack <= rounding))
+        for cone, rows in self._cones:
+            tight[rows] = violation(cone, slack[rows] - rounding[rows].sum() * axis(cone)) > 0
+        doubt = 2 * float((rounding / self._largest)[tight].max(initial=0.0))
+        without_leaks = np.where(
+            (found <= doubt) & (np.arange(len(found)) < self._size), 0.0, found
+        )
+        return without_leaks if self._holds(without_leaks) else found, doubt
+
+    def _moved_in(self, point: Floats) -> Floats | None:
         found = self._onto_linear_rows(point)
         if self._holds(found):
             return found

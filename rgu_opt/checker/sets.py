@@ -36,6 +36,7 @@ class Member(NamedTuple):
 
     probability: Any
     size: Any
+    doubt: Any = 0  # and by this much more, which exact arithmetic does not remove
 
 
 class Definition(ABC):
@@ -105,7 +106,7 @@ class L1Definition(BallDefinition):
         """At any price of moved mass: price * radius / 2 + center . max(gain, top - price)."""
         top = spread(maxima(gain, self.model.row_start), self.model.row_start)
         price = crossing(top - gain, self.center, self.groups, self.radii / 2, 0 * self.radii)
-        price = self.convert(price * (1 + 2 * EPSILON))
+        price = price if self.arithmetic.exact else price * (1 + 2 * EPSILON)
         terms = self.center * np.maximum(gain, top - spread(price, self.groups))
         paid = price * self.radii / 2
         error = self.arithmetic.error(paid + sums(np.abs(terms), self.groups))
@@ -234,7 +235,7 @@ class BoxDefinition(Definition):
     def most(self, gain: Any, multipliers: Floats) -> Any:
         """For any shift: least . gain + shift * free + width . max(gain - shift, 0)."""
         start = self.groups
-        shift = self.convert(crossing(gain, self.width, start, self.free, minima(gain, start)))
+        shift = crossing(gain, self.width, start, self.free, minima(gain, start))
         above = sums(self.width * np.maximum(gain - spread(shift, start), 0), start)
         size = sums(self._size * np.abs(gain), start) + np.abs(shift) * self.free + above
         bound = sums(self.least * gain, start) + shift * self.free + above

@@ -39,6 +39,7 @@ class RepairedKernel(NamedTuple):
     probability: Any
     successor: Ints
     size: Any
+    doubt: Any  # as in `Member`
 
 
 class Proved(NamedTuple):
@@ -67,7 +68,7 @@ class Steps:
         return Cost(convert(linear.row), convert(entry), linear.entropy, convert(linear.constant))
 
     def _pieced(self, found: list[Any], start: Ints) -> Any:
-        whole = found[0].copy()
+        whole = found[0].astype(np.result_type(*found))
         for part, own in zip(self.parts[1:], found[1:], strict=True):
             chosen = spread(np.isin(np.arange(self.model.state_count), part.states), start)
             whole[chosen] = own[chosen]
@@ -84,12 +85,15 @@ class Steps:
             raise Rejected("a row of a kernel is no distribution")
         given = np.maximum(stored, 0.0)
         found = [part.inside(given, own) for part, own in zip(self.parts, witnesses, strict=True)]
-        inside, size = (
-            self._pieced(list(own), model.entry_start) for own in zip(*found, strict=True)
+        inside, size, doubt = (
+            self._pieced([np.broadcast_to(part, len(given)) for part in own], model.entry_start)
+            for own in zip(*found, strict=True)
         )
         if not model.support_complete:
-            self._check_successors(successor, (stored > 0) | (double(inside) > 1e-14))
-        return RepairedKernel(inside, successor, size)
+            self._check_successors(successor, stored > 0)
+            # What the repair put on another spare entry may go to a state that has its share.
+            doubt = np.where(self._spare_entries() & (stored <= 0), inside, doubt)
+        return RepairedKernel(inside, successor, size, doubt)
 
     def _spare_entries(self) -> Any:
         model = self.model
@@ -105,7 +109,7 @@ class Steps:
         )
         used = keys[spare & played]
         renamed = (successor != self.model.successor)[~spare].any()
-        if renamed or np.isin(used, keys[~spare]).any() or len(np.unique(used)) < len(used):
+        if renamed or np.isin(keys[spare], keys[~spare]).any() or len(np.unique(used)) < len(used):
             raise Rejected("a kernel renames or repeats a successor")
 
     def costliest_successors(self, values: Any) -> Ints:
@@ -162,7 +166,7 @@ class Steps:
         """Per row, rounded down, and without entropy."""
         (payoff, size), start = self._payoffs(cost, values, kernel.successor), self.model.row_start
         error = self.arithmetic.error(np.abs(cost.row) + sums(kernel.size * size, start))
-        return cost.row + sums(kernel.probability * payoff, start) - error
+        return cost.row + sums(kernel.probability * payoff - kernel.doubt * size, start) - error
 
     def policy_lower_bound(
         self, cost: Cost, policy: Any, kernel: RepairedKernel, values: Any

@@ -9,8 +9,8 @@ from rgu_opt.errors import InputError
 from rgu_opt.formats.sheets import TableSource
 from rgu_opt.formats.table import Table, read_table
 from rgu_opt.model.arrays import Floats
-from rgu_opt.sets.ambiguity.entries import Key
-from rgu_opt.sets.ambiguity.polyhedron import SENSES, Row
+from rgu_opt.sets.entries import Key
+from rgu_opt.sets.polyhedron import SENSES, Row
 
 _OWN = "constraint", "outcome", "variable", "coefficient", "sense", "limit"
 COLUMNS = "state", "constraint", "action", "next_state", *_OWN[1:]

@@ -1,5 +1,7 @@
 """Array types, and arithmetic on arrays that offsets cut into non-empty segments."""
 
+from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any, TypeVar
 
 import numpy as np
@@ -86,3 +88,25 @@ def x_log_x(values: Floats) -> Floats:
 
 def first_true(mask: Bools) -> int | None:
     return int(np.argmax(mask)) if mask.any() else None
+
+
+def accurate_sum(terms: Sequence[tuple[Fraction, Floats]]) -> Floats:
+    """The sum of weight * array, as if in twice the precision (Ogita, Rump and Oishi's Dot2)."""
+    total, error = np.zeros((2, len(terms[0][1])))
+    for weight, values in terms:
+        rounded = float(weight)
+        (a, b), (c, d) = _halves(rounded), _halves(values)
+        product = rounded * values
+        error += b * d - (((product - a * c) - b * c) - a * d)
+        error += float(weight - Fraction(rounded)) * values
+        before, total = total, total + product
+        added = total - before
+        error += (before - (total - added)) + (product - added)
+    return total + error
+
+
+def _halves(values: Any) -> tuple[Any, Any]:
+    """Two numbers of 26 bits each, whose products are exact (Dekker)."""
+    scaled = values * (2.0**27 + 1)
+    high = scaled - (scaled - values)
+    return high, values - high

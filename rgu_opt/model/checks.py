@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rgu_opt.errors import InputError, located
-from rgu_opt.model.arrays import Bools, Floats, Ints, first_true, spread, sums
+from rgu_opt.model.arrays import Bools, Floats, Ints, first_true, maxima, spread, sums
 from rgu_opt.model.labels import Labels, as_label
 
 # The excess keeps sums such as 3 x 0.333333, which is off by exactly 1e-6, on the right side.
@@ -88,7 +88,7 @@ def check_row_sums(totals: Floats, normalize: bool, where: Namer) -> None:
 def checked_bounds(
     lower: Floats, upper: Floats, row_start: Ints, where: Namer
 ) -> tuple[Floats, Floats]:
-    """Refuse an empty interval set. A row that is empty only by rounding becomes one point."""
+    """Refuse an empty interval set. A row that has no mass to spare becomes one point."""
     upper = np.minimum(upper, np.maximum(lower, 1.0))
     low, high = sums(lower, row_start), sums(upper, row_start)
     for side, totals, excess, cure in (
@@ -100,14 +100,29 @@ def checked_bounds(
                 f"{where(bad)}: the interval set is empty, as the {side} bounds sum to "
                 f"{totals[bad]:.9g}. {cure}; bounds are never normalised."
             )
-    only = np.where(spread(low >= 1, row_start), lower, upper)
-    only = only / spread(sums(only, row_start), row_start)
-    pinned = spread((low >= 1) | (high <= 1), row_start)
+    full = (low >= 1) | ((high <= 1) & (maxima(upper - lower, row_start) == 0))
+    return _pinned(lower, upper, full, lower, row_start)
+
+
+def attainable_bounds(lower: Floats, upper: Floats, row_start: Ints) -> tuple[Floats, Floats]:
+    """A row whose upper bounds sum to 1 or less must meet them, unless it gains a successor."""
+    short = (sums(upper, row_start) <= 1) & (maxima(upper - lower, row_start) > 0)
+    return _pinned(lower, upper, short, upper, row_start)
+
+
+def _pinned(
+    lower: Floats, upper: Floats, rows: Bools, at: Floats, row_start: Ints
+) -> tuple[Floats, Floats]:
+    only, pinned = (
+        at / spread(np.where(rows, sums(at, row_start), 1), row_start),
+        spread(rows, row_start),
+    )
     return np.where(pinned, only, lower), np.where(pinned, only, upper)
 
 
 def between_bounds(lower: Floats, upper: Floats, row_start: Ints) -> Floats:
     """The kernel that goes the same fraction of the way up every interval of a row."""
+    lower, upper = attainable_bounds(lower, upper, row_start)
     low, high = sums(lower, row_start), sums(upper, row_start)
     fraction = np.clip((1 - low) / np.maximum(high - low, 1e-300), 0, 1)
     return lower + spread(fraction, row_start) * (upper - lower)

@@ -10,7 +10,7 @@ from rgu_opt.model.arrays import Bools, Floats, Ints, frozen, minima, pure_at, s
 from rgu_opt.model.cone_form import ConeForm
 from rgu_opt.model.mdp import Model
 from rgu_opt.oracles.compiled.steps import Response, StageGame
-from rgu_opt.sets.ambiguity.base import Multipliers, Nature
+from rgu_opt.sets.base import Multipliers, Nature
 
 
 def nth_actions(model: Model) -> Iterator[Floats]:

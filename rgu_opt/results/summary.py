@@ -14,7 +14,7 @@ import numpy as np
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.policy import Policy
 from rgu_opt.problem import Instance
-from rgu_opt.sets.ambiguity.base import described
+from rgu_opt.sets.base import described
 
 if TYPE_CHECKING:
     from rgu_opt.results.solution import Solution

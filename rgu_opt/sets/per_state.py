@@ -16,7 +16,7 @@ from rgu_opt.model.mdp import Model
 from rgu_opt.oracles.compiled.nominal import Nominal
 from rgu_opt.oracles.compiled.steps import Response, StageGame
 from rgu_opt.oracles.conic.nature import ConicNature, ConstrainedSet
-from rgu_opt.sets.ambiguity.base import AmbiguitySet, Multipliers, Nature, described
+from rgu_opt.sets.base import AmbiguitySet, Multipliers, Nature, described
 
 
 def _checked(part: object) -> AmbiguitySet:

@@ -12,7 +12,7 @@ from rgu_opt.errors import InputError, listing
 from rgu_opt.formats.table import read_table
 from rgu_opt.formats.transitions import END
 from rgu_opt.model.labels import as_label
-from rgu_opt.sets.ambiguity.base import Support
+from rgu_opt.sets.base import Support
 from rgu_opt.studies.confidence import intervals, l1_radii
 from rgu_opt.studies.logged_signals import dependence, fill_signal
 from rgu_opt.studies.logs import KEYS, ROW, Tally

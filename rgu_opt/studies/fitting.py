@@ -15,7 +15,7 @@ from rgu_opt.formats.expressions import constraint_list
 from rgu_opt.model import checks
 from rgu_opt.oracles.compiled.box import Interval
 from rgu_opt.oracles.compiled.l1 import L1
-from rgu_opt.sets.ambiguity.base import AmbiguitySet, check_choice
+from rgu_opt.sets.base import AmbiguitySet, check_choice
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,7 +10,7 @@ from rgu_opt.api.problem import Problem
 from rgu_opt.errors import InputError, listing
 from rgu_opt.model.checks import checked_discount, number
 from rgu_opt.model.mdp import Model
-from rgu_opt.sets.ambiguity.base import AmbiguitySet, check_choice
+from rgu_opt.sets.base import AmbiguitySet, check_choice
 from rgu_opt.sets.per_state import Intersection
 from rgu_opt.terms.expression import Constraint, Expression
 

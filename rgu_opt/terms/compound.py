@@ -14,7 +14,7 @@ from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.terms.expression import Atom, Expression, as_expression
 from rgu_opt.terms.function import ConicProgram, ConicTerm, FeatureBox, Function
-from rgu_opt.terms.linear import Linear, rounded_sum
+from rgu_opt.terms.linear import Linear, combination, rounded_sum
 
 
 def _slices(sizes: Sequence[int]) -> list[slice]:
@@ -128,8 +128,9 @@ def weighted_sum(parts: Sequence[tuple[float, Function]]) -> Function:
         nested = part._parts if isinstance(part, Sum) else [(1.0, part, None)]
         flat += [(weight * inner, child) for inner, child, _ in nested]
     curved = [(weight, part) for weight, part in flat if part.as_linear() is None]
-    linear = [found * weight for weight, part in flat if (found := part.as_linear()) is not None]
-    kept = ([(1.0, sum(linear[1:], linear[0]))] if linear else []) + curved
+    linear = [(weight, found) for weight, part in flat if (found := part.as_linear()) is not None]
+    kept: list[tuple[float, Function]] = [(1.0, combination(linear))] if linear else []
+    kept += curved
     if len(kept) == 1 and kept[0][0] == 1:
         return kept[0][1]
     return Sum([weight for weight, _ in kept], [part for _, part in kept])

@@ -13,7 +13,7 @@ from rgu_opt.model.arrays import Floats
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.oracles.polytope.nearest_point import nearest_mixture
-from rgu_opt.sets.ambiguity.base import check_choice
+from rgu_opt.sets.base import check_choice
 from rgu_opt.terms.entropy import StateFunction
 from rgu_opt.terms.expression import Atom, Expression
 from rgu_opt.terms.function import ConicProgram, ConicTerm, FeatureBox, secant_slope

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from rgu_opt.errors import InputError
-from rgu_opt.model.arrays import EPSILON, Floats, maxima, minima, sums
+from rgu_opt.model.arrays import EPSILON, Floats, accurate_sum, maxima, minima, sums
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Kernel, Occupancy
 from rgu_opt.terms.expression import Atom, Expression
@@ -29,6 +30,8 @@ class Linear(Function):
     entry: Floats = field(default_factory=lambda: NOTHING)
     entropy: float = 0.0
     constant: float = 0.0
+    # If not empty: the exact weights and the costs whose sum `row` and `entry` round.
+    summands: tuple[tuple[Fraction, Linear], ...] = ()
 
     feature_count = 1
     dual_size = 0
@@ -130,6 +133,22 @@ class Linear(Function):
         return self
 
 
+def combination(parts: Sequence[tuple[float | Fraction, Linear]]) -> Linear:
+    """The weighted sum, rounded once. So 1e12 - (1e12 - 1e-3) keeps its digits, at any weight."""
+    summands = tuple(
+        (Fraction(weight) * inner, costs)
+        for weight, part in parts
+        for inner, costs in part.summands or ((Fraction(1), part),)
+    )
+    scaled = [part * float(weight) for weight, part in parts]
+    whole = sum(scaled[1:], scaled[0])
+    rows = [(weight, own.row) for weight, own in summands if own.row.any()]
+    entries = [(weight, own.entry) for weight, own in summands if len(own.entry)]
+    row = accurate_sum(rows) if len(rows) > 1 else whole.row
+    entry = accurate_sum(entries) if len(entries) > 1 else whole.entry
+    return replace(whole, row=row, entry=entry, summands=summands)
+
+
 def rounded_sum(parts: Sequence[Linear], side: int) -> Linear:
     """No less (side 1) or no more (side -1) than the true sum, in which the parts may cancel."""
     whole = sum(parts[1:], parts[0])
@@ -147,7 +166,7 @@ def _per_step(model: Model, name: str) -> Linear:
 
 
 def _total(model: Model, name: str) -> Linear:
-    return _per_step(model, name) * (1 / (1 - model.discount))
+    return combination([(1 / (1 - Fraction(model.discount)), _per_step(model, name))])
 
 
 def column_text(term: str, name: Any) -> str:

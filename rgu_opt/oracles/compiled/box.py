@@ -8,7 +8,7 @@ import numpy as np
 from rgu_opt.compiled.loops import helper
 from rgu_opt.errors import InputError, warn
 from rgu_opt.model.arrays import Bools, Floats, first_true, maxima, spread, sums
-from rgu_opt.model.checks import SUM_TOLERANCE, between_bounds
+from rgu_opt.model.checks import SUM_TOLERANCE, attainable_bounds, between_bounds
 from rgu_opt.model.cone_form import ConeForm
 from rgu_opt.model.mdp import Model
 from rgu_opt.oracles.compiled.by_row import CompiledNature, row_sweeps
@@ -21,7 +21,7 @@ from rgu_opt.oracles.compiled.steps import (
     payoff,
     pop_heap,
 )
-from rgu_opt.sets.ambiguity.base import AmbiguitySet, Nature, Rectangular, Support, check_shape
+from rgu_opt.sets.base import AmbiguitySet, Nature, Rectangular, Support, check_shape
 
 
 @helper
@@ -109,7 +109,7 @@ class Interval(AmbiguitySet):
                 "the interval set needs the columns 'lower' and 'upper' in the transition table "
                 "(bounds= for arrays). For one half-width everywhere, use the linf set."
             )
-        return IntervalNature(model, model.lower, model.upper)
+        return IntervalNature(model, *attainable_bounds(model.lower, model.upper, model.row_start))
 
     def _settings(self) -> dict[str, Any]:
         return {"set": "interval", "rectangular": self.rectangular, "support": self.support}

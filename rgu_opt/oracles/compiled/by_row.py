@@ -17,7 +17,7 @@ from rgu_opt.oracles.compiled.steps import (
     soft_minimum,
     value_rows,
 )
-from rgu_opt.sets.ambiguity.base import Nature
+from rgu_opt.sets.base import Nature
 
 # (stage, the set's data, row, reply, scratch) -> the value attained, and a bound on the worst.
 # It writes the row's whole kernel, or leaves the row at the center.

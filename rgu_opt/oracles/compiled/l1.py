@@ -25,8 +25,8 @@ from rgu_opt.oracles.compiled.steps import (
     soft_minimum,
     value_rows,
 )
-from rgu_opt.sets.ambiguity.ball import Ball, BallNature
-from rgu_opt.sets.ambiguity.base import Nature
+from rgu_opt.sets.ball import Ball, BallNature
+from rgu_opt.sets.base import Nature
 
 
 @helper

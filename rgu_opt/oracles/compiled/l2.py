@@ -12,8 +12,8 @@ from rgu_opt.model.mdp import Model
 from rgu_opt.oracles.compiled.by_row import Sweeps
 from rgu_opt.oracles.compiled.projection import ball_projection
 from rgu_opt.oracles.compiled.tilting import PRECISION, tilting_sweeps
-from rgu_opt.sets.ambiguity.ball import Ball, BallNature
-from rgu_opt.sets.ambiguity.base import Nature
+from rgu_opt.sets.ball import Ball, BallNature
+from rgu_opt.sets.base import Nature
 
 
 @helper

@@ -12,7 +12,7 @@ from rgu_opt.model.cone_form import ConeForm
 from rgu_opt.model.mdp import Model
 from rgu_opt.oracles.compiled.by_row import CompiledNature, row_sweeps
 from rgu_opt.oracles.compiled.steps import Response, StageGame, Workspace, expected
-from rgu_opt.sets.ambiguity.base import AmbiguitySet, Nature
+from rgu_opt.sets.base import AmbiguitySet, Nature
 
 
 @inlined

@@ -24,7 +24,7 @@ from rgu_opt.oracles.compiled.steps import (
     soft_minimum,
 )
 from rgu_opt.oracles.polytope.nearest_point import nearest_mixture
-from rgu_opt.sets.ambiguity.base import AmbiguitySet, Rectangular, Support, check_shape
+from rgu_opt.sets.base import AmbiguitySet, Rectangular, Support, check_shape
 
 
 @helper

@@ -19,7 +19,7 @@ from rgu_opt.oracles.compiled.matrix_game import room_for_game
 from rgu_opt.oracles.compiled.scenarios import play_mixtures
 from rgu_opt.oracles.compiled.steps import Response, StageGame
 from rgu_opt.oracles.conic.block import CONIC_TOLERANCE, ConicBlock, suits_the_simplex_method
-from rgu_opt.sets.ambiguity.base import AmbiguitySet, Multipliers, Nature
+from rgu_opt.sets.base import AmbiguitySet, Multipliers, Nature
 
 _COLUMNS_PER_BLOCK = 1500
 _LARGEST_LIMIT = 1e15  # that a constraint may demand, against a largest coefficient of 1

@@ -15,7 +15,7 @@ from rgu_opt.model.arrays import Bools, Floats, Ints, normalised
 from rgu_opt.model.cone_form import row_sums
 from rgu_opt.oracles.polytope import double_description
 from rgu_opt.oracles.polytope.nearest_point import nearest_mixture
-from rgu_opt.sets.ambiguity.base import Nature
+from rgu_opt.sets.base import Nature
 
 MOST_VARIABLES = 400
 _DISTINCT = 1e-10

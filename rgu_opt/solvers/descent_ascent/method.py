@@ -15,7 +15,7 @@ from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import whole_number
 from rgu_opt.model.parameters import Parameterisation
-from rgu_opt.sets.ambiguity.base import check_choice
+from rgu_opt.sets.base import check_choice
 from rgu_opt.solvers.descent_ascent.sampling import Sampler, Sampling
 from rgu_opt.solvers.descent_ascent.stepping import Stepper
 from rgu_opt.solvers.gradient.common import GradientMethod, Iterates, check_positive

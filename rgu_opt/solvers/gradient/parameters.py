@@ -14,7 +14,7 @@ from rgu_opt.model.arrays import Floats, maxima, spread, sums
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.parameters import Parameterisation, centred
 from rgu_opt.oracles.compiled.projection import onto_box
-from rgu_opt.sets.ambiguity.base import Nature
+from rgu_opt.sets.base import Nature
 
 # A starting policy's zeros are raised to this, or a softmax could never leave them.
 _LEAST_AT_START = 1e-4

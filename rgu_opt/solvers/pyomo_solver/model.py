@@ -14,7 +14,7 @@ from rgu_opt.model.arrays import Floats, first_true, minima, normalised, sums
 from rgu_opt.model.cone_form import ConeForm
 from rgu_opt.model.mdp import Model
 from rgu_opt.problem import Goal, Instance
-from rgu_opt.sets.ambiguity.entries import Entries
+from rgu_opt.sets.entries import Entries
 from rgu_opt.terms.linear import Linear
 
 MOST_TERMS = 1_000_000  # transitions x linear cases

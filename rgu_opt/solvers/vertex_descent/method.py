@@ -12,7 +12,7 @@ from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import whole_number
 from rgu_opt.problem import Instance
-from rgu_opt.sets.ambiguity.base import check_choice
+from rgu_opt.sets.base import check_choice
 from rgu_opt.solvers.gradient.common import GradientMethod, Iterates, check_positive
 from rgu_opt.solvers.gradient.parameters import SoftmaxPolicy
 from rgu_opt.solvers.search import Search

@@ -15,7 +15,7 @@ from rgu_opt.model.cone_form import ConeForm
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.parameters import Parameterisation
 from rgu_opt.oracles.compiled.nominal import FixedNature
-from rgu_opt.sets.ambiguity.base import AmbiguitySet, Nature
+from rgu_opt.sets.base import AmbiguitySet, Nature
 
 
 def _not_rectangular() -> NoReturn:

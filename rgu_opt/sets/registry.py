@@ -7,9 +7,9 @@ from rgu_opt.oracles.compiled.l1 import L1
 from rgu_opt.oracles.compiled.l2 import L2
 from rgu_opt.oracles.compiled.nominal import Nominal
 from rgu_opt.oracles.compiled.scenarios import Scenarios
-from rgu_opt.sets.ambiguity.base import AmbiguitySet
-from rgu_opt.sets.ambiguity.contamination import Contamination
-from rgu_opt.sets.ambiguity.linf import Linf
+from rgu_opt.sets.base import AmbiguitySet
+from rgu_opt.sets.contamination import Contamination
+from rgu_opt.sets.linf import Linf
 
 SETS: dict[str, type[AmbiguitySet]] = {
     "none": Nominal,

@@ -12,8 +12,8 @@ from rgu_opt.oracles.compiled.box import fill_dearest
 from rgu_opt.oracles.compiled.by_row import row_sweeps
 from rgu_opt.oracles.compiled.projection import onto_box
 from rgu_opt.oracles.compiled.steps import Response, StageGame, Workspace
-from rgu_opt.sets.ambiguity.ball import Ball, BallNature
-from rgu_opt.sets.ambiguity.base import Nature
+from rgu_opt.sets.ball import Ball, BallNature
+from rgu_opt.sets.base import Nature
 
 
 @helper

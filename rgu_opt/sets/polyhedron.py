@@ -14,8 +14,8 @@ from rgu_opt.model.cone_form import ConeForm
 from rgu_opt.model.labels import as_label
 from rgu_opt.model.mdp import Model
 from rgu_opt.oracles.conic.nature import ConstrainedSet
-from rgu_opt.sets.ambiguity.base import Nature, Support, check_choice
-from rgu_opt.sets.ambiguity.entries import Entries, Key
+from rgu_opt.sets.base import Nature, Support, check_choice
+from rgu_opt.sets.entries import Entries, Key
 
 SENSES = {"<=": "<=", ">=": ">=", "==": "==", "=": "==", "≤": "<=", "≥": ">="}
 _EXAMPLE = '({("hot", "worn"): 1, ("cool", "worn"): -1}, ">=", 0)'

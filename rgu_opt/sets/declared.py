@@ -14,10 +14,10 @@ from rgu_opt.errors import InputError, located, warn
 from rgu_opt.model.cone_form import Cone, ConeForm
 from rgu_opt.model.mdp import Model
 from rgu_opt.oracles.conic.nature import ConstrainedSet
-from rgu_opt.sets.ambiguity.base import Support, check_choice
-from rgu_opt.sets.ambiguity.entries import Entries, Key
-from rgu_opt.sets.ambiguity.polyhedron import Row, form_of
-from rgu_opt.sets.ambiguity.representable import (
+from rgu_opt.sets.base import Support, check_choice
+from rgu_opt.sets.entries import Entries, Key
+from rgu_opt.sets.polyhedron import Row, form_of
+from rgu_opt.sets.representable import (
     INTEGER,
     check_cone_program,
     check_cvxpy,

@@ -14,8 +14,8 @@ from rgu_opt.model.mdp import Model
 from rgu_opt.oracles.compiled.by_row import row_sweeps
 from rgu_opt.oracles.compiled.projection import onto_box
 from rgu_opt.oracles.compiled.steps import Response, StageGame, Workspace, payoff
-from rgu_opt.sets.ambiguity.ball import Ball, BallNature
-from rgu_opt.sets.ambiguity.base import Nature
+from rgu_opt.sets.ball import Ball, BallNature
+from rgu_opt.sets.base import Nature
 
 
 @helper

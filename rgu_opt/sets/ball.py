@@ -13,7 +13,7 @@ from rgu_opt.model import checks
 from rgu_opt.model.arrays import Bools, Floats, Ints, first_true, frozen, maxima, minima
 from rgu_opt.model.mdp import Model
 from rgu_opt.oracles.compiled.by_row import CompiledNature
-from rgu_opt.sets.ambiguity.base import AmbiguitySet, Rectangular, Support, check_shape
+from rgu_opt.sets.base import AmbiguitySet, Rectangular, Support, check_shape
 
 Radius = float | str | Mapping[Any, float] | Iterable[float]
 

@@ -1,1 +1,0 @@
-"""Ambiguity sets: one file per set, behind the interface in `base`."""
