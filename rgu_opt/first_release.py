@@ -8,16 +8,16 @@ import numpy as np
 
 from rgu_opt.model.arrays import EPSILON
 from rgu_opt.oracles.conic.nature import ConicNature
+from rgu_opt.oracles.nature import Nature
+from rgu_opt.oracles.per_state import PerStateNature
 from rgu_opt.problem import Goal, Instance
-from rgu_opt.sets.base import Nature
-from rgu_opt.sets.per_state import PerStateNature
 
 
 def first_digest(instance: Instance) -> str:
     """Two problems can share it. See `first_digest_is_complete`."""
     model, digest = instance.model, hashlib.sha256()
     words = [list(model.states), list(model.actions), sorted(model.signals), instance.statement]
-    settings = instance.ambiguity._settings()
+    settings = instance.set_settings
     digest.update(json.dumps([words, settings, model.discount], sort_keys=True).encode())
     arrays = [model.state_start, model.row_start, model.row_action, model.successor]
     arrays += [model.probability, model.initial, *_parameters(instance.nature)]
@@ -40,7 +40,7 @@ def _parameters(nature: Nature) -> list[Any]:
         return [
             a for f in forms for a in (f.matrix.data, f.matrix.indices.astype(float), f.constant)
         ]
-    return nature.parameters()[:2]
+    return nature.arrays()[:2]
 
 
 def first_tolerance(instance: Instance, constraint: Goal) -> float:

@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-import highspy
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from rgu_opt.clock import Clock
+from rgu_opt.deferred import highspy
 
 _SLICE_SECONDS = 1.0
 

@@ -5,26 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rgu_opt.clock import Clock
 from rgu_opt.errors import InputError, located, warn
 from rgu_opt.hashing import digest_of
-from rgu_opt.model.arrays import EPSILON, normalised, sums
+from rgu_opt.model.arrays import EPSILON, Floats, normalised, sums
 from rgu_opt.model.mdp import Model
-from rgu_opt.model.occupancy import Kernel, Occupancy
-from rgu_opt.sets.base import AmbiguitySet, Nature, bind
+from rgu_opt.model.occupancy import Occupancy
+from rgu_opt.model.policy import Policy
+from rgu_opt.oracles.nature import Nature
+from rgu_opt.oracles.polytope.vertices import VertexFinder
+from rgu_opt.reductions.base import Reduction
+from rgu_opt.sets.base import AmbiguitySet, nature_of, settings_of, support_of
 from rgu_opt.terms.compound import function_of
-from rgu_opt.terms.expression import Constraint, Expression
+from rgu_opt.terms.expression import Constraint, Expression, constant_of, is_convex
 from rgu_opt.terms.function import Function
 
-if TYPE_CHECKING:
-    from rgu_opt.oracles.polytope.vertices import VertexFinder
-
-_JUDGING_SECONDS = 0.5
 RELATIVE_TOLERANCE = 1e-8  # of a constraint's limit
 TOLERANCE_AT_ZERO = 1e-12  # a limit of 0 has no size to be relative to
 
@@ -53,26 +52,48 @@ def relative_gap(value: float, bound: float) -> float:
 
 def _tolerance(constraint: Constraint, floor: float | None) -> float:
     """A constant beside the terms counts as part of the limit."""
-    size = abs(constraint.limit - constraint.expression._constant)
+    size = abs(constraint.limit - constant_of(constraint.expression))
     if floor is None:
         floor = 0.0 if size else TOLERANCE_AT_ZERO
     return max(RELATIVE_TOLERANCE * size + 256 * EPSILON * abs(constraint.limit), floor)
 
 
+class Specification(NamedTuple):
+    """The problem as the user states it. Other processes can be sent it."""
+
+    model: Model
+    ambiguity: AmbiguitySet
+    objective: Expression
+    sign: int  # 1 to minimise, and -1 to maximise
+    constraints: Sequence[Constraint]
+    tolerance: float | None  # the least that any limit gets
+
+
 @dataclass(frozen=True, eq=False)
 class Instance:
-    ambiguity: AmbiguitySet
+    """The problem as the solvers and the checker take it, on the reduced model."""
+
+    specification: Specification
+    reduction: Reduction
     nature: Nature
     objective: Goal
     constraints: tuple[Goal, ...]
-    statement: tuple[str, ...]  # the objective and the constraints, as text
-    rebuild: Callable[[], Instance]
     deterministic: bool = False  # True: only such policies count
-    tolerance_given: bool = False
+    only_goal: int | None = None  # which of the specification's goals is the objective, if alone
 
     @property
     def rectangular(self) -> bool:
-        return self.nature.shared_parameters is None
+        return self.nature.rectangular
+
+    @property
+    def set_settings(self) -> dict[str, Any]:
+        return settings_of(self.specification.ambiguity)
+
+    @cached_property
+    def statement(self) -> tuple[str, ...]:
+        """The objective and the constraints, as text."""
+        given = self.specification
+        return f"{_verb(given.sign)} {given.objective}", *map(str, given.constraints)
 
     @property
     def model(self) -> Model:
@@ -81,12 +102,6 @@ class Instance:
     @property
     def goals(self) -> tuple[Goal, ...]:
         return self.objective, *self.constraints
-
-    @cached_property
-    def fixed_row_count(self) -> int:
-        """Terminal states' rows are not counted, nor those that would take long to judge."""
-        with Clock(_JUDGING_SECONDS).running():
-            return int(self.nature.fixed_rows().sum() - self.model.terminal.sum())
 
     @property
     def live_row_count(self) -> int:
@@ -102,7 +117,8 @@ class Instance:
         """The same problem with an entry for every successor in reach, as forms need."""
         if self.model.support_complete:
             return self
-        whole = self.rebuild()
+        whole = build_instance(self.specification, all_successors=True)
+        whole = whole if self.only_goal is None else whole.alone(self.only_goal)
         pairs = zip(whole.constraints, self.constraints, strict=True)
         constraints = tuple(replace(new, tolerance=old.tolerance) for new, old in pairs)
         return replace(whole, constraints=constraints, deterministic=self.deterministic)
@@ -111,20 +127,22 @@ class Instance:
         constraints = tuple(replace(goal, tolerance=tolerance(goal)) for goal in self.constraints)
         return replace(self, constraints=constraints)
 
+    def among(self, deterministic: bool) -> Instance:
+        if not isinstance(deterministic, bool):
+            raise InputError(f"deterministic cannot be {deterministic!r}. Give True or False.")
+        return replace(self, deterministic=True) if deterministic else self
+
     def alone(self, goal: int) -> Instance:
         """One goal as the objective, with no constraints."""
-        return replace(
-            self,
-            objective=self.goals[goal],
-            constraints=(),
-            rebuild=lambda: self.with_all_successors.alone(goal),
-        )
+        return replace(self, objective=self.goals[goal], constraints=(), only_goal=goal)
+
+    def labelled(self, policy: Floats) -> Policy:
+        """A policy of the reduced model, as one of the user's."""
+        return Policy(self.specification.model, self.reduction.invert(policy))
 
     @cached_property
     def vertices(self) -> VertexFinder:
-        from rgu_opt.oracles.polytope.vertices import VertexFinder
-
-        return VertexFinder(self.nature)
+        return VertexFinder(self.nature.as_rectangular())
 
     @cached_property
     def is_piecewise_linear(self) -> bool:
@@ -148,7 +166,7 @@ class Instance:
         for turn in range(4 * function.black_box):
             weights = 1.1 + np.sin((turn + 1) * np.arange(1, model.row_count + 1) ** 2.0)
             of_state = sums(weights, model.state_start) / weights.sum()
-            kernel = Kernel(model.probability, model.successor)
+            kernel = model.nominal_kernel
             point = Occupancy(model, normalised(weights, model.state_start), kernel, of_state)
             samples.append(f"{function.value(point):.8g}")
         return samples
@@ -162,7 +180,7 @@ class Instance:
             "states": model.state_count,
             "discount": model.discount,
             "initial": "uniform" if np.ptp(model.initial) == 0 else starts,
-            "ambiguity": self.ambiguity._settings(),
+            "ambiguity": self.set_settings,
             "rows": self.live_row_count,
             verb: expression,
             "subject_to": constraints,
@@ -170,20 +188,16 @@ class Instance:
         }
 
 
-def build_instance(
-    model: Model,
-    ambiguity: AmbiguitySet,
-    objective: Expression,
-    sign: int,
-    constraints: Sequence[Constraint],
-    tolerance: float | None,
-    every_successor: bool = False,
-) -> Instance:
-    """`sign` is 1 to minimise and -1 to maximise. `tolerance` is the least that any limit gets."""
-    verb = "minimize" if sign > 0 else "maximize"
+def _verb(sign: int) -> str:
+    return "minimize" if sign > 0 else "maximize"
+
+
+def build_instance(specification: Specification, all_successors: bool = False) -> Instance:
+    model, ambiguity, objective, sign, constraints, tolerance = specification
     _check_curvature(objective, sign)
     with located("ambiguity"):
-        nature = bind(ambiguity, model, every_successor)
+        reduction = support_of(ambiguity, model, all_successors)
+        nature = nature_of(ambiguity, reduction.apply(model))
 
     def function(expression: Expression, sign: int) -> Function:
         found = function_of(expression * sign, nature.model)
@@ -192,7 +206,7 @@ def build_instance(
             raise InputError(f"{expression} can exceed 1e120. Rescale its signals.")
         return found
 
-    with located(verb):
+    with located(_verb(sign)):
         first = Goal(str(objective), function(objective, sign), sign)
     others = []
     for given in constraints:
@@ -200,19 +214,13 @@ def build_instance(
         with located(f"constraint {name!r}"):
             own = function(given.expression, given.sign)
         others.append(Goal(name, own, given.sign, limit, _tolerance(given, tolerance)))
-    statement = f"{verb} {objective}", *map(str, constraints)
-    rebuild = partial(
-        build_instance, model, ambiguity, objective, sign, constraints, tolerance, True
-    )
-    instance = Instance(
-        ambiguity, nature, first, tuple(others), statement, rebuild, False, tolerance is not None
-    )
+    instance = Instance(specification, reduction, nature, first, tuple(others))
     if not model.initial_stated and not instance.is_dynamic_program:
         raise InputError(
             "with constraints or a nonlinear objective the best policy depends on the start. Give "
             f'initial = "uniform", or initial = {{ "{model.states[0]}" = 1.0 }} (flag: --initial).'
         )
-    if ambiguity._settings()["set"] != "none" and not nature.can_move():
+    if instance.set_settings["set"] != "none" and not nature.can_move():
         warn(
             "nature can move no row, so this is the nominal model. Use a positive radius, and "
             'list other successors with probability 0 or set support = "all".'
@@ -221,10 +229,10 @@ def build_instance(
 
 
 def _check_curvature(objective: Expression, sign: int) -> None:
-    if (objective * sign)._convex:
+    if is_convex(objective * sign):
         return
-    verb, other = ("minimize", "maximize") if sign > 0 else ("maximize", "minimize")
+    verb, other = _verb(sign), _verb(-sign)
     cure = f"Write {other} instead, or {verb} {-objective}."
-    if not (objective * -sign)._convex:
+    if not is_convex(objective * -sign):
         cure = "Minimize convex terms less concave ones, as in total(cost) - state_entropy()."
     raise InputError(f"cannot {verb} {objective}, which is {objective.curvature}. {cure}")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 Part = TypeVar("Part")
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 # Below this many numbers, starting a thread costs more than it saves.
 _WORK_PER_THREAD = 150_000
@@ -25,7 +25,7 @@ def shares(count: int, work: int) -> list[slice]:
     return [slice(*pair) for pair in pairwise(ends)]
 
 
-def on_threads(work: Callable[[Part], Result], parts: Sequence[Part]) -> list[Result]:
+def on_threads(work: Callable[[Part], Returned], parts: Sequence[Part]) -> list[Returned]:
     if len(parts) == 1:
         return [work(parts[0])]
     with ThreadPoolExecutor(len(parts) - 1) as pool:

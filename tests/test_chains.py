@@ -6,7 +6,7 @@ import pytest
 import rgu_opt as rgu
 from rgu_opt.bellman.chain import Chain
 from rgu_opt.bellman.trajectories import Simulator
-from rgu_opt.model.occupancy import Kernel
+from rgu_opt.model.mdp import Kernel
 
 
 def walk(states, actions, steps, wraps):

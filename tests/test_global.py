@@ -14,7 +14,7 @@ from rgu_opt.cli.main import app
 from rgu_opt.clock import Clock
 from rgu_opt.solvers.global_solver.branching import BranchAndBound
 from rgu_opt.solvers.run import Request
-from rgu_opt.solvers.scoring.rectangular import StoppingRule
+from rgu_opt.solvers.scoring.scorer import StoppingRule
 
 EXPECTED = json.loads((CASES / "expected.json").read_text())
 SLOW = ["budget_50x4_r05", "exploration"]

@@ -11,9 +11,10 @@ from rgu_opt.bellman.gradients import exact_gradient
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
 from rgu_opt.model.policy import policy_weights
+from rgu_opt.oracles.nature import DirectKernel
 from rgu_opt.oracles.polytope.nearest_point import nearest_mixture
 from rgu_opt.solvers.descent_ascent.sampling import Sampler
-from rgu_opt.solvers.gradient.parameters import DirectKernel, DirectPolicy, SoftmaxPolicy
+from rgu_opt.solvers.gradient.parameters import DirectPolicy, SoftmaxPolicy
 from rgu_opt.solvers.vertex_descent.direction import by_cvxpy, by_subgradient, slope_along
 from rgu_opt.solvers.vertex_descent.pool import VertexPool
 
@@ -71,7 +72,7 @@ def test_batched_gradients_are_the_single_ones(text):
     instance, model, policy = setting(text)
     kernels = np.array([model.probability, instance.nature.project(model.probability[::-1].copy())])
     pool, direct = VertexPool(instance, kernels, None), DirectPolicy(model, policy)
-    batched = pool.gradients(pool.scored(policy, Clock()), 0, np.zeros(2, int), np.arange(2))
+    batched = pool.gradients(pool.score(policy, Clock()), 0, np.zeros(2, int), np.arange(2))
     for kernel, found in zip(kernels, batched, strict=True):
         single = exact_gradient(
             Bellman(instance.nature), instance.objective.function, policy, kernel

@@ -15,7 +15,8 @@ from support import CASES, SETS, random_mdp, random_policy
 
 import rgu_opt as rgu
 from rgu_opt.proofs.parts import BoxNode
-from rgu_opt.proofs.tree import Node, ShareSplit, TreeProof
+from rgu_opt.proofs.tree import ShareSplit, TreeNode, TreeProof
+from rgu_opt.results.solution import result_of
 
 CHILD = "import test_pickling; test_pickling.answer()"
 
@@ -124,12 +125,15 @@ def splits(root):
 
 def test_a_deep_proof():
     solution = rgu.load(CASES / "trap_budget.toml").solve()
-    outcome = solution._outcome
-    root, cover = chain(Node, lambda k: ShareSplit(k, 0, 0.5)), chain(BoxNode, lambda k: (k, 0.5))
+    outcome = result_of(solution).outcome
+    root, cover = (
+        chain(TreeNode, lambda k: ShareSplit(k, 0, 0.5)),
+        chain(BoxNode, lambda k: (k, 0.5)),
+    )
     bound = outcome.bound._replace(proof=TreeProof(np.ones(1), None, 0.0, None, None, root))
-    solution._outcome = replace(outcome, bound=bound)
+    result_of(solution).outcome = replace(outcome, bound=bound)
     again, cover_again = pickle.loads(pickle.dumps((solution, cover)))
-    assert splits(again._outcome.bound.proof.root) == splits(root)
+    assert splits(result_of(again).outcome.bound.proof.root) == splits(root)
     assert splits(cover_again) == splits(cover)
 
 

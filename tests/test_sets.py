@@ -13,7 +13,7 @@ import rgu_opt as rgu
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.model.arrays import normalised
 from rgu_opt.sets.base import bind
-from rgu_opt.terms.linear import Linear
+from rgu_opt.terms.function import Linear
 
 every_set = pytest.mark.parametrize("name", SETS)
 

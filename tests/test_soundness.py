@@ -10,7 +10,8 @@ from tiny_problems import TERMS, labelled, normalised, random_policies, tiny_cas
 
 import rgu_opt as rgu
 from rgu_opt.bellman.operator import Bellman
-from rgu_opt.terms.linear import Linear
+from rgu_opt.results.solution import result_of
+from rgu_opt.terms.function import Linear
 
 TRIALS = int(os.environ.get("SOUNDNESS_TRIALS", "100"))
 GAP, ABSOLUTE_GAP = 1e-4, 1e-9
@@ -51,7 +52,7 @@ class Brute:
         self.fees.append(self.per_row("fee", kernel))
 
     def learn(self, solution):
-        for score in solution._outcome.best.scores:
+        for score in result_of(solution).outcome.best.scores:
             self.add(score.kernel)
 
     def parts(self, policies):
@@ -88,10 +89,10 @@ class Brute:
 
     def best(self, policies):
         """The least breach, and then the least objective."""
-        (objective, *levels), breach = self.levels(policies), np.zeros(len(policies))
+        (objective, *levels), violation = self.levels(policies), np.zeros(len(policies))
         for level, goal in zip(levels, self.instance.constraints, strict=True):
-            breach += np.maximum(level - goal.limit - goal.tolerance / 2, 0) / goal.tolerance
-        return policies[np.lexsort((objective, breach))[0]]
+            violation += np.maximum(level - goal.limit - goal.tolerance / 2, 0) / goal.tolerance
+        return policies[np.lexsort((objective, violation))[0]]
 
     def rival(self, known):
         model, random = self.model, self.random
@@ -117,7 +118,7 @@ def check_status(case, brute, solution, best_rival):
     """By the contract's own words, and with none of the result's tolerances."""
     goals = brute.instance.goals
     if solution.policy is not None:
-        policy = solution._outcome.best.policy
+        policy = result_of(solution).outcome.best.policy
         levels = brute.levels(policy[None])[:, 0] - brute.errors(policy)
         claims = [solution.value, *(own.worst_case for own in solution.constraints)]
         for goal, level, claim in zip(goals, levels, claims, strict=True):
@@ -145,7 +146,7 @@ def trial(seed, time_limit=0.4):
     check_proofs(problem, solution)
     rivals = list(known)
     if solution.policy is not None:
-        known.append(solution._outcome.best.policy)
+        known.append(result_of(solution).outcome.best.policy)
         brute.learn(solution)
     for turn in range(len(rivals) + 3):
         policy = rivals[turn] if turn < len(rivals) else brute.rival(known)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 import rgu_opt as rgu
+from rgu_opt.results.solution import result_of
 
 HARDSHIPS = ["", "", "", "", "big-M", "big-M", "zero limit", "rare", "rare", "all three"]
 KINDS = [
@@ -208,7 +209,7 @@ def tiny_case(seed):
         limit = alone.evaluate(labelled(mdp._model, known[0]), time_limit=0.05).value
         if random.random() < 0.8 / len(texts):
             best = alone.solve(time_limit=0.1, deterministic=deterministic)
-            known.append(best._outcome.best.policy)
+            known.append(result_of(best).outcome.best.policy)
             share = pick(random, [-0.3, -1e-3, 0, 0, 1e-3, 0.3, 0.3, 0.6])
             limit = best.value + share * (abs(limit - best.value) or 0.1 * abs(limit))
         else:

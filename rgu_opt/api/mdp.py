@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError
 from rgu_opt.files import PathLike
+from rgu_opt.formats.environments import environment_table
+from rgu_opt.formats.explicit import model_from_bmdp, model_from_prism
+from rgu_opt.formats.frames import Extra, transition_frame, with_successors
+from rgu_opt.formats.graphs import closed_classes, graph_of, table_of, unreachable_states
+from rgu_opt.formats.saving import save_table
+from rgu_opt.formats.sheets import TableSource
+from rgu_opt.formats.transitions import model_from_table
 from rgu_opt.model.checks import Initial, terminal_labels
 from rgu_opt.model.from_arrays import model_from_arrays
 from rgu_opt.model.labels import as_label
 from rgu_opt.model.mdp import Model
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from rgu_opt.formats.frames import Extra
-    from rgu_opt.formats.sheets import TableSource
 
 
 class MDP:
@@ -46,8 +48,6 @@ class MDP:
         state. `signals` is a second table, keyed by state, by state and action, or by
         transition. `normalize` rescales rows that do not sum to 1.
         """
-        from rgu_opt.formats.transitions import model_from_table
-
         model = model_from_table(
             transitions,
             discount=discount,
@@ -114,8 +114,6 @@ class MDP:
         attribute's name, it ends at one of the node's other neighbours. Numeric attributes are
         signals: an edge's is paid for choosing it, and a node's on arrival.
         """
-        from rgu_opt.formats.graphs import table_of
-
         nodes = dict(getattr(graph, "nodes", {}))
         single = isinstance(terminal, tuple) and terminal in nodes
         ends = terminal_labels([terminal] if single else terminal)
@@ -143,8 +141,6 @@ class MDP:
 
         `signals` adds functions of (state, action, next_state, reward, terminated).
         """
-        from rgu_opt.formats.environments import environment_table
-
         table, start = environment_table(environment, signals or {})
         return cls.from_table(
             table, discount=discount, initial=start if initial is None else initial
@@ -163,22 +159,15 @@ class MDP:
 
         Each label gives the signals `label` and `enter_label`, and may be named in `terminal`.
         """
-        from rgu_opt.formats.explicit import model_from_prism
-
         return cls(model_from_prism(path, discount=discount, initial=initial, terminal=terminal))
 
     @classmethod
     def from_bmdp(cls, path: PathLike, *, discount: float, initial: Initial = None) -> MDP:
         """From bmdp-tool's format. The signal `enter_reach` is 1 on reaching a terminal state."""
-        from rgu_opt.formats.explicit import model_from_bmdp
-
         return cls(model_from_bmdp(path, discount=discount, initial=initial))
 
     def to_table(self, path: PathLike | None = None) -> pd.DataFrame:
         """The transition table, also saved as CSV to `path` if one is given."""
-        from rgu_opt.formats.frames import transition_frame
-        from rgu_opt.formats.saving import save_table
-
         frame = transition_frame(self._model)
         if path is not None:
             save_table(frame, path)
@@ -186,8 +175,6 @@ class MDP:
 
     def to_networkx(self) -> Any:
         """A MultiDiGraph with an edge for each line of the table."""
-        from rgu_opt.formats.graphs import graph_of
-
         return graph_of(self._model)
 
     def with_successors(self, extra: Extra, signals: Mapping[str, float] | None = None) -> MDP:
@@ -197,20 +184,14 @@ class MDP:
         action, or "siblings": wherever the state's other actions lead. `signals` gives their
         values on the new moves, where like moves do not show them.
         """
-        from rgu_opt.formats.frames import with_successors
-
         return MDP(with_successors(self._model, extra, signals or {}))
 
     def unreachable_states(self) -> list[str]:
         """Those that no policy reaches from the start, by moves of positive probability."""
-        from rgu_opt.formats.graphs import unreachable_states
-
         return unreachable_states(self._model)
 
     def closed_classes(self) -> list[list[str]]:
         """The least groups of states that no policy can leave."""
-        from rgu_opt.formats.graphs import closed_classes
-
         return closed_classes(self._model)
 
     @property
@@ -249,3 +230,8 @@ class MDP:
             f"MDP({model.state_count:,} states, {model.row_count:,} state-action rows, "
             f"{model.entry_count:,} transitions, discount {model.discount}, signals {self.signals})"
         )
+
+
+def model_of(mdp: MDP) -> Model:
+    """For the package's own use."""
+    return mdp._model

@@ -4,31 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from rgu_opt.api.mdp import MDP
+from rgu_opt.api.mdp import MDP, model_of
+from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError
 from rgu_opt.files import PathLike
+from rgu_opt.formats.polyhedron_table import read_rows, rows_frame
+from rgu_opt.formats.saving import save_table
+from rgu_opt.formats.sheets import TableSource
 from rgu_opt.model.labels import as_label
-from rgu_opt.sets.base import AmbiguitySet, Nature, Support, bind
+from rgu_opt.oracles.nature import RectangularNature
+from rgu_opt.oracles.polytope.vertices import Factor, Product, VertexFinder
+from rgu_opt.sets.base import AmbiguitySet, Support, bind
 from rgu_opt.sets.entries import Entries, Key
 from rgu_opt.sets.polyhedron import LinearRows, closing_rows, hull_rows, rows_of
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from rgu_opt.formats.sheets import TableSource
-    from rgu_opt.oracles.polytope.vertices import Product
 
 MOST_LISTED_NUMBERS = 20_000_000
 
 
-def _on_all_successors(mdp: MDP, ambiguity: AmbiguitySet) -> Nature:
+def _on_all_successors(mdp: MDP, ambiguity: AmbiguitySet) -> RectangularNature:
     if not isinstance(mdp, MDP) or not isinstance(ambiguity, AmbiguitySet):
         raise InputError("give an MDP and then a set, such as L1(0.2).")
-    return bind(ambiguity, mdp._model, every_successor=True)
+    return bind(ambiguity, model_of(mdp), all_successors=True).as_rectangular()
 
 
 class Polyhedron(LinearRows):
@@ -48,8 +48,6 @@ class Polyhedron(LinearRows):
     @classmethod
     def from_table(cls, rows: TableSource, support: Support = "listed") -> Polyhedron:
         """From a path or DataFrame with one line per coefficient. See docs/formats.md."""
-        from rgu_opt.formats.polyhedron_table import read_rows
-
         return cls(read_rows(rows), support)
 
     @classmethod
@@ -70,9 +68,6 @@ class Polyhedron(LinearRows):
 
     def to_table(self, path: PathLike | None = None) -> pd.DataFrame:
         """The table that `from_table` and model files read, also saved to `path` if given."""
-        from rgu_opt.formats.polyhedron_table import rows_frame
-        from rgu_opt.formats.saving import save_table
-
         frame = rows_frame(self._rows)
         if path is not None:
             save_table(frame, path)
@@ -87,8 +82,6 @@ class Vertices:
     """
 
     def __init__(self, mdp: MDP, ambiguity: AmbiguitySet) -> None:
-        from rgu_opt.oracles.polytope.vertices import VertexFinder
-
         self._finder = VertexFinder(_on_all_successors(mdp, ambiguity))
         self._model = self._finder.nature.model
 
@@ -103,9 +96,6 @@ class Vertices:
 
     def at(self, state: object) -> pd.DataFrame:
         """One state's vertices, one per line, under the columns (action, next_state)."""
-        import pandas as pd
-
-        from rgu_opt.oracles.polytope.vertices import Factor, Product
 
         place = self._model.states.index(state)
         own, keys = self._model.entries_of(place), Entries(self._model, place).keys()

@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from rgu_opt.api.mdp import MDP
+from rgu_opt.api.mdp import MDP, model_of
+from rgu_opt.api.policies import given_policy
 from rgu_opt.api.polyhedra import Polyhedron
 from rgu_opt.errors import InputError, located
 from rgu_opt.files import PathLike
 from rgu_opt.formats.expressions import constraint_list, parse_expression
-from rgu_opt.model.arrays import Floats, first_true
+from rgu_opt.formats.model_file import read_model
+from rgu_opt.model.arrays import first_true
 from rgu_opt.model.checks import number
-from rgu_opt.model.policy import policy_weights
-from rgu_opt.oracles.compiled.nominal import Nominal
-from rgu_opt.problem import Instance, build_instance
+from rgu_opt.problem import Instance, Specification, build_instance
+from rgu_opt.proofs import pickling  # noqa: F401 (registers how proofs are pickled)
+from rgu_opt.results.result import Result
 from rgu_opt.results.solution import Solution
 from rgu_opt.sets.base import AmbiguitySet
+from rgu_opt.sets.nominal import Nominal
 from rgu_opt.sets.registry import SETS, implied_set
 from rgu_opt.solvers import run
+from rgu_opt.solvers.method import Method
+from rgu_opt.solvers.pyomo_solver.model import pyomo_model
 from rgu_opt.solvers.registry import choose
-from rgu_opt.solvers.search import Method
 from rgu_opt.terms.expression import Constraint, Expression, as_expression
 
 Constraints = Iterable[Constraint | str] | Mapping[str, Constraint | str] | Constraint | str
+
+
+class Origin(NamedTuple):
+    """What a problem knows of the file that it came from."""
+
+    overrides: dict[str, Any]
+    files: list[str]
+    notes: list[str]  # the caveats of a fitted model
 
 
 class Problem:
@@ -55,31 +65,29 @@ class Problem:
         objective = maximize if minimize is None else minimize
         if objective is None or not (minimize is None or maximize is None):
             raise InputError('give exactly one of minimize= and maximize=, such as total("cost").')
+        model = model_of(mdp)
         if ambiguity is None:
-            stated = mdp._model.nominal_stated
-            ambiguity = Nominal() if stated else SETS[str(implied_set(mdp._model))]()
+            ambiguity = Nominal() if model.nominal_stated else SETS[str(implied_set(model))]()
         if not isinstance(ambiguity, AmbiguitySet):
             raise InputError(f"ambiguity cannot be {ambiguity!r}. Give a set, such as L1(0.2).")
         if isinstance(objective, str):
             objective = parse_expression(objective)
-        self._mdp, self._objective = mdp, as_expression(objective)
-        self._constraints, sign = constraint_list(subject_to), -1 if minimize is None else 1
-        self._instance = build_instance(
-            mdp._model, ambiguity, self._objective, sign, self._constraints, tolerance
+        sign, constraints = -1 if minimize is None else 1, constraint_list(subject_to)
+        stated = Specification(
+            model, ambiguity, as_expression(objective), sign, constraints, tolerance
         )
-        self._tolerance = tolerance
-        self._overrides: dict[str, Any] = {}
-        self._files: list[str] = []
-        self._notes: list[str] = []  # the caveats of a fitted model
+        self._mdp, self._instance, self._origin = mdp, build_instance(stated), Origin({}, [], [])
 
     @property
     def mdp(self) -> MDP:
+        """The model that the problem was given."""
         return self._mdp
 
     @property
     def ambiguity(self) -> AmbiguitySet | None:
-        ambiguity = self._instance.ambiguity
-        return None if ambiguity._settings()["set"] == "none" else ambiguity
+        """The set, or `None` for the nominal model."""
+        nominal = self._instance.set_settings["set"] == "none"
+        return None if nominal else self._instance.specification.ambiguity
 
     def solve(
         self,
@@ -100,10 +108,11 @@ class Problem:
         result is no worse. With `deterministic`, only such policies count, for the bound too.
         `progress` is True, to print to stderr, or a function of a `Progress`.
         """
-        request = run.Request(time_limit, gap, absolute_gap, seed, progress, self._overrides)
-        weights = None if start is None else self._weights(start)
-        instance = self._restricted(deterministic)
-        return Solution(instance, run.solve(instance, choose(method, instance), weights, request))
+        request = run.Request(time_limit, gap, absolute_gap, seed, progress, self._origin.overrides)
+        weights = None if start is None else given_policy(start, self._instance.model)
+        instance = self._instance.among(deterministic)
+        outcome = run.solve(instance, choose(method, instance), weights, request)
+        return Solution(Result(instance, outcome))
 
     def evaluate(
         self,
@@ -120,10 +129,9 @@ class Problem:
         `policy` is a `Policy`, {state: action}, {state: {action: probability}}, an array of
         states by actions, or a path or DataFrame with state, action and maybe probability.
         """
-        request = run.Request(time_limit, gap, absolute_gap, seed, progress, self._overrides)
-        return Solution(
-            self._instance, run.evaluate(self._instance, self._weights(policy), request)
-        )
+        request = run.Request(time_limit, gap, absolute_gap, seed, progress, self._origin.overrides)
+        outcome = run.evaluate(self._instance, given_policy(policy, self._instance.model), request)
+        return Solution(Result(self._instance, outcome))
 
     def certify(
         self,
@@ -137,14 +145,17 @@ class Problem:
         progress: run.Reporter = False,
     ) -> Solution:
         """As `evaluate`, with a `bound` and a `gap`; and in `better`, a better policy if found."""
-        request = run.Request(time_limit, gap, absolute_gap, seed, progress, self._overrides)
-        instance, weights = self._restricted(deterministic), self._weights(policy)
+        request = run.Request(time_limit, gap, absolute_gap, seed, progress, self._origin.overrides)
+        instance, weights = (
+            self._instance.among(deterministic),
+            given_policy(policy, self._instance.model),
+        )
         if deterministic and (mixed := first_true((weights > 0) & (weights < 1))) is not None:
             raise InputError(
                 f"the policy randomises at {instance.model.name_row(mixed)}. Give a "
                 "deterministic one, or compare it with all policies."
             )
-        return Solution(instance, run.certify(instance, weights, request))
+        return Solution(Result(instance, run.certify(instance, weights, request)))
 
     def to_pyomo(self, *, deterministic: bool = False) -> Any:
         """The exact, non-convex model, with the variables `policy[state, action]`.
@@ -152,31 +163,7 @@ class Problem:
         It needs a polyhedral set and piecewise-linear terms. Once it is solved, pass it wherever
         a policy is taken.
         """
-        from rgu_opt.solvers.pyomo_solver.model import pyomo_model
-
-        return pyomo_model(self._restricted(deterministic))
-
-    def _restricted(self, deterministic: bool) -> Instance:
-        if not isinstance(deterministic, bool):
-            raise InputError(f"deterministic cannot be {deterministic!r}. Give True or False.")
-        return replace(self._instance, deterministic=True) if deterministic else self._instance
-
-    def _weights(self, policy: Any) -> Floats:
-        if isinstance(policy, str | os.PathLike) and str(policy).lower().endswith(".json"):
-            from rgu_opt.formats.results import recorded_policy
-
-            recorded = recorded_policy(policy)
-            with located(str(policy)):
-                return policy_weights(self._instance.model, recorded)
-        if isinstance(policy, str | os.PathLike) or hasattr(policy, "columns"):
-            from rgu_opt.formats.policy_table import read_policy
-
-            return read_policy(policy, self._instance.model)
-        if hasattr(policy, "component_objects"):
-            from rgu_opt.solvers.pyomo_solver.model import policy_of
-
-            return policy_of(policy, self._instance.model)
-        return policy_weights(self._instance.model, policy)
+        return pyomo_model(self._instance.among(deterministic))
 
     def __repr__(self) -> str:
         objective, *constraints = self._instance.statement
@@ -186,8 +173,6 @@ class Problem:
 
 def load(path: PathLike, **overrides: Any) -> Problem:
     """The problem in a model file, or in a bare table. Keywords override the file's keys."""
-    from rgu_opt.formats.model_file import read_model
-
     declared = read_model(path, overrides, Polyhedron)
     with located(str(path)):
         problem = Problem(
@@ -198,8 +183,8 @@ def load(path: PathLike, **overrides: Any) -> Problem:
             ambiguity=declared.ambiguity,
             tolerance=declared.tolerance,
         )
-    problem._overrides = {key: _plain(value) for key, value in overrides.items()}
-    problem._files, problem._notes = declared.files, declared.notes
+    changed = {key: _plain(value) for key, value in overrides.items()}
+    set_origin(problem, Origin(changed, declared.files, declared.notes))
     return problem
 
 
@@ -210,3 +195,31 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return value if isinstance(value, int | float | str | None) else str(value)
+
+
+# For the package's own use.
+
+
+def instance_of(problem: Problem) -> Instance:
+    if not isinstance(problem, Problem):
+        raise InputError(f"a Problem must come first, not {type(problem).__name__}.")
+    return problem._instance
+
+
+def origin_of(problem: Problem) -> Origin:
+    return problem._origin
+
+
+def set_origin(problem: Problem, origin: Origin) -> None:
+    problem._origin = origin
+
+
+def problem_from(stated: Specification) -> Problem:
+    goal = {"minimize" if stated.sign > 0 else "maximize": stated.objective}
+    return Problem(
+        MDP(stated.model),
+        subject_to=stated.constraints,
+        ambiguity=stated.ambiguity,
+        tolerance=stated.tolerance,
+        **goal,
+    )

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from rgu_opt.api.problem import Problem
+from rgu_opt.api.problem import Problem, instance_of
 from rgu_opt.checker.check import Verification, check
 from rgu_opt.errors import InputError, located
 from rgu_opt.files import PathLike
@@ -25,7 +25,7 @@ def verify(
     if isinstance(result, str | os.PathLike):
         data = read_result(result)
         with located(str(result)):
-            return check(problem._instance, data, exact)
+            return check(instance_of(problem), data, exact)
     return check(
-        problem._instance, result.to_dict() if isinstance(result, Solution) else result, exact
+        instance_of(problem), result.to_dict() if isinstance(result, Solution) else result, exact
     )

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from rgu_opt.model.arrays import Floats
-from rgu_opt.model.occupancy import Kernel
+from rgu_opt.model.mdp import Kernel
 from rgu_opt.proofs.parts import LagrangianBound, LinearBound, Tangent, WitnessedKernel
 
 

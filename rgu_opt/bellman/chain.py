@@ -1,4 +1,13 @@
-"""Linear solves with the Markov chain of one policy and one kernel."""
+"""Linear solves with the Markov chain P of one policy and one kernel.
+
+    values:     (I - discount P) v = cost
+    occupancy:  (I - discount P)' x = source
+
+A small chain is solved densely. A larger one gets the Neumann series, sum of (discount P)^n, while
+that converges fast; then a sparse LU if its pattern fills little, and else BiCGSTAB. Adding a
+constant to v changes no decision, so the series is centred and converges at the rate of mixing
+(Puterman, Markov Decision Processes, 1994, section 6.6).
+"""
 
 import math
 from collections.abc import Callable
@@ -8,27 +17,22 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from rgu_opt.compiled.loops import compiled, inlined, prefetch
+from rgu_opt.bellman.factors import factor_cost, factorise, solve_dense
+from rgu_opt.bellman.settings import TUNING
+from rgu_opt.compiled.loops import compiled, inlined
+from rgu_opt.compiled.primitives import prefetch, unsigned
+from rgu_opt.deferred import sparse_linalg
 from rgu_opt.model.arrays import EPSILON, Floats, Ints, frozen, offsets
-from rgu_opt.model.mdp import Model
-from rgu_opt.model.occupancy import Kernel
+from rgu_opt.model.mdp import Kernel, Model
+from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.threads import on_threads, shares
 
-_DENSE_STATES, _DENSE_STATES_IF_SLOW = 120, 600
-_AHEAD = 6
-_MOST_SWEEPS = 80
-_MOST_REFINEMENTS = 4
-_KRYLOV_STEPS = 250
-# Estimated operations of a factorisation: per non-zero to prefer it, and in all to risk it.
-_CHEAP_FACTORS = 3e3
-_AFFORDABLE_FACTORS = 2e10
+_AHEAD = 6  # rows that are fetched before they are needed
 
 
 class Chain:
-    """Sweeps while the chain mixes fast; then factorises or runs BiCGSTAB, by its structure."""
-
     def __init__(self, model: Model) -> None:
-        self._model = model
+        self.model = model
         self._start, self._stop = np.zeros((2, model.state_count), dtype=np.int64)
         self._parts = [slice(0, model.state_count)]
         self._column = np.empty(model.entry_count, dtype=np.int32)
@@ -38,7 +42,7 @@ class Chain:
         self.slow = self._krylov_failed = False
 
     def load(self, policy: Floats, kernel: Kernel) -> None:
-        model, self._factors = self._model, None
+        model, self._factors = self.model, None
         given: tuple[Any, ...] = (
             frozen(policy),
             frozen(kernel.probability),
@@ -49,7 +53,7 @@ class Chain:
             model.state_start,
             model.row_start,
             *given,
-            model.discount,
+            model.criterion.discount,
             self._played,
             *self._packed,
         )
@@ -66,7 +70,7 @@ class Chain:
     @property
     def density(self) -> float:
         """The share of the model's entries that the chain uses."""
-        return self._size / self._model.entry_count
+        return self._size / self.model.entry_count
 
     def future(self, values: Floats) -> Floats:
         """discount * P values"""
@@ -92,53 +96,59 @@ class Chain:
         """The discounted totals of `costs`, to about 13 digits of the largest."""
         found = self.correction(costs, 1e-14 * float(np.abs(costs).max()))
         left = costs + self.future(found) - found
-        return found + float(np.median(left)) / (1 - self._model.discount)
+        return found + self.model.criterion.accumulated(float(np.median(left)))
+
+    def occupancy(self, policy: Floats, kernel: Kernel) -> Occupancy:
+        self.load(policy, kernel)
+        return Occupancy(self.model, policy, kernel, self.state_occupancy())
 
     def state_occupancy(self) -> Floats:
         """Accurate in each state, however small it is there: the state's cost may be huge."""
-        model = self._model
-        source, flow = (1 - model.discount) * model.initial, np.empty(model.state_count)
-        if model.state_count <= _DENSE_STATES:
+        model = self.model
+        source, mass, flow = (
+            model.criterion.source(),
+            model.criterion.mass,
+            np.empty(model.state_count),
+        )
+        if model.state_count <= TUNING.dense_states:
             # Its columns are diagonally dominant, so elimination never cancels.
             occupancy = self._solve(source, 0.0, transposed=True)
-            return occupancy / occupancy.sum()
-        occupancy = np.array(model.initial)
-        for turn in range(_MOST_REFINEMENTS):
+            return occupancy / (occupancy.sum() / mass)
+        occupancy = mass * model.initial
+        for turn in range(TUNING.most_occupancy_refinements):
             _push(*self._packed, occupancy, flow)
             residual, size = source + flow - occupancy, source + flow + occupancy
             if turn and (np.abs(residual) <= 1e-10 * size + 1e-30).all():
                 break
             residual[np.abs(residual) <= 1e-13 * size * (turn > 0)] = 0.0
             # A correction that sums to 0 shrinks at the rate of mixing.
-            residual -= residual.sum() * occupancy
+            residual -= residual.sum() / mass * occupancy
             target = 8 * EPSILON * (np.abs(residual).sum() * 1e4 if turn else 1.0)
             occupancy += (change := self._solve(residual, target, transposed=True))
             occupancy[occupancy <= 4 * EPSILON * np.abs(change).max()] = 0.0
-            occupancy /= occupancy.sum()
+            occupancy /= occupancy.sum() / mass
         return occupancy
 
     def _solve(self, right: Floats, target: float, transposed: bool) -> Floats:
         count = len(right)
         found = np.zeros(count)
-        crowded = count <= _DENSE_STATES_IF_SLOW and 2 * self._size > count**2
-        if count > _DENSE_STATES and not crowded:
+        crowded = count <= TUNING.dense_states_if_slow and 2 * self._size > count**2
+        if count > TUNING.dense_states and not crowded:
             if not self.slow and self._sweep(found, right.copy(), target, transposed):
                 return found
             self.slow = True
-        if count <= min(max(self._size // 20, _DENSE_STATES), _DENSE_STATES_IF_SLOW):
+        if count <= min(max(self._size // 20, TUNING.dense_states), TUNING.dense_states_if_slow):
             system = np.eye(count)
             _subtract(*self._packed, system)
             system = system.T if transposed else system
-            if count <= _DENSE_STATES:
+            if count <= TUNING.dense_states:
                 return np.linalg.solve(system, right)
-            from rgu_opt.bellman.factors import solve_dense
-
             return solve_dense(system, right)
-        cheap = _CHEAP_FACTORS * self._size
-        if not self._factorise_within(_AFFORDABLE_FACTORS if self._krylov_failed else cheap):
+        cheap = TUNING.cheap_factors * self._size
+        if not self._factorise_within(TUNING.affordable_factors if self._krylov_failed else cheap):
             found, converged = self._krylov(found, right, target, transposed)
             self._krylov_failed = not converged
-            if converged or not self._factorise_within(_AFFORDABLE_FACTORS):
+            if converged or not self._factorise_within(TUNING.affordable_factors):
                 return found
         return self._factors.solve(right, "T" if transposed else "N")
 
@@ -148,14 +158,17 @@ class Chain:
         multiply: Callable[..., float] = (
             partial(_push, *self._packed) if transposed else self._pulled
         )
-        for done in range(_MOST_SWEEPS * (3 if transposed else 1)):
+        for done in range(TUNING.most_series_terms * (3 if transposed else 1)):
             found += step
             previous, size = (size, multiply(step, following))
             step, following = following, step
             if size <= target:
                 found += step
                 return True
-            if done >= 8 and size * min(size / previous, 1.0) ** (3 * _MOST_SWEEPS) > target:
+            if (
+                done >= 8
+                and size * min(size / previous, 1.0) ** (3 * TUNING.most_series_terms) > target
+            ):
                 break
         return False
 
@@ -170,18 +183,17 @@ class Chain:
     def _krylov(
         self, found: Floats, right: Floats, target: float, transposed: bool
     ) -> tuple[Floats, bool]:
-        from scipy.sparse.linalg import LinearOperator, bicgstab
 
         matrix = self._matrix().T if transposed else self._matrix()
-        # The rank-one term moves the eigenvalue 1 - discount to 1. It only shifts values by a
+        # The rank-one term moves the least eigenvalue to 1. It only shifts values by a
         # constant, and vanishes on a correction that sums to 0.
-        discount, scale = self._model.discount, np.abs(right).max() or 1.0
-        system = LinearOperator(
+        discount, scale = self.model.criterion.discount, np.abs(right).max() or 1.0
+        system = sparse_linalg.LinearOperator(
             matrix.shape, lambda v: v - matrix @ v + discount * v.mean(), dtype=float
         )
         with np.errstate(all="ignore"):
-            solved, failure = bicgstab(
-                system, right / scale, rtol=1e-13, atol=target / scale, maxiter=_KRYLOV_STEPS
+            solved, failure = sparse_linalg.bicgstab(
+                system, right / scale, rtol=1e-13, atol=target / scale, maxiter=TUNING.krylov_steps
             )
             solved *= scale
             helped = np.ptp(right - system @ solved) < np.ptp(right - system @ found)
@@ -192,24 +204,20 @@ class Chain:
     @cached_property
     def _always_cheap(self) -> bool:
         """Whether every policy's chain has a pattern that factorises cheaply."""
-        from rgu_opt.bellman.factors import factor_cost
-
-        model = self._model
+        model = self.model
         if not model.support_complete or model.entry_count > 50 * self._size:
             return False
         pattern = np.ones(model.entry_count), model.successor.copy(), model.entry_start.copy()
         matrix = sparse.csr_array(pattern, shape=(model.state_count, model.state_count))
-        return factor_cost(matrix) <= _CHEAP_FACTORS * self._size
+        return factor_cost(matrix) <= TUNING.cheap_factors * self._size
 
     def _factorise_within(self, cost: float) -> bool:
-        from rgu_opt.bellman.factors import factor_cost, factorise
-
         if self._factors is None and (self._always_cheap or factor_cost(self._matrix()) <= cost):
             self._factors = factorise(self._matrix())
         return self._factors is not None
 
 
-@compiled
+@compiled(seconds=0.5, per_unit=1e-6)
 def _pack(
     first: int,
     last: int,
@@ -231,8 +239,8 @@ def _pack(
     # The played rows lie far apart. Listed first, they can be fetched ahead.
     for state in range(first, last):
         for row in range(state_start[state], state_start[state + 1]):
-            played[np.uint64(count)] = row
-            count += policy[np.uint64(row)] > 0
+            played[unsigned(count)] = row
+            count += policy[unsigned(row)] > 0
         stop[state] = count
     place = state_start[first]
     for state in range(first, last):
@@ -246,13 +254,13 @@ def _pack(
             row, place = played[place], place + 1
             share = discount * policy[row]
             for entry in range(row_start[row], row_start[row + 1]):
-                column[np.uint64(used)] = successor[np.uint64(entry)]
-                weight[np.uint64(used)] = share * kernel[np.uint64(entry)]
-                used += kernel[np.uint64(entry)] > 0
+                column[unsigned(used)] = successor[unsigned(entry)]
+                weight[unsigned(used)] = share * kernel[unsigned(entry)]
+                used += kernel[unsigned(entry)] > 0
         stop[state] = used
 
 
-@compiled
+@compiled(seconds=0.5, per_unit=1e-6)
 def _subtract(start: Ints, stop: Ints, column: Ints, weight: Floats, system: Floats) -> None:
     for state in range(len(system)):
         for place in range(start[state], stop[state]):
@@ -263,11 +271,11 @@ def _subtract(start: Ints, stop: Ints, column: Ints, weight: Floats, system: Flo
 def _weighted(column: Ints, weight: Floats, first: int, last: int, vector: Floats) -> float:
     total = 0.0
     for place in range(first, last):
-        total += weight[np.uint64(place)] * vector[np.uint32(column[np.uint64(place)])]
+        total += weight[unsigned(place)] * vector[unsigned(column[unsigned(place)])]
     return total
 
 
-@compiled
+@compiled(seconds=0.5, per_unit=1e-6)
 def _pull(
     first: int,
     last: int,
@@ -286,7 +294,7 @@ def _pull(
     return low, high
 
 
-@compiled
+@compiled(seconds=0.5, per_unit=1e-6)
 def _push(
     start: Ints, stop: Ints, column: Ints, weight: Floats, vector: Floats, product: Floats
 ) -> float:
@@ -295,7 +303,7 @@ def _push(
         product[state] = 0.0
     for state in range(len(vector)):
         for place in range(start[state], stop[state]):
-            product[np.uint32(column[np.uint64(place)])] += weight[np.uint64(place)] * vector[state]
+            product[unsigned(column[unsigned(place)])] += weight[unsigned(place)] * vector[state]
     size = 0.0
     for state in range(len(vector)):
         size += abs(product[state])

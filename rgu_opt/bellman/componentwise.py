@@ -8,6 +8,7 @@ numbers in its own step, and iterative refinement solves
 
 Then T v - v has the safe sign in every state, and the bound loses only occupancy . m: rounding in
 proportion to the numbers that the policy meets. The checker's step gives the bound itself.
+(Higham, Accuracy and Stability of Numerical Algorithms, 2002, chapter 12.)
 """
 
 from collections.abc import Callable
@@ -18,18 +19,14 @@ import numpy as np
 
 from rgu_opt.bellman.answers import Evaluation, SaddlePoint
 from rgu_opt.bellman.operator import Bellman
+from rgu_opt.bellman.settings import TUNING
 from rgu_opt.checker.arithmetic import step_rounding
 from rgu_opt.checker.steps import Proved
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats, dot, maxima, sums
-from rgu_opt.model.mdp import Model
-from rgu_opt.model.occupancy import Kernel
+from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.oracles.compiled.nominal import FixedNature
-from rgu_opt.terms.linear import Linear
-
-_MARGIN = 4  # roundings of a state's step
-_NEGLIGIBLE = 1e-14  # of the value: a residual that costs less is left alone
-_MOST_ROUNDS, _MOST_CHECKS = 300, 5
+from rgu_opt.terms.function import Linear
 
 
 class _StateSteps(NamedTuple):
@@ -45,13 +42,16 @@ class _Refinement:
 
     def __init__(self, bellman: Bellman, cost: Linear, side: int) -> None:
         self._bellman, self._cost, self._side = bellman, cost, side
-        self._rate = _MARGIN * step_rounding(bellman.model)
+        self._rate = TUNING.margin * step_rounding(bellman.model)
         self._extra = np.zeros(bellman.model.state_count)  # margin, where a step proved rough
 
     def _step(self, policy: Floats, values: Floats) -> _StateSteps:
         bellman, cost, model = self._bellman, self._cost, self._bellman.model
         (kernel, successor), start = bellman.kernel, model.row_start
-        future, entry = model.discount * values[successor], cost.entry if len(cost.entry) else 0.0
+        future, entry = (
+            model.criterion.discount * values[successor],
+            cost.entry if len(cost.entry) else 0.0,
+        )
         paid, sizes = cost.row_cost(policy), np.abs(future) + np.abs(entry)
         masses = kernel + bellman.nature.center
         rows = (
@@ -72,9 +72,8 @@ class _Refinement:
         return rounding + dot(visits, self._extra), rounding / 8
 
     def _negligible(self, values: Floats) -> float:
-        model = self._bellman.model
-        level = (1 - model.discount) * dot(model.initial, np.abs(values))
-        return _NEGLIGIBLE * level + 1e-60 * float(np.abs(values).max())
+        level = self._bellman.criterion.value_of(np.abs(values))
+        return TUNING.negligible_residual * level + 1e-60 * float(np.abs(values).max())
 
     def iterate(
         self,
@@ -86,7 +85,7 @@ class _Refinement:
     ) -> Floats:
         """Until each state's residual is its margin, to within a half. It ends with a `move`."""
         last, stuck = np.full(len(values), np.inf), np.zeros(len(values))
-        for remaining in reversed(range(_MOST_ROUNDS)):
+        for remaining in reversed(range(TUNING.most_refinement_rounds)):
             move(values)
             step, margin = self._step(policy, values), self.margin()
             residual = step.values + self._side * margin - values
@@ -113,7 +112,7 @@ class _Refinement:
             bellman.chain.load(policy, bellman.kernel)
             change = bellman.chain.values(residual)
             # What is left of a value of 0 is the solve's error. A true small value comes back.
-            error = min(1e-12 / (1 - bellman.model.discount), 1e-3) * np.abs(change).max()
+            error = min(bellman.criterion.accumulated(1e-12), 1e-3) * np.abs(change).max()
             return np.where(np.abs(values + change) > error, values + change, 0.0)
 
         return self.iterate(
@@ -141,7 +140,7 @@ def evaluate(
     bellman: Bellman, cost: Linear, policy: Floats, values: Floats, clock: Clock
 ) -> Evaluation:
     refinement, checker = _Refinement(bellman, cost, 1), bellman.checker
-    for _ in range(_MOST_CHECKS):
+    for _ in range(TUNING.most_checks):
         values = refinement.evaluate(policy, values, clock)
         multipliers = bellman.multipliers(cost, policy, values)
         proved = checker.upper_bound(checker.cost(cost), policy, values, multipliers)
@@ -156,7 +155,7 @@ def evaluate(
 def optimise(bellman: Bellman, cost: Linear, values: Floats, clock: Clock) -> SaddlePoint:
     refinement = _Refinement(bellman, cost, -1)
     policy = np.empty(bellman.model.row_count)
-    for _ in range(_MOST_CHECKS):
+    for _ in range(TUNING.most_checks):
         values = refinement.optimise(policy, values, clock)
         members = bellman.bounding_kernels(cost, kernel := bellman.saved_kernel(), values)
         proved = bellman.checked_lower_bound(cost, members, values)
@@ -196,7 +195,7 @@ def policy_lower_bound(
     bellman.chain.load(policy, bellman.center)
     paid = cost.row_cost(policy) + cost.expected_entry_cost(bellman.center)
     proved = check(values := bellman.chain.values(sums(policy * paid, model.state_start)))
-    for _ in range(_MOST_CHECKS if proved.bound <= enough + 1e-9 * abs(enough) else 0):
+    for _ in range(TUNING.most_checks if proved.bound <= enough + 1e-9 * abs(enough) else 0):
         proved = check(values := refinement.evaluate(policy, values, clock))
         if clock.expired or not refinement.widen(proved, values):
             break

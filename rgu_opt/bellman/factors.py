@@ -1,12 +1,16 @@
-"""LU for a chain, and whether its fill can be afforded."""
+"""LU factors of a chain's system I - discount P, and whether their fill can be afforded.
+
+The estimate is the least of three: a band after reverse Cuthill-McKee ordering, nested dissection,
+and a tree with a few cycles (George and Liu, Computer Solution of Large Sparse Positive Definite
+Systems, 1981).
+"""
 
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
-from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
-from scipy.sparse.linalg import splu
+from scipy import sparse
 
+from rgu_opt.deferred import csgraph, linalg, sparse_linalg
 from rgu_opt.model.arrays import Bools, Floats
 
 
@@ -20,12 +24,14 @@ def factor_cost(matrix: Any) -> float:
     ordinary = np.flatnonzero(~_hubs(np.diff(graph.indptr)))
     count, hubs = len(ordinary), graph.shape[0] - len(ordinary)
     graph = (graph[ordinary][:, ordinary] + sparse.eye_array(count)).tocsr()
-    place = np.argsort(reverse_cuthill_mckee(graph, symmetric_mode=True))
+    place = np.argsort(csgraph.reverse_cuthill_mckee(graph, symmetric_mode=True))
     widths = place - np.minimum.reduceat(place[graph.indices], graph.indptr[:-1]) + float(hubs)
     banded = widths @ widths
     dissected = 10 * widths.sum() + widths.max() ** 3
     # Trees have wide bands but no fill: only their cycles count.
-    cycles = (graph.nnz - count) / 2 - count + connected_components(graph, directed=False)[0]
+    cycles = (
+        (graph.nnz - count) / 2 - count + csgraph.connected_components(graph, directed=False)[0]
+    )
     tree_like = count * (1.0 + hubs) ** 2 + (cycles + hubs) ** 3
     return float(min(banded, dissected, tree_like))
 
@@ -48,4 +54,6 @@ def factorise(matrix: Any) -> Any:
     has_hubs = _hubs(np.diff(system.indptr) + np.diff(matrix.indptr)).any()
     order = "COLAMD" if has_hubs else "MMD_AT_PLUS_A"
     options = {"SymmetricMode": not has_hubs}
-    return splu(system, order, diag_pivot_thresh=0.0, relax=1, panel_size=2, options=options)
+    return sparse_linalg.splu(
+        system, order, diag_pivot_thresh=0.0, relax=1, panel_size=2, options=options
+    )

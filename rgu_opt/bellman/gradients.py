@@ -1,15 +1,20 @@
-"""Exact gradients of a function of the occupancy, in the policy and in the kernel.
+"""Exact gradients of a function f of the occupancy, in the policy and in the kernel.
+
+With the costs c = grad f, and their values V and Q under the policy and the kernel:
+
+    df / d policy(a | s) = x(s) Q(s, a)        df / d P(t | s, a) = x(s, a) (c(s, a, t) + discount V(t))
 
 Each is right up to a constant per state or row, which no move within the simplices feels.
+(Chen, Wen, Hu and Huang, NeurIPS 2024.)
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from rgu_opt.bellman.operator import Bellman
+from rgu_opt.bellman.chain import Chain
 from rgu_opt.model.arrays import Floats, spread, sums
-from rgu_opt.model.occupancy import Kernel
+from rgu_opt.model.mdp import Kernel
 from rgu_opt.terms.function import Function
 
 # Entropy's slope at a probability of 0 is taken here.
@@ -23,15 +28,15 @@ class Gradient(NamedTuple):
 
 
 def exact_gradient(
-    bellman: Bellman, function: Function, policy: Floats, probability: Floats
+    chain: Chain, function: Function, policy: Floats, probability: Floats
 ) -> Gradient:
-    model = bellman.model
-    occupancy = bellman.occupancy(policy, Kernel(probability, model.successor))
+    model = chain.model
+    occupancy = chain.occupancy(policy, Kernel(probability, model.successor))
     cost = function.tangent_at(occupancy)
     paid = cost.row_cost(np.maximum(policy, LEAST_PROBABILITY))
     mean = sums(policy * (paid + cost.expected_entry_cost(occupancy.kernel)), model.state_start)
-    values = bellman.chain.correction(mean, 1e-11 * np.ptp(mean))
-    payoff = model.discount * (values - values.mean())[model.successor]
+    values = chain.correction(mean, 1e-11 * np.ptp(mean))
+    payoff = model.criterion.discount * (values - values.mean())[model.successor]
     if len(cost.entry):
         payoff += cost.entry
     action_values = paid + sums(probability * payoff, model.row_start)

@@ -1,4 +1,14 @@
-"""Robust policy evaluation and robust policy iteration, both stopping on proved bounds."""
+"""Robust policy evaluation and robust policy iteration, both stopping on proved bounds.
+
+Evaluation is nature's own policy iteration: respond to the values, and then solve the chain of
+that kernel. Optimisation alternates an update of both players with
+
+    v <- v + (I - discount P)^-1 (T v - v),
+
+for the policy and kernel of that update. This is Newton's method (Pollatschek and Avi-Itzhak,
+1969), and it can cycle. Once it stalls, each policy is evaluated robustly, ever more exactly. That
+is partial policy iteration, which converges (Ho, Petrik and Wiesemann, JMLR 2021).
+"""
 
 import itertools
 import math
@@ -10,30 +20,22 @@ import numpy as np
 from rgu_opt.bellman import componentwise
 from rgu_opt.bellman.answers import Evaluation, SaddlePoint
 from rgu_opt.bellman.operator import Bellman, BellmanStep
+from rgu_opt.bellman.settings import TUNING
 from rgu_opt.checker.fields import Uncheckable
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats, minima, sums
-from rgu_opt.terms.linear import Linear
-
-EVALUATION_GAP = 1e-11
-# Steps without a narrower span, once rounding could be the reason.
-_PATIENCE = 5
-_NEAR_NOISE = 1e4
-# Gauss-Seidel sweeps that cost about one factorisation.
-_SWEEPS = 16
-# Relative widths: one that needs no componentwise values, and one that is always worth a try.
-_FINE_ENOUGH, _COARSE = 1e-9, 1e-6
+from rgu_opt.terms.function import Linear
 
 
-def _swamped(
+def _rounding_dominates(
     bellman: Bellman, cost: Linear, low: float, high: float, step: BellmanStep, gap: float
 ) -> bool:
     """Whether the interval is held open by the rounding of numbers far larger than its own."""
     level = max(low, -high, 0.0)
-    if high - low <= 2 * max(gap, _FINE_ENOUGH) * level:
+    if high - low <= 2 * max(gap, TUNING.fine_enough) * level:
         return False
-    own = abs((low + high) / 2 - cost.constant) / (1 - bellman.model.discount)
-    return high - low > _COARSE * level or step.largest > 30 * own
+    own = bellman.criterion.accumulated(abs((low + high) / 2 - cost.constant))
+    return high - low > TUNING.always_refined * level or step.largest > TUNING.far_larger * own
 
 
 def _wanted_span(step: BellmanStep, gap: float) -> float:
@@ -46,14 +48,14 @@ class _Stall:
         self.best, self._count = math.inf, 0
 
     def seen(self, step: BellmanStep) -> bool:
-        if step.span < 0.9 * self.best:
+        if step.span < TUNING.progress * self.best:
             self.best, self._count = step.span, 0
-        elif step.span <= _NEAR_NOISE * step.roundoff:
+        elif step.span <= TUNING.near_roundoff * step.roundoff:
             self._count += 1
-        return self._count >= _PATIENCE
+        return self._count >= TUNING.patience
 
 
-def _settle(
+def _iterate_nature(
     bellman: Bellman,
     cost: Linear,
     policy: Floats,
@@ -76,14 +78,16 @@ def _settle(
             )
         if step.high < best[0]:
             best = step.high, values
-        values = bellman.advance(policy, values, step, max(enough / 2, 1e-4 * step.span))
-        if bellman.chain.slow and step.span > 0.1 * last:
+        values = bellman.advance(
+            policy, values, step, max(enough / 2, TUNING.kernel_accuracy * step.span)
+        )
+        if bellman.chain.slow and step.span > TUNING.slow_progress * last:
             drift = bellman.drift(cost, policy, values)
-            values = bellman.gauss_seidel(cost, policy, values, drift, _SWEEPS, clock)
+            values = bellman.gauss_seidel(cost, policy, values, drift, TUNING.sweeps, clock)
         last = step.span
 
 
-def _best_of_steady_policies(
+def _best_of_constant_policies(
     bellman: Bellman, cost: Linear, policy: Floats, values: Floats, drift: float, clock: Clock
 ) -> Floats:
     """In each state the least of `values` and those of playing one action everywhere.
@@ -92,11 +96,13 @@ def _best_of_steady_policies(
     """
     model, least = bellman.model, values
     for action in range(len(model.actions)):
-        steady = (model.row_action == action).astype(float)
-        offered = sums(steady, model.state_start)[model.row_state] > 0
-        steady = np.where(offered, steady, policy)
-        found, step = _settle(bellman, cost, steady, values, clock, lambda s: _wanted_span(s, 1e-6))
-        least = np.minimum(least, found + (step.residual.max() - drift) / (1 - model.discount))
+        constant = (model.row_action == action).astype(float)
+        offered = sums(constant, model.state_start)[model.row_state] > 0
+        constant = np.where(offered, constant, policy)
+        found, step = _iterate_nature(
+            bellman, cost, constant, values, clock, lambda s: _wanted_span(s, TUNING.start_gap)
+        )
+        least = np.minimum(least, found + model.criterion.accumulated(step.residual.max() - drift))
     return least
 
 
@@ -106,13 +112,13 @@ def evaluate(
     policy: Floats,
     clock: Clock,
     start: Floats | None = None,
-    gap: float = EVALUATION_GAP,
+    gap: float = TUNING.evaluation_gap,
     absolute_gap: float = 0.0,
 ) -> Evaluation:
     found, step = _evaluated(bellman, cost, policy, clock, start, gap)
     if clock.expired or found.high - found.low <= absolute_gap:
         return found
-    if not _swamped(bellman, cost, found.low, found.high, step, gap):
+    if not _rounding_dominates(bellman, cost, found.low, found.high, step, gap):
         return found
     finer = componentwise.evaluate(bellman, cost, policy, found.values, clock)
     return finer if finer.high < found.high else found
@@ -122,9 +128,11 @@ def _evaluated(
     bellman: Bellman, cost: Linear, policy: Floats, clock: Clock, start: Floats | None, gap: float
 ) -> tuple[Evaluation, BellmanStep]:
     values = np.zeros(bellman.model.state_count) if start is None else start
-    values, step = _settle(bellman, cost, policy, values, clock, lambda s: _wanted_span(s, gap))
+    values, step = _iterate_nature(
+        bellman, cost, policy, values, clock, lambda s: _wanted_span(s, gap)
+    )
     if clock.expired and step.high > cost.feature_bounds()[1][0]:
-        values = np.zeros_like(values)  # these prove no less than the dearest cost
+        values = np.zeros_like(values)  # these prove no less than the largest cost
         step = bellman.respond(cost, policy, values)
     return Evaluation(
         step.low, step.high, step.roundoff, values, bellman.saved_kernel(), step.multipliers
@@ -136,40 +144,35 @@ def optimise(
     cost: Linear,
     clock: Clock,
     start: Floats | None = None,
-    gap: float = 1e-8,
+    gap: float = TUNING.gap,
     report: Callable[[float], None] = lambda bound: None,
 ) -> SaddlePoint:
-    """Newton steps on both players while they pay, then partial policy iteration.
-
-    Freezing both players can cycle; evaluating each policy robustly, ever more exactly, cannot
-    (Ho, Petrik and Wiesemann, JMLR 2021).
-    """
     model = bellman.model
     values = start
     if values is None:  # a first step from 0 would find the cheapest rows, and need no kernel
         values = minima(cost.row, model.state_start)
         values = values - (values.max() + values.min()) / 2
     policy, stall = np.empty(model.row_count), _Stall()
-    careful, target, best = False, math.inf, None
+    partial_iteration, target, best = False, math.inf, None
     for turn in itertools.count():
         step = bellman.update(cost, policy, values)
         enough = _wanted_span(step, gap / 2)
-        careful = careful or step.span > 0.7 * stall.best
+        partial_iteration = partial_iteration or step.span > TUNING.newton_progress * stall.best
         if step.span <= enough or stall.seen(step) or clock.expired:
             break
         if best is None or step.low > best[0]:
             best = step.low, values
         report(best[0])
-        target = max(min(target / 2, 0.01 * step.span), enough / 4)
+        target = max(min(target / 2, TUNING.policy_accuracy * step.span), enough / 4)
         values = bellman.advance(policy, values, step, target / 2)
-        if careful:
+        if partial_iteration:
             wanted = partial(_at_least, target)
-            values = _settle(bellman, cost, policy, values, clock, wanted)[0]
-        if bellman.chain.slow and careful:
+            values = _iterate_nature(bellman, cost, policy, values, clock, wanted)[0]
+        if bellman.chain.slow and partial_iteration:
             drift = bellman.drift(cost, policy, values)
             if turn == 2 + 2 * len(model.actions):
-                values = _best_of_steady_policies(bellman, cost, policy, values, drift, clock)
-            sweeps = _SWEEPS * min(1 + turn // 2, 8)
+                values = _best_of_constant_policies(bellman, cost, policy, values, drift, clock)
+            sweeps = TUNING.sweeps * min(1 + turn // 2, TUNING.most_sweep_batches)
             values = bellman.gauss_seidel(cost, None, values, drift, sweeps, clock)
     proof_values = values
     if best is not None and best[0] > step.low:
@@ -179,7 +182,7 @@ def optimise(
     kernel = bellman.saved_kernel()
     worst = _evaluated(bellman, cost, policy, clock, values, gap / 2)[0]
     found = SaddlePoint(policy, worst, step.low, step.roundoff, proof_values, kernel)
-    if clock.expired or not _swamped(bellman, cost, found.bound, worst.high, step, gap):
+    if clock.expired or not _rounding_dominates(bellman, cost, found.bound, worst.high, step, gap):
         return found
     try:
         finer = componentwise.optimise(bellman, cost, values, clock)

@@ -1,4 +1,12 @@
-"""Single Bellman steps, and the bounds that one step proves."""
+"""Single steps of the robust Bellman operators, and the bounds that one step proves.
+
+    T_pi v(s) = max over p of  pi(s) . q(p),        q_a(p) = sum of p(t | a) (cost + discount v(t))
+    T v(s)    = min over pi(s), max over p of the same
+
+Both are monotone and shift with v, so the criterion turns any v and its residual T v - v into an
+interval that holds the value (Wiesemann, Kuhn and Rustem, Robust Markov Decision Processes, 2013).
+Each end is moved outwards by an allowance for rounding.
+"""
 
 import math
 from functools import cached_property
@@ -7,17 +15,19 @@ from typing import NamedTuple
 import numpy as np
 
 from rgu_opt.bellman.chain import Chain
+from rgu_opt.bellman.settings import TUNING
 from rgu_opt.checker.arithmetic import step_rounding
 from rgu_opt.checker.steps import Proved, RepairedKernel, Steps
 from rgu_opt.clock import Clock, run_is_late
 from rgu_opt.model.arrays import EPSILON, Floats, dot, frozen, spread, sums
-from rgu_opt.model.occupancy import Kernel, Occupancy
-from rgu_opt.oracles.compiled.steps import NEGLIGIBLE, OUT_OF_REACH, Response, StageGame
-from rgu_opt.oracles.compiled.unlisted import point_spare_entries
+from rgu_opt.model.mdp import Kernel
+from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.oracles.deterministic import DeterministicNature, nth_actions
+from rgu_opt.oracles.nature import Multipliers, Nature
+from rgu_opt.oracles.stage import NEGLIGIBLE, OUT_OF_REACH, Response, StageGame
 from rgu_opt.proofs.parts import WitnessedKernel
-from rgu_opt.sets.base import Multipliers, Nature
-from rgu_opt.terms.linear import Linear
+from rgu_opt.reductions.full_support import point_spare_entries
+from rgu_opt.terms.function import Linear
 
 
 class BellmanStep(NamedTuple):
@@ -37,7 +47,8 @@ class Bellman:
     """The operators of one set on one model, with their working memory."""
 
     def __init__(self, nature: Nature) -> None:
-        model = nature.model
+        model, nature = nature.model, nature.as_rectangular()
+        self.criterion = model.criterion
         self.nature, self.model, self.chain = nature, model, Chain(model)
         self._states = np.arange(model.state_count)
         self._successor = model.successor if model.support_complete else model.successor.copy()
@@ -48,7 +59,7 @@ class Bellman:
             np.zeros(model.state_count),
             np.zeros(model.state_count),
         )
-        self._lent = False  # True: the reply's kernel was saved, and is copied before it changes
+        self._lent = False  # True: the response's kernel was saved, and is copied before it changes
         self._updated: tuple[Linear, Floats] | None = None  # the last step, if it was an update
         # It covers the sweep's own rounding, and what the checker will charge for its step.
         self._rounding = 4 * step_rounding(model)
@@ -93,26 +104,16 @@ class Bellman:
         return checker.lower_bound(checker.cost(cost), played, values, self.deterministic)
 
     def multipliers(self, cost: Linear, policy: Floats, values: Floats) -> list[Floats]:
-        """With which the checker bounds nature's reply."""
+        """With which the checker bounds nature's response."""
 
         def gain() -> Floats:
             successor = self.checker.costliest_successors(values)
-            payoff = self.model.discount * values[successor] + (
+            payoff = self.criterion.discount * values[successor] + (
                 cost.entry if len(cost.entry) else 0
             )
             return spread(policy, self.model.row_start) * payoff
 
         return self.nature.all_multipliers(gain)
-
-    def load_loops(self) -> None:
-        """Sweep no states. On a first run this compiles, which should use up no time limit."""
-        model, no_states = self.model, self._states[:0]
-        cost, policy = Linear.flat(model), np.zeros(model.row_count)
-        stage = self._stage(cost.row, cost, np.zeros(model.state_count))
-        self.nature.respond(stage, no_states, frozen(policy), self._response)
-        self.nature.update(stage, no_states, 0.0, policy, self._response)
-        self.chain.load(policy, self.center)
-        self.chain.correction(np.zeros(model.state_count), 0.0)
 
     @property
     def kernel(self) -> Kernel:
@@ -129,7 +130,7 @@ class Bellman:
         return Kernel(self.nature.center, self.model.successor)
 
     def respond(self, cost: Linear, policy: Floats, values: Floats) -> BellmanStep:
-        """Nature's best reply to a policy."""
+        """Nature's best response to a policy."""
         row_cost = cost.row_cost(policy)
         stage = self._stage(row_cost, cost, values)
         multipliers = self.nature.respond(stage, self._states, frozen(policy), self._response)
@@ -183,15 +184,15 @@ class Bellman:
     ) -> Floats:
         """Gauss-Seidel sweeps to and fro: of `respond` if there is a policy, else of `update`.
 
-        On a slow chain, policy iteration alone carries news of a better choice one state per
+        On a slow chain, policy iteration alone spreads a better choice by one state per
         linear solve. `drift` is the constant residual of `values`, which are only relative.
         """
-        nature, discount = self.nature, self.model.discount
+        nature, discount = self.nature, self.criterion.discount
         # Sweeps read every action, and a factorisation only those played.
         sweeps = (
             sweeps if policy is not None else int(sweeps * min(4 * self.chain.density, 1) * 1.2)
         )
-        if not nature.compiled or sweeps < 4:
+        if not nature.compiled or sweeps < TUNING.least_sweeps:
             return values
         stage = self._stage(cost.row if policy is None else cost.row_cost(policy), cost, values)
         stage = stage._replace(feedback=discount, drift=float(drift))
@@ -207,13 +208,12 @@ class Bellman:
         return response.lower - (response.lower.max() + response.lower.min()) / 2
 
     def occupancy(self, policy: Floats, kernel: Kernel) -> Occupancy:
-        self.chain.load(policy, kernel)
-        return Occupancy(self.model, policy, kernel, self.chain.state_occupancy())
+        return self.chain.occupancy(policy, kernel)
 
     def action_values(self, cost: Linear, kernel: Kernel, values: Floats) -> Floats:
         """Per row, without entropy."""
         future = sums(kernel.probability * values[kernel.successor], self.model.row_start)
-        return cost.row + cost.expected_entry_cost(kernel) + self.model.discount * future
+        return cost.row + cost.expected_entry_cost(kernel) + self.criterion.discount * future
 
     def _stage(self, row_cost: Floats, cost: Linear, values: Floats) -> StageGame:
         model, self._updated = self.model, None
@@ -225,20 +225,19 @@ class Bellman:
         if not model.support_complete:
             point_spare_entries(model, self._successor, values)
         fixed = model.state_start, model.row_start, frozen(self._successor), self.nature.center
-        return StageGame(*fixed, row_cost, cost.entry, model.discount * values)
+        return StageGame(*fixed, row_cost, cost.entry, self.criterion.discount * values)
 
     def _step(self, cost: Linear, values: Floats, upper: Floats, row_size: float) -> BellmanStep:
-        """(1 - g) start . V lies in (1 - g) start . Tv + g [min d, max d], with d = Tv - v."""
         model, lower = self.model, self._response.lower
-        discount, residual = model.discount, lower - values
+        residual = lower - values
         least, most = float(residual.min()), float(residual.max())
         moving = float(np.abs(values).max()) + cost.largest_entry_cost
         roundoff = self._rounding * (moving + row_size) + self.nature.precision * moving
         roundoff += self._rounding / 4 * abs(
             cost.constant
         ) + 2 * NEGLIGIBLE * model.most_actions * (moving + row_size > 0)
-        low = (1 - discount) * dot(model.initial, lower) + discount * least
-        high = (1 - discount) * dot(model.initial, upper) + discount * (upper - values).max()
+        low = self.criterion.bound(lower, least)
+        high = self.criterion.bound(upper, (upper - values).max())
         low, high = low + cost.constant - roundoff, float(high) + cost.constant + roundoff
         size = min(max(abs(low), abs(high)), float(np.ptp(cost.feature_bounds())))
         return BellmanStep(low, high, roundoff, residual, most - least, size, moving + row_size)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rgu_opt.compiled.loops import compiled, inlined
+from rgu_opt.compiled.primitives import unsigned
 from rgu_opt.model.arrays import Floats, Ints, frozen
 from rgu_opt.model.mdp import Model
 
@@ -29,15 +30,15 @@ def _first_above(totals: Floats, first: int, count: int, draw: float) -> int:
     """Bisection, and then a count, which has no branch to mispredict."""
     while count > 64:
         half = count // 2
-        first += half * (totals[np.uint64(first + half - 1)] <= draw)
+        first += half * (totals[unsigned(first + half - 1)] <= draw)
         count -= half
     below = 0
     for place in range(count - 1):
-        below += totals[np.uint64(first + place)] <= draw
+        below += totals[unsigned(first + place)] <= draw
     return first + below
 
 
-@compiled
+@compiled(seconds=0.5, per_unit=1e-6)
 def _walk(
     entry_start: Ints, successor: Ints, totals: Floats, states: Ints, draws: Floats, found: Ints
 ) -> None:

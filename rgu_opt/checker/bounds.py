@@ -10,7 +10,7 @@ from rgu_opt.checker.fields import Field, Rejected, Uncheckable
 from rgu_opt.checker.steps import Cost
 from rgu_opt.checker.tree import TreeReplay
 from rgu_opt.model.arrays import EPSILON
-from rgu_opt.terms.linear import Linear
+from rgu_opt.terms.function import Linear
 
 
 def bounded(context: CheckContext, proof: Field) -> Any:

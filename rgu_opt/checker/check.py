@@ -71,7 +71,9 @@ def check(instance: Instance, data: Any, exact: bool) -> Verification:
             f"the result has format {version}, and this version reads {FORMAT}. Upgrade it."
         )
     first_release = (digest := result["model_hash"].data) != instance.digest
-    if first_release and (instance.tolerance_given or digest != first_digest(instance)):
+    if first_release and (
+        digest != first_digest(instance) or instance.specification.tolerance is not None
+    ):
         return Verification(
             (), ("the model: the result is of another model, or of other settings",), ()
         )
@@ -204,7 +206,7 @@ class _Checker:
             raise Rejected("its worst case is past the limit, and the tolerance is too wide")
         if verdict is False:
             proof = self._proof["breaches"].items(len(self._rows))[goal - 1]
-            self._claims.breach(goal, self._policy, proof)
+            self._claims.violation(goal, self._policy, proof)
 
     def _bound_proof(self) -> Field:
         if (proof := self._proof.get("bound")) is None:

@@ -12,7 +12,7 @@ from rgu_opt.checker.arithmetic import UNDERFLOW, distributions
 from rgu_opt.checker.bounds import bounded
 from rgu_opt.checker.context import CheckContext
 from rgu_opt.checker.fields import Field, Rejected
-from rgu_opt.checker.guarantees import breached, guaranteed
+from rgu_opt.checker.guarantees import guaranteed, violated
 from rgu_opt.model.arrays import Floats, sums
 from rgu_opt.problem import Instance
 
@@ -53,9 +53,9 @@ class Claims:
         if not level <= stated.allowed + self._forgiven(goal, stated.allowed):
             raise Rejected(f"it is not proved to meet {stated.name!r}")
 
-    def breach(self, goal: int, policy: Any, proof: Field) -> None:
+    def violation(self, goal: int, policy: Any, proof: Field) -> None:
         allowed = self._instance.goals[goal].allowed
-        if proof.data is None or not breached(self._context, goal, policy, proof) > allowed:
+        if proof.data is None or not violated(self._context, goal, policy, proof) > allowed:
             raise Rejected("no stored kernel breaks it")
 
     def bound(self, proof: Field, claim: Field) -> None:

@@ -11,7 +11,7 @@ from rgu_opt.checker.arithmetic import UNDERFLOW, double
 from rgu_opt.checker.fields import Field, Rejected, Uncheckable
 from rgu_opt.checker.steps import RepairedKernel, Steps
 from rgu_opt.model.arrays import Floats
-from rgu_opt.model.occupancy import Kernel
+from rgu_opt.model.mdp import Kernel
 from rgu_opt.problem import Instance
 from rgu_opt.terms.function import Function
 

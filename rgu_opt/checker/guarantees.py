@@ -11,7 +11,8 @@ from rgu_opt.checker.arithmetic import double
 from rgu_opt.checker.context import CheckContext
 from rgu_opt.checker.fields import Field, Rejected, Uncheckable
 from rgu_opt.model.arrays import EPSILON
-from rgu_opt.model.occupancy import Kernel, Occupancy
+from rgu_opt.model.mdp import Kernel
+from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.terms.function import FeatureBox, Function
 
 
@@ -138,7 +139,7 @@ def _under_one_kernel(
     return _BoxTreeReplay(context, function, policy, proof["ceilings"]).highest(node, box)
 
 
-def breached(context: CheckContext, goal: int, policy: Any, proof: Field) -> Any:
+def violated(context: CheckContext, goal: int, policy: Any, proof: Field) -> Any:
     """A level that the goal reaches under a kernel of the set."""
     function = context.function(goal)
     cost = context.cost(function.tangent(proof["contact"].numbers(function.dual_size)))

@@ -11,9 +11,9 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import lsqr
 
 from rgu_opt.checker.cones import axis, curved_cones, violation
+from rgu_opt.deferred import sparse_linalg
 from rgu_opt.model.arrays import EPSILON, Bools, Floats, Ints
 from rgu_opt.model.cone_form import ConeForm, row_sums
 
@@ -112,4 +112,4 @@ class Repair:
 def _least_squares(system: sparse.csr_array, right: Floats) -> Floats:
     if system.shape[0] * system.shape[1] <= _MOST_DENSE_NUMBERS:
         return np.linalg.lstsq(system.toarray(), right, rcond=1e-10)[0]
-    return lsqr(system, right, atol=1e-14, btol=1e-14)[0]
+    return sparse_linalg.lsqr(system, right, atol=1e-14, btol=1e-14)[0]

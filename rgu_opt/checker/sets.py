@@ -142,7 +142,9 @@ class CurvedDefinition(BallDefinition):
             low, high = np.where(far, middle, low), np.where(far, high, middle)
         terms = self.center * gain
         nominal = sums(terms + error(np.abs(terms)), self.groups)
-        priced = np.where(self.radii == 0, nominal, self.bound_at(gain, top, scale * np.exp(high)))
+        with np.errstate(over="ignore", invalid="ignore"):  # then the row's top is the bound
+            priced = self.bound_at(gain, top, scale * np.exp(high))
+        priced = np.where(self.radii == 0, nominal, priced)
         return self.by_state(np.fmin(priced, sums(top + error(np.abs(top)), self.rows)))
 
 
@@ -245,8 +247,9 @@ class BoxDefinition(Definition):
         start = self.groups
         given = self.convert(kernel)
         extra = np.minimum(np.maximum(given - self.least, 0), self.width)
-        # First each probability absorbs its own rounding, which would swamp a tiny neighbour.
-        slight = given * self.convert(4 * self.arithmetic.rate)
+        # First each large probability absorbs its own rounding, which would swamp a tiny neighbour.
+        large = kernel >= spread(maxima(kernel, start), start) / 1024
+        slight = given * self.convert(4 * self.arithmetic.rate * large)
         extra = self._filled(
             extra, np.minimum(self.width - extra, slight), np.minimum(extra, slight)
         )

@@ -20,10 +20,9 @@ from rgu_opt.checker.fields import Rejected, Uncheckable
 from rgu_opt.checker.forms import ConicDefinition
 from rgu_opt.checker.sets import DEFINITIONS
 from rgu_opt.model.arrays import EPSILON, Floats, Ints, minima, spread, sums
-from rgu_opt.model.mdp import Model
-from rgu_opt.model.occupancy import Kernel
+from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.model.set_description import SetDescription
-from rgu_opt.terms.linear import Linear
+from rgu_opt.terms.function import Linear
 
 
 class Cost(NamedTuple):

@@ -105,10 +105,10 @@ class Source(NamedTuple):
     overrides: dict[str, Any]
 
     def load(self, outputs: Sequence[Any] = (), inputs: Sequence[Any] = ()) -> "Problem":
-        from rgu_opt.api.problem import load
+        from rgu_opt.api.problem import load, origin_of
 
         problem = load(self.path, **self.overrides)
-        read = [self.path, *inputs, *problem._files]
+        read = [self.path, *inputs, *origin_of(problem).files]
         for place, output in enumerate(outputs):
             check_output(output, *read, *outputs[:place])
         return problem

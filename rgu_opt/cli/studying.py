@@ -211,7 +211,8 @@ def report(
     gap: options.Gap = 1e-4,
     absolute_gap: options.AbsoluteGap = 1e-9,
 ) -> None:
-    """Write one HTML page: the decision, its guarantee, the worst scenario and the frontier."""
+    """Write one HTML page: the decision, its guarantee, the worst case and the frontier."""
+    from rgu_opt.results.solution import result_of
     from rgu_opt.results.summary import headline
     from rgu_opt.studies import reporting
 
@@ -226,6 +227,6 @@ def report(
         absolute_gap=absolute_gap,
         deterministic=deterministic,
     )
-    show(headline(solution))
+    show(headline(result_of(solution)))
     print(f"Wrote {out}.", file=sys.stderr)
     raise typer.Exit(EXIT_CODES[solution.status])

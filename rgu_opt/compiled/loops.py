@@ -1,115 +1,118 @@
-"""How loops are compiled: cached on disk, free of the GIL, and without allocation."""
+"""Decorators for loops that run as plain Python until compiling them pays.
 
-import functools
+A small model is solved sooner than its loops could be compiled. So each loop counts the time that
+it has run uncompiled, and is compiled once that time, with the next call's, reaches a share of
+what compiling would take. This is the ski-rental rule. Both forms give the same bits, so a result
+does not depend on the moment of the switch.
+
+`RGU_OPT_COMPILE=always` or `never` overrides the rule.
+"""
+
+import os
+import sys
+import threading
 import time
-import zlib
-from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
-from types import FunctionType
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, TypeVar, cast
 
-import numba
-from llvmlite import ir
-from numba.core import cgutils, event
-from numba.extending import intrinsic, register_jitable
+import numpy as np
 
 from rgu_opt.clock import excuse
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+LoopFunction = TypeVar("LoopFunction", bound=Callable[..., Any])
 
-# Without numba's runtime a loop cannot allocate, and pays no reference counts on its arrays.
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "fastmath": {"contract"}}
-
-
-class _OffTheClock(event.Listener):
-    """Compiling cannot be cut short, and would leave a first run no time to solve."""
-
-    _depth, _began = 0, 0.0
-
-    def on_start(self, _: Any) -> None:
-        self._depth += 1
-        if self._depth == 1:
-            self._began = time.monotonic()
-
-    def on_end(self, _: Any) -> None:
-        self._depth -= 1
-        if self._depth == 0:
-            excuse(time.monotonic() - self._began)
+_PAYBACK = 0.5  # below 1, as the cache also serves later runs
+_LOOKUP_SECONDS = 0.1  # of uncompiled work, after which numba is imported to look in its cache
+_NATIVE = "rgu_opt.compiled.native"
+_ONE_AT_A_TIME = threading.Lock()
+_mode = os.environ.get("RGU_OPT_COMPILE", "auto")
 
 
-event.register("numba:compile", _OffTheClock())
+@contextmanager
+def compiling(mode: str) -> Iterator[None]:
+    """Run the block with the mode "always", "never" or "auto"."""
+    global _mode
+    before, _mode = _mode, mode
+    try:
+        yield
+    finally:
+        _mode = before
 
 
-def helper(function: Function) -> Function:
-    """A function for compiled loops to call."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+def helper(function: LoopFunction) -> LoopFunction:
+    """A function for loops to call."""
+    function.forceinline = False  # type: ignore[attr-defined]
+    return function
 
 
-def helper_around(inner: Callable[..., Any]) -> Callable[[Function], Function]:
-    """As `helper`, under a name that includes `inner`'s.
+def inlined(function: LoopFunction) -> LoopFunction:
+    """A helper that is short and hot."""
+    function.forceinline = True  # type: ignore[attr-defined]
+    return function
 
-    numba tells functions of one name apart by a count within the process. Two that different
-    processes cached can have the same count, and then one set would run the other's code.
+
+def largest_array(*arguments: Any) -> int:
+    sizes = (
+        largest_array(*a) if isinstance(a, tuple) else getattr(a, "size", 0) for a in arguments
+    )
+    return max(sizes, default=0)
+
+
+def compiled(
+    seconds: float, per_unit: float = 5e-6, work: Callable[..., float] = largest_array
+) -> Callable[[LoopFunction], LoopFunction]:
+    """A loop for Python to call.
+
+    Compiling it takes about `seconds`. Uncompiled, a call takes up to `per_unit` seconds for each
+    unit of `work(*arguments)`.
     """
-
-    def decorate(function: Function) -> Function:
-        function.__qualname__ += f".{inner.__module__}.{inner.__qualname__}"
-        return helper(function)
-
-    return decorate
+    return lambda function: cast(Any, Loop(function, seconds, per_unit, work))
 
 
-def inlined(function: Function) -> Function:
-    """A short helper in a hot loop. Its sums may be reordered."""
-    options = _OPTIONS | {"fastmath": {"contract", "reassoc"}, "forceinline": True}
-    return cast(Function, register_jitable(**options)(function))
+class Loop:
+    _total_seconds = 0.0  # that all loops have run uncompiled
 
+    def __init__(
+        self, function: Any, seconds: float, per_unit: float, work: Callable[..., float]
+    ) -> None:
+        self.function, self._budget = function, _PAYBACK * seconds
+        self._per_unit, self._work = per_unit, work
+        self._seconds, self._units, self._switched = 0.0, 0.0, False
 
-def merged(function: Function) -> Function:
-    """A helper with one caller, compiled as part of it. Alone, it would be optimised twice."""
-    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+    def __call__(self, *arguments: Any) -> Any:
+        if self._switched and _mode != "never":
+            return self._native[0](*arguments)
+        units = self._work(*arguments)
+        if _mode == "always" or (_mode != "never" and self._compiling_pays(units)):
+            self._switched = True
+            return self._native[0](*arguments)
+        began = time.thread_time()
+        with np.errstate(all="ignore"):
+            result = self.function(*(np.float64(a) if type(a) is float else a for a in arguments))
+        spent = time.thread_time() - began
+        if _mode != "never":
+            excuse(spent)  # it stands in for compiling, which is off the clock too
+            self._seconds, self._units = self._seconds + spent, self._units + units
+            Loop._total_seconds += spent
+        return result
 
+    def _compiling_pays(self, units: float) -> bool:
+        known = self._seconds / self._units if units <= self._units > 0 else self._per_unit
+        if self._seconds + known * units >= self._budget:
+            return True
+        worth_a_look = Loop._total_seconds + known * units >= _LOOKUP_SECONDS
+        return (worth_a_look or _NATIVE in sys.modules) and self._native[1]
 
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Ask for array[index] to be brought into the cache. An index past the end does no harm."""
+    @cached_property
+    def _native(self) -> tuple[Any, bool]:
+        """The loop as numba runs it, and whether its code is in the cache."""
+        with _ONE_AT_A_TIME:
+            began = time.monotonic()
+            from rgu_opt.compiled import native  # it imports numba, which is slow
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        flags = [cgutils.int32_t(flag) for flag in (0, 3, 1)]  # to read, to keep, data
-        kind = ir.FunctionType(ir.VoidType(), [address.type, *(flag.type for flag in flags)])
-        builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"),
-            [address, *flags],
-        )
-
-    return numba.void(array, numba.intp), emit
-
-
-def compiled(function: Function) -> Function:
-    """A loop for Python to call."""
-    # numba's cache watches only the loop's own file, so the helpers' files go into its name.
-    files = sorted(_files_behind(cast(FunctionType, function)))
-    stamp = zlib.crc32(repr([_checksum(file) for file in files]).encode())
-    function.__qualname__ = f"{function.__name__}_{stamp:08x}"
-    loop = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
-    with suppress(RuntimeError):  # no folder can be written, so each run compiles anew
-        loop.enable_caching()
-    return cast(Function, loop)
-
-
-@functools.cache
-def _checksum(file: str) -> int:
-    return zlib.crc32(Path(file).read_bytes())
-
-
-def _files_behind(function: FunctionType) -> set[str]:
-    called = [function.__globals__.get(name) for name in function.__code__.co_names]
-    called += [cell.cell_contents for cell in function.__closure__ or ()]
-    files = {function.__code__.co_filename}
-    for callee in (getattr(found, "py_func", found) for found in called):
-        if isinstance(callee, FunctionType) and callee.__module__.startswith("rgu_opt"):
-            files |= _files_behind(callee)
-    return files
+            loop = native.dispatcher(self.function)
+            cached = native.is_cached(loop)
+            excuse(time.monotonic() - began)
+        return loop, cached

@@ -43,7 +43,7 @@ def _load_field(context: Any, builder: Any, reference: Reference, address: Any, 
 
 
 @intrinsic
-def by_reference(_: Any, fields: Any) -> Any:
+def address_of(_: Any, fields: Any) -> Any:
     """It reads like the tuple, until the calling function returns."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

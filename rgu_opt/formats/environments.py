@@ -1,11 +1,13 @@
 """Gymnasium's tabular environments."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, needing
 
 Outcome = Callable[[int, int, int, float, bool], float]

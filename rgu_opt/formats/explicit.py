@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError
 from rgu_opt.files import PathLike, reading
 from rgu_opt.formats.sheets import MOST_BYTES, RESERVED

@@ -1,11 +1,13 @@
 """A model as a transition table, and a table with more successors."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError
 from rgu_opt.formats.transitions import model_from_table
 from rgu_opt.model.checks import number

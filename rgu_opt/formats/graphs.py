@@ -1,13 +1,14 @@
 """To and from networkx."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from numbers import Real
 from typing import Any
 
-import networkx as nx
 import numpy as np
-import pandas as pd
 
+from rgu_opt.deferred import nx, pd
 from rgu_opt.errors import InputError
 from rgu_opt.formats.frames import transition_frame
 from rgu_opt.model.checks import number

@@ -17,8 +17,9 @@ from rgu_opt.formats.explicit import model_from_bmdp, model_from_prism
 from rgu_opt.formats.expressions import constraint_list, parse_expression
 from rgu_opt.formats.polyhedron_table import read_rows
 from rgu_opt.formats.transitions import model_from_table
+from rgu_opt.model.checks import check_choice
 from rgu_opt.model.mdp import Model
-from rgu_opt.sets.base import AmbiguitySet, check_choice, check_shape
+from rgu_opt.sets.base import AmbiguitySet, check_shape
 from rgu_opt.sets.polyhedron import LinearRows
 from rgu_opt.sets.registry import SETS, implied_set
 from rgu_opt.terms.expression import Constraint, Expression

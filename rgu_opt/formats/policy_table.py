@@ -1,5 +1,7 @@
 """A policy from a table of state, action and, optionally, probability."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from rgu_opt.errors import InputError, listing, located

@@ -1,10 +1,12 @@
 """A polyhedron as a table with one line per coefficient."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import pandas as pd
 
+from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError
 from rgu_opt.formats.sheets import TableSource
 from rgu_opt.formats.table import Table, read_table

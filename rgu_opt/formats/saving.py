@@ -1,13 +1,14 @@
 """Tables that we write, which may be opened in a spreadsheet."""
 
+from __future__ import annotations
+
 import csv
 import json
 import re
 from itertools import chain
 from typing import Any
 
-import pandas as pd
-
+from rgu_opt.deferred import pd
 from rgu_opt.files import PathLike, replacing
 
 # A spreadsheet runs such a cell, unless an apostrophe comes first. Readers take that one off.

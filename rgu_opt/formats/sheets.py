@@ -13,8 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, TextIO, TypeAlias
 
-import pandas as pd
-
+from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, listing, needing, suggestion
 from rgu_opt.files import PathLike, reading
 from rgu_opt.formats.saving import unguarded
@@ -30,11 +29,8 @@ _HEADER_WITHIN = 50
 _LONGEST_HEADER = 100_000
 MOST_WORKBOOK_BYTES = 2**30  # once unzipped
 
-# From 3.1, pandas reads doubles exactly by default, and warns of this option.
-_OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
-_EXACT_DOUBLES = {"float_precision": "round_trip"} if _OLD_PANDAS else {}
 
-TableSource: TypeAlias = PathLike | pd.DataFrame
+TableSource: TypeAlias = "PathLike | pd.DataFrame"
 
 
 class Names:
@@ -196,7 +192,7 @@ def _text(file: TextIO, name: str, names: Names, lines: int | None) -> Iterator[
             low_memory=False,
             iterator=True,
             chunksize=lines,
-            **_EXACT_DOUBLES,
+            **_exact_doubles(),
         )
     while True:
         with _parser_errors(name, line):
@@ -259,3 +255,9 @@ def _parser_errors(name: str, header_line: int) -> Iterator[None]:
         if found := re.search(r"string starting at row (\d+)", str(error)):
             name = f"{name}, line {header_line + 1 + int(found[1])}"
         raise InputError(f"{name}: cannot be read ({error}). Look for an unclosed quote.") from None
+
+
+def _exact_doubles() -> dict[str, str]:
+    """From 3.1, pandas reads doubles exactly by default, and warns of this option."""
+    old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
+    return {"float_precision": "round_trip"} if old else {}

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
+from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, located
 from rgu_opt.formats.table import Table
 from rgu_opt.model.arrays import Floats, Ints, first_true

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, close_match, listing
 from rgu_opt.formats.saving import unguarded
 from rgu_opt.formats.sheets import (

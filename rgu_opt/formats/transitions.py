@@ -1,5 +1,7 @@
 """A model from a table with one line per transition."""
 
+from __future__ import annotations
+
 import re
 import unicodedata
 from collections.abc import Iterable

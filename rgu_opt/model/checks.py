@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rgu_opt.errors import InputError, located
+from rgu_opt.errors import InputError, located, suggestion
 from rgu_opt.model.arrays import Bools, Floats, Ints, first_true, maxima, spread, sums
 from rgu_opt.model.labels import Labels, as_label
 
@@ -166,3 +166,9 @@ def start_distribution(initial: Initial, states: Labels, own_states: int) -> Flo
         if abs(total - 1) > SUM_TOLERANCE:
             raise InputError(f"the probabilities sum to {total:.9g}. Make them sum to 1.")
     return start / total
+
+
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        hint = suggestion("", choices)
+        raise InputError(f"{name} cannot be {value!r}. {hint}")

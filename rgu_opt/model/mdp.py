@@ -12,6 +12,8 @@ import numpy as np
 from rgu_opt.errors import InputError, suggestion
 from rgu_opt.hashing import NOT_HASHED
 from rgu_opt.model.arrays import Bools, Floats, Ints, frozen, maxima, minima, normalised, owners
+from rgu_opt.model.criteria.base import Criterion
+from rgu_opt.model.criteria.discounted import Discounted
 from rgu_opt.model.labels import Labels, as_label, header_key
 
 
@@ -29,6 +31,13 @@ class Signal(NamedTuple):
         if np.array_equal(highest, minima(values, row_start)):
             return Signal(frozen(highest), False, at_terminal)
         return Signal(frozen(values), True, at_terminal)
+
+
+class Kernel(NamedTuple):
+    """Per entry. Successors differ from the model's only at spare entries."""
+
+    probability: Floats
+    successor: Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +82,14 @@ class Model:
     @property
     def entry_count(self) -> int:
         return len(self.successor)
+
+    @cached_property
+    def criterion(self) -> Criterion:
+        return Discounted(self.discount, self.initial)
+
+    @property
+    def nominal_kernel(self) -> Kernel:
+        return Kernel(self.probability, self.successor)
 
     @cached_property
     def row_state(self) -> Ints:

@@ -1,23 +1,15 @@
-"""A kernel, and the occupancy measure of a policy under it."""
+"""The occupancy measure of a policy under a kernel."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
-from rgu_opt.model.arrays import Floats, Ints, spread
-from rgu_opt.model.mdp import Model
-
-
-class Kernel(NamedTuple):
-    """Per entry. Successors differ from the model's only at spare entries."""
-
-    probability: Floats
-    successor: Ints
+from rgu_opt.model.arrays import Floats, spread
+from rgu_opt.model.mdp import Kernel, Model
 
 
 @dataclass(frozen=True, eq=False)
 class Occupancy:
-    """Sums to 1 over states, over rows, and over entries."""
+    """Its sum over states, over rows and over entries is the criterion's `mass`."""
 
     model: Model
     policy: Floats

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, listing
 from rgu_opt.model import checks
 from rgu_opt.model.arrays import Floats, first_true, frozen, normalised, sums
 from rgu_opt.model.mdp import Model
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class Policy(Mapping[str, dict[str, float]]):
@@ -57,7 +55,6 @@ class Policy(Mapping[str, dict[str, float]]):
 
     def to_frame(self) -> pd.DataFrame:
         """Columns state, action and probability: the form of a policy file."""
-        import pandas as pd
 
         records = [(state, *choice) for state, mix in self.items() for choice in mix.items()]
         return pd.DataFrame(records, columns=["state", "action", "probability"])

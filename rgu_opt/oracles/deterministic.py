@@ -9,8 +9,8 @@ from rgu_opt.clock import run_is_late
 from rgu_opt.model.arrays import Bools, Floats, Ints, frozen, minima, pure_at, spread, sums
 from rgu_opt.model.cone_form import ConeForm
 from rgu_opt.model.mdp import Model
-from rgu_opt.oracles.compiled.steps import Response, StageGame
-from rgu_opt.sets.base import Multipliers, Nature
+from rgu_opt.oracles.nature import Multipliers, RectangularNature
+from rgu_opt.oracles.stage import Response, StageGame
 
 
 def nth_actions(model: Model) -> Iterator[Floats]:
@@ -20,13 +20,13 @@ def nth_actions(model: Model) -> Iterator[Floats]:
     return ((np.minimum(n, last) == place).astype(float) for n in range(model.most_actions))
 
 
-class DeterministicNature(Nature):
+class DeterministicNature(RectangularNature):
     """Each row meets nature's whole budget, as it is played alone.
 
     An update's kernel joins rows of different kernels of the set, and no policy has entropy.
     """
 
-    def __init__(self, nature: Nature) -> None:
+    def __init__(self, nature: RectangularNature) -> None:
         super().__init__(nature.model, nature.center)
         self._nature, self.precision = nature, nature.precision
         self.rows_alone, self.compiled = nature.row_by_row(), nature.compiled
@@ -54,7 +54,7 @@ class DeterministicNature(Nature):
         policy[:] = pure_at(-response.row_value, model.state_start)
         return None
 
-    def parts(self) -> list[tuple[Nature, Ints]]:
+    def parts(self) -> list[tuple[RectangularNature, Ints]]:
         return self._nature.parts()
 
     def form(self, state: int) -> ConeForm:

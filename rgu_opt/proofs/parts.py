@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rgu_opt.model.arrays import Floats
-from rgu_opt.model.occupancy import Kernel
+from rgu_opt.model.mdp import Kernel
 
 
 class WitnessedKernel(NamedTuple):
@@ -21,11 +21,11 @@ class LinearBound(NamedTuple):
 
     slopes: Floats
     values: Floats
-    multipliers: list[Floats] | None = None  # per part of the set. None: any good ones will do
+    multipliers: list[Floats] | None = None  # per part of the set. None: no part needs any
 
 
 class FeatureTightening(NamedTuple):
-    """Moves one end of a feature's range, by a ceiling on `direction * feature`."""
+    """Moves one end of a feature's range, by a linear bound on `direction * feature`."""
 
     feature: int
     direction: int
@@ -34,10 +34,10 @@ class FeatureTightening(NamedTuple):
 
 @dataclass
 class BoxNode:
-    """Bounds a function on a box of its features: by a ceiling, or by covers of two halves."""
+    """Bounds a function on a box of its features: by a linear bound, or by splitting the box."""
 
     tightenings: list[FeatureTightening]
-    linear_bound: LinearBound | None = None  # the function's span on the box is a bound too
+    linear_bound: LinearBound | None = None  # the function's range on the box is a bound too
     split: tuple[int, float] | None = None
     halves: tuple[BoxNode, ...] = ()
 
@@ -45,11 +45,12 @@ class BoxNode:
 class Guarantee(NamedTuple):
     """Bounds the worst case of one policy."""
 
-    by_cases: bool  # True: one cover for each of the function's cases
-    trees: list[BoxNode]  # none if the vertices were enumerated
+    by_cases: bool  # True: one tree for each of the function's cases
+    trees: list[BoxNode]
     # For a set of one kernel: the states' occupancy. Its residual in the flow equations boxes
-    # the features, and a cover may narrow that box.
+    # the features, and a tree may tighten that box.
     occupancy: Floats | None = None
+    kernel: WitnessedKernel | None = None
 
 
 class Violation(NamedTuple):

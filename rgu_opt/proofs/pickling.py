@@ -4,13 +4,13 @@ import copyreg
 from typing import Any
 
 from rgu_opt.proofs.parts import BoxNode
-from rgu_opt.proofs.tree import Node
+from rgu_opt.proofs.tree import TreeNode
 
 # Breadth first: each node's fields, with the number of its halves in place of them.
 Flat = list[dict[str, Any]]
 
 
-def _flattened(root: BoxNode | Node) -> tuple[Any, ...]:
+def _flattened(root: BoxNode | TreeNode) -> tuple[Any, ...]:
     nodes: list[Any] = [root]
     for node in nodes:
         nodes.extend(node.halves)
@@ -26,4 +26,4 @@ def _rebuilt(kind: Any, flat: Flat) -> Any:
 
 
 copyreg.pickle(BoxNode, _flattened)
-copyreg.pickle(Node, _flattened)
+copyreg.pickle(TreeNode, _flattened)

@@ -1,4 +1,4 @@
-"""The proof that a branch-and-bound tree leaves. See docs/guarantees.md."""
+"""The proof that a branch-and-bound tree leaves. See docs/global-solver.md."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rgu_opt.model.arrays import Floats, Ints
+from rgu_opt.model.mdp import Model
 from rgu_opt.proofs.parts import WitnessedKernel
 
 
@@ -16,7 +17,7 @@ class Strategy(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """A tangent of a goal, divided by `unit`, holds in a scenario."""
+    """A tangent of a goal, divided by `unit`, holds against a strategy."""
 
     strategy: int
     goal: int
@@ -35,7 +36,7 @@ class KeptCuts(NamedTuple):
 
 
 class ShareTightening(NamedTuple):
-    """A job is (state, scenario, sign), and its dual proves sign * (share - level) >= 0."""
+    """A job is (state, strategy, sign), and its dual proves sign * (share - level) >= 0."""
 
     jobs: Ints
     levels: Floats
@@ -66,18 +67,19 @@ ProofStep = Strategy | Cut | KeptCuts | ShareTightening | DualBound
 
 
 @dataclass
-class Node:
+class TreeNode:
     steps: list[ProofStep] = field(default_factory=list)
     split: ShareSplit | CellSplit | None = None
-    halves: tuple[Node, ...] = ()
+    halves: tuple[TreeNode, ...] = ()
 
 
 class TreeProof(NamedTuple):
     """Without an objective's `level` and `cutoff`, it proves infeasibility."""
 
+    model: Model  # with every successor listed
     counts: Ints  # of each state's cells
     keys: Ints | None  # (most cells, rows). None: each cell is one pure action
     perturbation: float  # the share of the start that is spread over all states
     level: float | None  # what the objective's cuts are measured from
     cutoff: float | None  # only policies that do this well are followed
-    root: Node
+    root: TreeNode

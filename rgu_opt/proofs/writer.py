@@ -1,18 +1,16 @@
-"""A run's proofs as plain data, with what a checker needs so as to call no solver."""
+"""A run's proofs as plain data. It only copies: the solvers have found all that a proof needs."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from rgu_opt.bellman.operator import Bellman
 from rgu_opt.checker.check import policy_digest
 from rgu_opt.checker.fields import packed
-from rgu_opt.model.arrays import Floats
-from rgu_opt.model.policy import Policy
+from rgu_opt.model.mdp import Model
 from rgu_opt.problem import Instance
 from rgu_opt.proofs import tree
 from rgu_opt.proofs.parts import (
@@ -23,25 +21,26 @@ from rgu_opt.proofs.parts import (
     Violation,
     WitnessedKernel,
 )
-from rgu_opt.results.outcome import BestLevel, Bound, Outcome, Scored
-from rgu_opt.terms.function import Function
+from rgu_opt.proofs.scores import BestLevel, Bound, Scored
 
 Record = dict[str, Any]
 
 
-def certificate_record(instance: Instance, outcome: Outcome) -> Record:
-    best, better, alone = outcome.best, outcome.better, outcome.alone
+def certificate_record(
+    instance: Instance,
+    best: Scored | None,
+    bound: Bound | None,
+    better: Scored | None,
+    alone: Sequence[BestLevel] | None,
+) -> Record:
+    levels = [_best_level(instance.alone(goal), own) for goal, own in enumerate(alone or (), 1)]
     return {
         "tolerance": [goal.tolerance for goal in instance.constraints],
         **_scores(instance, best),
-        "breaches": [
-            _breach(instance, score.breach) for score in (best.scores[1:] if best else ())
-        ],
-        "bound": _bound(instance, outcome.bound),
-        "better": None if better is None else _scores(instance, better.best),
-        "best_levels": None
-        if alone is None
-        else [_best_level(instance.alone(goal), own) for goal, own in enumerate(alone, 1)],
+        "breaches": [_violation(instance, s.violation) for s in (best.scores[1:] if best else ())],
+        "bound": _bound(instance, bound),
+        "better": None if better is None else _scores(instance, better),
+        "best_levels": None if alone is None else levels,
     }
 
 
@@ -49,11 +48,8 @@ def _scores(instance: Instance, scored: Scored | None) -> Record:
     if scored is None:
         return {"policy_hash": policy_digest(None), "guarantees": []}
     return {
-        "policy_hash": policy_digest(Policy(instance.model, scored.policy).to_dict()),
-        "guarantees": [
-            _guarantee(instance, goal.function, scored.policy, score.proof)
-            for goal, score in zip(instance.goals, scored.scores, strict=True)
-        ],
+        "policy_hash": policy_digest(instance.labelled(scored.policy).to_dict()),
+        "guarantees": [_guarantee(instance, score.proof) for score in scored.scores],
     }
 
 
@@ -62,13 +58,13 @@ def _best_level(alone: Instance, level: BestLevel) -> Record:
     if level.best is None or not math.isfinite(level.best.scores[0].high):
         return record
     policy, (score,) = level.best
-    guarantee = _guarantee(alone, alone.objective.function, policy, score.proof)
+    guarantee = _guarantee(alone, score.proof)
     return record | {"policy": policy.tolist(), "guarantee": guarantee}
 
 
-def _kernel(instance: Instance, witnessed: WitnessedKernel) -> Record:
+def _kernel(model: Model, witnessed: WitnessedKernel) -> Record:
     """The entries that differ from the nominal kernel."""
-    model, (kernel, witnesses) = instance.model, witnessed
+    kernel, witnesses = witnessed
     entries = np.flatnonzero(kernel.probability != model.probability)
     record = {"entries": entries.tolist(), "probability": kernel.probability[entries].tolist()}
     if not model.support_complete:
@@ -76,80 +72,66 @@ def _kernel(instance: Instance, witnessed: WitnessedKernel) -> Record:
     return record | {"witness": [own.tolist() for own in witnesses]}
 
 
-def _ceiling(
-    bellman: Bellman, function: Function, policy: Floats, linear_bound: LinearBound
-) -> Record:
-    features, (slopes, values, multipliers) = np.flatnonzero(linear_bound.slopes), linear_bound
-    if multipliers is None:
-        multipliers = bellman.multipliers(function.combine(slopes), policy, values)
+def _linear_bound(instance: Instance, bound: LinearBound) -> Record:
+    features, parts = np.flatnonzero(bound.slopes), instance.nature.descriptions
     return {
         "features": features.tolist(),
-        "slopes": slopes[features].tolist(),
-        "values": values.tolist(),
-        "multipliers": [own.tolist() for own in multipliers],
+        "slopes": bound.slopes[features].tolist(),
+        "values": bound.values.tolist(),
+        "multipliers": [own.tolist() for own in bound.multipliers or np.empty((len(parts), 0))],
     }
 
 
-def _guarantee(instance: Instance, function: Function, policy: Floats, proof: Guarantee) -> Record:
-    if function.black_box or not instance.rectangular:
+def _guarantee(instance: Instance, proof: Guarantee | None) -> Record:
+    if proof is None:
         return {"kind": "none"}
-    bellman = Bellman(instance.nature)
     places: dict[int, int] = {}
-    linear_bounds: list[Record] = []
+    bounds: list[Record] = []
 
-    def steps(case: Function, root: BoxNode) -> Iterator[list[Any]]:
-        """Depth first, lower halves first. Leaves may share a ceiling."""
+    def place(bound: LinearBound) -> int:
+        """Leaves may share a bound."""
+        if id(bound) not in places:
+            places[id(bound)] = len(bounds)
+            bounds.append(_linear_bound(instance, bound))
+        return places[id(bound)]
 
-        def place(linear_bound: LinearBound) -> int:
-            if id(linear_bound) not in places:
-                places[id(linear_bound)] = len(linear_bounds)
-                linear_bounds.append(_ceiling(bellman, case, policy, linear_bound))
-            return places[id(linear_bound)]
-
+    def steps(root: BoxNode) -> Iterator[list[Any]]:
+        """Depth first, lower halves first."""
         pending = [root]
         while pending:
             node = pending.pop()
-            yield from (
-                ["narrow", n.feature, n.direction, place(n.linear_bound)] for n in node.tightenings
-            )
+            for feature, direction, bound in node.tightenings:
+                yield ["narrow", feature, direction, place(bound)]
             if node.split is None:
                 yield ["leaf", None if node.linear_bound is None else place(node.linear_bound)]
             else:
                 yield ["split", *node.split]
                 pending += reversed(node.halves)
 
-    trees = [
-        list(steps(function.case(k) if proof.by_cases else function, root))
-        for k, root in enumerate(proof.trees)
-    ]
-    if proof.occupancy is None:
-        return {
-            "kind": "covers",
-            "by_cases": proof.by_cases,
-            "covers": trees,
-            "ceilings": linear_bounds,
-        }
+    trees = [list(steps(root)) for root in proof.trees]
+    if proof.occupancy is None or proof.kernel is None:
+        return {"kind": "covers", "by_cases": proof.by_cases, "covers": trees, "ceilings": bounds}
     return {
         "kind": "occupancy",
         "occupancy": proof.occupancy.tolist(),
-        "kernel": _kernel(instance, bellman.witnessed(bellman.center)),
+        "kernel": _kernel(instance.model, proof.kernel),
         "cover": trees[0] if trees else None,
-        "ceilings": linear_bounds,
+        "ceilings": bounds,
     }
 
 
-def _breach(instance: Instance, breach: Violation | None) -> Record | None:
-    if breach is None:
+def _violation(instance: Instance, violation: Violation | None) -> Record | None:
+    if violation is None:
         return None
-    record = {"contact": breach.dual_point.tolist(), "values": breach.values.tolist()}
-    return record | {"kernel": _kernel(instance, breach.kernel)}
+    record = {"contact": violation.dual_point.tolist(), "values": violation.values.tolist()}
+    return record | {"kernel": _kernel(instance.model, violation.kernel)}
 
 
 def _bound(instance: Instance, bound: Bound | None) -> Record | None:
     if bound is None or bound.value == -math.inf:
         return None
     if isinstance(bound.proof, tree.TreeProof):
-        return _tree(instance.with_all_successors, bound.proof)
+        return _tree(bound.proof)
     return {"kind": "solver"} if bound.proof is None else _lagrangian(instance, bound.proof)
 
 
@@ -158,17 +140,17 @@ def _lagrangian(instance: Instance, proof: LagrangianBound) -> Record:
     return {
         "kind": "lagrangian",
         "tangents": [{"goal": g, "weight": w, "contact": c.tolist()} for g, w, c in proof.tangents],
-        "kernels": [_kernel(instance, kernel) for kernel in proof.members],
+        "kernels": [_kernel(instance.model, kernel) for kernel in proof.members],
         "values": proof.values.tolist(),
     }
 
 
-def _tree(instance: Instance, proof: tree.TreeProof) -> Record:
+def _tree(proof: tree.TreeProof) -> Record:
     """Depth first, first halves first."""
-    model, steps, pending = instance.model, [], [proof.root]
+    model, steps, pending = proof.model, [], [proof.root]
     while pending:
         node = pending.pop()
-        steps += [_step(instance, step) for step in node.steps]
+        steps += [_step(model, step) for step in node.steps]
         kind = {tree.ShareSplit: "share", tree.CellSplit: "cells"}.get(type(node.split), "leaf")  # type: ignore[arg-type]
         steps.append([kind, *(node.split or ())])
         pending += reversed(node.halves)
@@ -186,10 +168,10 @@ def _tree(instance: Instance, proof: tree.TreeProof) -> Record:
     }
 
 
-def _step(instance: Instance, step: tree.ProofStep) -> list[Any]:
+def _step(model: Model, step: tree.ProofStep) -> list[Any]:
     match step:
         case tree.Strategy(kernels):
-            return ["scenario", [_kernel(instance, kernel) for kernel in kernels]]
+            return ["scenario", [_kernel(model, kernel) for kernel in kernels]]
         case tree.Cut(strategy, goal, dual_point, unit, anchors, values, cap):
             touching = None if anchors is None else packed(anchors)
             capped = [] if values is None else [{"values": values.tolist(), "cap": cap}]

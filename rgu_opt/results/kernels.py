@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from rgu_opt.model.occupancy import Kernel, Occupancy
+from rgu_opt.model.mdp import Kernel
+from rgu_opt.model.occupancy import Occupancy
 
 
-def moved_transitions(occupancy: Occupancy, kindest: Kernel | None) -> dict[str, list[Any]]:
+def moved_transitions(occupancy: Occupancy, best_case: Kernel | None) -> dict[str, list[Any]]:
     """Columns. `shift` is the change in probability times the occupancy of the row."""
     model, kernel = occupancy.model, occupancy.kernel
     entries = np.flatnonzero(np.abs(kernel.probability - model.probability) > 1e-15)
@@ -26,7 +27,7 @@ def moved_transitions(occupancy: Occupancy, kindest: Kernel | None) -> dict[str,
         "worst": kernel.probability[entries].tolist(),
         "shift": shift[order].tolist(),
     }
-    if kindest is not None:
-        same = kindest.successor[entries] == kernel.successor[entries]
-        columns["best"] = (kindest.probability[entries] * same).tolist()
+    if best_case is not None:
+        same = best_case.successor[entries] == kernel.successor[entries]
+        columns["best"] = (best_case.probability[entries] * same).tolist()
     return columns

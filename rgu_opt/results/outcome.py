@@ -1,48 +1,16 @@
 """What a method hands back, before it is put in the user's sign."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from rgu_opt.model.arrays import Floats
-from rgu_opt.model.occupancy import Kernel
-from rgu_opt.problem import Goal, relative_gap
-from rgu_opt.proofs.parts import Guarantee, LagrangianBound, Violation
-from rgu_opt.proofs.tree import TreeProof
+from rgu_opt.model.mdp import Kernel
+from rgu_opt.model.occupancy import Occupancy
+from rgu_opt.problem import relative_gap
+from rgu_opt.proofs.scores import BestLevel, Bound, Scored
 
 Status = Literal["optimal", "feasible", "infeasible", "unknown"]
 Stop = Literal["converged", "method finished", "time limit", "interrupted"]
-
-
-class Score(NamedTuple):
-    """A function's worst case under one policy lies in [attained, high]."""
-
-    high: float
-    attained: float
-    roundoff: float  # the allowance for rounding within `high`
-    kernel: Kernel
-    proof: Guarantee
-    breach: Violation | None = None  # added at the end of a run, where a constraint is broken
-
-    def meets(self, constraint: Goal) -> bool | None:
-        if self.high <= constraint.allowed:
-            return True
-        return False if self.attained - self.roundoff > constraint.allowed else None
-
-
-class Scored(NamedTuple):
-    policy: Floats
-    scores: list[Score]  # per goal
-
-    def meets(self, constraints: Sequence[Goal]) -> bool:
-        return all(s.meets(goal) for s, goal in zip(self.scores[1:], constraints, strict=True))
-
-
-class Bound(NamedTuple):
-    """Infinite when no policy meets the constraints."""
-
-    value: float
-    proof: LagrangianBound | TreeProof | None  # None: it rests on another solver's word
 
 
 class Gaps(NamedTuple):
@@ -53,13 +21,6 @@ class Gaps(NamedTuple):
 
     def closed(self, value: float, bound: float) -> bool:
         return relative_gap(value, bound) <= self.relative or abs(value - bound) <= self.absolute
-
-
-class BestLevel(NamedTuple):
-    """One constraint alone: the policy that does best on it, and a bound on all others."""
-
-    best: Scored | None
-    bound: Bound | None
 
 
 class Progress(NamedTuple):
@@ -76,10 +37,27 @@ class Progress(NamedTuple):
         return f"{self.seconds:7.1f} s   value {value}   bound {bound}   gap {gap}"
 
 
+class Analysis(Protocol):
+    """Figures beside the proofs. Each takes a solve, so the solvers supply it on first use."""
+
+    @property
+    def fixed_row_count(self) -> int:
+        """The state-action rows that nature cannot move."""
+
+    def occupancy(self, goal: int | None) -> Occupancy:
+        """The policy's, under a goal's worst kernel. With None, under the nominal one."""
+
+    def nominal_level(self, goal: int) -> float: ...
+
+    def best_case(self, goal: int) -> tuple[float, Kernel] | None:
+        """A linear goal's level under the kernel that favours it most, and that kernel."""
+
+
 @dataclass(frozen=True, eq=False)
 class Outcome:
     best: Scored | None
     bound: Bound | None
+    analysis: Analysis
     method: str
     stopped: Stop
     seconds: float

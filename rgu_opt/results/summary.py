@@ -7,17 +7,13 @@ import math
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import ROUND_CEILING, Context
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.policy import Policy
-from rgu_opt.problem import Instance
+from rgu_opt.results.result import Result
 from rgu_opt.sets.base import described
-
-if TYPE_CHECKING:
-    from rgu_opt.results.solution import Solution
 
 _STATES_SHOWN = 30
 _MOVES_SHOWN = 5
@@ -29,22 +25,22 @@ _STOPS = {
 }
 
 
-def summary(solution: Solution) -> str:
-    parts = [textwrap.fill(headline(solution), 96), text_table(figures(solution))]
-    if solution.constraints:
-        parts.append(text_table(constraint_rows(solution)))
-        parts += filter(None, ["\n".join(constraint_notes(solution))])
-    if (better := solution.better) is not None and better.policy is not None:
+def summary(result: Result) -> str:
+    parts = [textwrap.fill(headline(result), 96), text_table(figures(result))]
+    if result.constraints:
+        parts.append(text_table(constraint_rows(result)))
+        parts += filter(None, ["\n".join(constraint_notes(result))])
+    if (better := result.better) is not None and better.policy is not None:
         parts.append(
             f"A better policy, of worst case {figure(better.value)}:\n"
             + _policy_table(better.policy)
         )
-    elif solution.policy is not None:
-        parts.append(_policy_table(solution.policy))
-        if len(moves := move_rows(solution, _MOVES_SHOWN)) > 1:
+    elif result.policy is not None:
+        parts.append(_policy_table(result.policy))
+        if len(moves := move_rows(result, _MOVES_SHOWN)) > 1:
             parts.append("What nature moves most against the objective:\n" + text_table(moves))
-    ran = f"{solution.method}; {_STOPS[solution.stopped]} after {solution.seconds:.2f} s"
-    parts.append(text_table([*assumptions(solution._instance), ("Method", ran)]))
+    ran = f"{result.outcome.method}; {_STOPS[result.outcome.stopped]} after {result.outcome.seconds:.2f} s"
+    parts.append(text_table([*assumptions(result), ("Method", ran)]))
     return "\n\n".join(parts)
 
 
@@ -61,11 +57,11 @@ def rounded_up(number: float, digits: int) -> float:
     return float(Context(digits, ROUND_CEILING).create_decimal(f"{number:.8g}"))
 
 
-def headline(solution: Solution) -> str:
-    status, outcome = solution.status, solution._outcome
-    kind = "deterministic" if solution._instance.deterministic else "stationary"
-    meets = " meets every constraint in the worst case" if solution.constraints else ""
-    broken = ", ".join(repr(c.name) for c in solution.constraints if c.satisfied is False)
+def headline(result: Result) -> str:
+    status, outcome = result.status, result.outcome
+    kind = "deterministic" if result.instance.deterministic else "stationary"
+    meets = " meets every constraint in the worst case" if result.constraints else ""
+    broken = ", ".join(repr(c.name) for c in result.constraints if c.satisfied is False)
     if status == "infeasible":
         if broken and not outcome.optimising:
             return f"Infeasible: under a kernel in the set, this policy breaks {broken}."
@@ -76,9 +72,9 @@ def headline(solution: Solution) -> str:
     if status == "unknown":
         if broken:
             return f"Unknown: this method's policy breaks {broken}. Another policy may not."
-        if not solution._instance.rectangular:
+        if not result.instance.rectangular:
             return "Unknown: no kernel found breaks a constraint, but this set allows no proof."
-        if solution.policy is not None:
+        if result.policy is not None:
             return (
                 "Unknown: a constraint was neither proved nor disproved. Allow more time or, if "
                 "its worst case is at the limit, set a tolerance."
@@ -87,85 +83,83 @@ def headline(solution: Solution) -> str:
             "Unknown: no policy was proved to meet the constraints, and none was ruled out. "
             "Allow more time, loosen a limit, or set a tolerance."
         )
-    if solution.gap is None:
+    if result.gap is None:
         return f"Feasible: this policy{meets or ' was scored'}. It was not compared with others."
-    distance = f"no {kind} policy beats it by more than {_distance(solution)}"
-    if solution.bound_from_solver:
+    distance = f"no {kind} policy beats it by more than {_distance(result)}"
+    if result.bound_from_solver:
         return f"{status.capitalize()}, on the outside solver's word that {distance}."
     opening = f"this policy{meets}, and " if meets else "this policy is returned with proof that "
     return f"{status.capitalize()}: {opening}{distance}."
 
 
-def _near_zero(solution: Solution) -> bool:
+def _near_zero(result: Result) -> bool:
     """Whether the relative gap misleads: the ends straddle 0, or only the absolute one is met."""
-    requested = solution._outcome.requested
-    if (solution.value or 0) * (solution.bound or 0) <= 0:
+    requested = result.outcome.requested
+    if (result.value or 0) * (result.bound or 0) <= 0:
         return True
-    return solution.status == "optimal" and (solution.gap or 0) > requested.relative
+    return result.status == "optimal" and (result.gap or 0) > requested.relative
 
 
-def _distance(solution: Solution) -> str:
-    if _near_zero(solution):
-        return f"{rounded_up(solution.absolute_gap or 0, 2):g}"
-    return percent(solution.gap or 0)
+def _distance(result: Result) -> str:
+    if _near_zero(result):
+        return f"{rounded_up(result.absolute_gap or 0, 2):g}"
+    return percent(result.gap or 0)
 
 
-def figures(solution: Solution) -> list[tuple[str, ...]]:
-    instance = solution._instance
+def figures(result: Result) -> list[tuple[str, ...]]:
+    instance = result.instance
     verb, expression = instance.statement[0].split(" ", 1)
     worse, better = ("at most", "at least")[:: instance.objective.sign]
     rows: list[tuple[str, ...]] = [("Objective", f"{verb} {expression}")]
-    if solution.policy is not None:
+    if result.policy is not None:
         rows.append(
             (
                 "Worst case (value)",
-                "not proved"
-                if solution.value is None
-                else f"{worse} {figure(solution.value)}, proved",
+                "not proved" if result.value is None else f"{worse} {figure(result.value)}, proved",
             )
         )
-        if figure(solution.attained) != figure(solution.value):
-            rows.append(("Worst found (attained)", figure(solution.attained)))
+        if figure(result.attained) != figure(result.value):
+            rows.append(("Worst found (attained)", figure(result.attained)))
         if not instance.unambiguous:
-            rows.append(("Under the nominal kernel", figure(solution.nominal)))
-            if solution.best_case is not None:
-                rows.append(("Under the kindest kernel", figure(solution.best_case)))
-    if solution.bound is not None:
-        basis = "on the solver's word" if solution.bound_from_solver else "proved"
-        rows.append(("Best possible (bound)", f"{better} {figure(solution.bound)}, {basis}"))
-    if solution.gap is not None and _near_zero(solution):
-        rows.append(("Absolute gap", f"{solution.absolute_gap:.2g}"))
-    elif solution.gap is not None:
-        rows.append(("Gap", f"{solution.gap:.2g} (absolute {solution.absolute_gap:.2g})"))
+            rows.append(("Under the nominal kernel", figure(result.nominal)))
+            if result.best_case is not None:
+                rows.append(("Under the kindest kernel", figure(result.best_case)))
+    if result.bound is not None:
+        basis = "on the solver's word" if result.bound_from_solver else "proved"
+        rows.append(("Best possible (bound)", f"{better} {figure(result.bound)}, {basis}"))
+    if result.gap is not None and _near_zero(result):
+        rows.append(("Absolute gap", f"{result.absolute_gap:.2g}"))
+    elif result.gap is not None:
+        rows.append(("Gap", f"{result.gap:.2g} (absolute {result.absolute_gap:.2g})"))
     return rows
 
 
-def constraint_rows(solution: Solution) -> list[tuple[str, ...]]:
+def constraint_rows(result: Result) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = [("Constraint", "Limit", "Worst case", "Nominal", "Holds")]
-    for result in solution.constraints:
-        holds = {True: "yes", False: "NO", None: "not proved"}[result.satisfied]
-        numbers = figure(result.worst_case), figure(result.nominal), holds
-        limit = f"{result.sense} {figure(result.limit)}"
-        rows.append((result.name, limit, *(numbers if solution.policy is not None else "---")))
+    for constraint in result.constraints:
+        holds = {True: "yes", False: "NO", None: "not proved"}[constraint.satisfied]
+        numbers = figure(constraint.worst_case), figure(constraint.nominal), holds
+        limit = f"{constraint.sense} {figure(constraint.limit)}"
+        rows.append((constraint.name, limit, *(numbers if result.policy is not None else "---")))
     return rows
 
 
-def constraint_notes(solution: Solution) -> Iterator[str]:
-    for result in solution.constraints:
-        if result.best_level is not None:
-            end = figure(result.best_level_bound)
+def constraint_notes(result: Result) -> Iterator[str]:
+    for constraint in result.constraints:
+        if constraint.best_level is not None:
+            end = figure(constraint.best_level_bound)
             beyond = (
                 "no policy does better"
-                if end == figure(result.best_level)
+                if end == figure(constraint.best_level)
                 else f"no policy passes {end}"
             )
-            yield f"Alone, {result.name!r} can reach {figure(result.best_level)}; {beyond}."
-        if result.price:
-            step = 10.0 ** math.floor(math.log10(abs(result.limit) or 0.1) - 1)
-            verb = "raising" if result.sense == "<=" else "lowering"
+            yield f"Alone, {constraint.name!r} can reach {figure(constraint.best_level)}; {beyond}."
+        if constraint.price:
+            step = 10.0 ** math.floor(math.log10(abs(constraint.limit) or 0.1) - 1)
+            verb = "raising" if constraint.sense == "<=" else "lowering"
             yield (
-                f"Price of {result.name!r}: {verb} its limit by {step:g} would improve "
-                f"the guarantee by about {float(f'{abs(result.price) * step:.3g}'):g}."
+                f"Price of {constraint.name!r}: {verb} its limit by {step:g} would improve "
+                f"the guarantee by about {float(f'{abs(constraint.price) * step:.3g}'):g}."
             )
 
 
@@ -181,16 +175,17 @@ def _policy_table(policy: Policy) -> str:
     return table if hidden <= 0 else f"{table}\n... and {hidden:,} more states, in the full result"
 
 
-def move_rows(solution: Solution, most: int) -> list[tuple[str, ...]]:
-    moves = zip(*solution._moved(0).values(), strict=True)
+def move_rows(result: Result, most: int) -> list[tuple[str, ...]]:
+    moves = zip(*result.moved_transitions(0).values(), strict=True)
     raised = itertools.islice((move for move in moves if move[5] > 1e-12), most)
     rows = ((*move[:3], f"{move[3]:.4g}", f"{move[4]:.4g}") for move in raised)
     return [("State", "Action", "Next state", "Nominal", "Worst"), *rows]
 
 
-def assumptions(instance: Instance) -> list[tuple[str, ...]]:
-    model, settings = instance.model, instance.ambiguity._settings()
-    fixed = f"{instance.fixed_row_count:,} of {instance.live_row_count:,} state-action rows"
+def assumptions(result: Result) -> list[tuple[str, ...]]:
+    instance = result.instance
+    model, settings = instance.model, instance.set_settings
+    fixed = f"{result.analysis.fixed_row_count:,} of {instance.live_row_count:,} state-action rows"
     return [
         ("Start", _start(model)),
         ("Discount", f"{model.discount}; totals are discounted sums, not counts or chances"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,9 +10,8 @@ import numpy as np
 
 from rgu_opt.errors import InputError
 from rgu_opt.model import checks
-from rgu_opt.model.arrays import Bools, Floats, Ints, first_true, frozen, maxima, minima
+from rgu_opt.model.arrays import Floats, first_true, frozen, maxima, minima
 from rgu_opt.model.mdp import Model
-from rgu_opt.oracles.compiled.by_row import CompiledNature
 from rgu_opt.sets.base import AmbiguitySet, Rectangular, Support, check_shape
 
 Radius = float | str | Mapping[Any, float] | Iterable[float]
@@ -89,31 +88,3 @@ def _radii_by_label(radius: Any, model: Model) -> Floats:
     if (missing := first_true(np.isnan(radii))) is not None:
         raise InputError(f"{model.name_row(missing)} has no radius. Give it one; 0 fixes it.")
     return radii
-
-
-class BallNature(CompiledNature):
-    """`data` is each row's budget, in the units of the set's compiled loops."""
-
-    projection: Callable[..., None]
-
-    def __init__(self, model: Model, radii: Floats, coupled: bool) -> None:
-        super().__init__(model)
-        self.data = self.radii = radii
-        self.coupled = coupled
-
-    def budgets(self, state: int) -> tuple[Ints, Floats]:
-        """Offsets of the groups of a state's entries that share a radius, and those radii."""
-        start, radii = self.model.local_start(state), self.radii[self.model.rows_of(state)]
-        return (start[[0, -1]], radii[:1]) if self.coupled else (start, radii)
-
-    def project(self, point: Floats) -> Floats:
-        model, nearest = self.model, np.empty(len(point))
-        groups = np.array(model.state_start) if self.coupled else np.arange(model.row_count + 1)
-        self.projection(groups, model.row_start, self.center, self.data, frozen(point), nearest)
-        return nearest
-
-    def parameters(self) -> list[Floats]:
-        return [self.radii]
-
-    def fixed_rows(self) -> Bools:
-        return (self.radii == 0) | (np.diff(self.model.row_start) == 1)

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from rgu_opt.deferred import cp, pyo
 from rgu_opt.errors import InputError, located, warn
+from rgu_opt.model.checks import check_choice
 from rgu_opt.model.cone_form import Cone, ConeForm
 from rgu_opt.model.mdp import Model
-from rgu_opt.oracles.conic.nature import ConstrainedSet
-from rgu_opt.sets.base import Support, check_choice
+from rgu_opt.sets.base import ConstrainedSet, Support
 from rgu_opt.sets.entries import Entries, Key
 from rgu_opt.sets.polyhedron import Row, form_of
 from rgu_opt.sets.representable import (
@@ -88,7 +89,6 @@ def _labelled(model: Model, state: int, entries: Entries, vector: Any) -> Probab
 
 
 def _cvxpy_form(rule: Rule, model: Model, state: int) -> ConeForm:
-    import cvxpy as cp
 
     entries = Entries(model, state)
     vector = cp.Variable(entries.size, nonneg=True, name="p")
@@ -127,7 +127,6 @@ def _cvxpy_form(rule: Rule, model: Model, state: int) -> ConeForm:
 
 
 def _pyomo_form(rule: Rule, model: Model, state: int) -> ConeForm:
-    import pyomo.environ as pyo
     from pyomo.repn import generate_standard_repn
 
     entries, block = Entries(model, state), pyo.ConcreteModel()

@@ -9,12 +9,12 @@ import numpy as np
 from scipy import sparse
 
 from rgu_opt.errors import InputError, located, warn
-from rgu_opt.model.checks import SUM_TOLERANCE, number
+from rgu_opt.model.checks import SUM_TOLERANCE, check_choice, number
 from rgu_opt.model.cone_form import ConeForm
 from rgu_opt.model.labels import as_label
 from rgu_opt.model.mdp import Model
-from rgu_opt.oracles.conic.nature import ConstrainedSet
-from rgu_opt.sets.base import Nature, Support, check_choice
+from rgu_opt.oracles.nature import Nature
+from rgu_opt.sets.base import ConstrainedSet, Support
 from rgu_opt.sets.entries import Entries, Key
 
 SENSES = {"<=": "<=", ">=": ">=", "==": "==", "=": "==", "≤": "<=", "≥": ">="}

@@ -1,15 +1,15 @@
 """The sets that a model file can name."""
 
 from rgu_opt.model.mdp import Model
-from rgu_opt.oracles.compiled.box import Interval
-from rgu_opt.oracles.compiled.kl import KL
-from rgu_opt.oracles.compiled.l1 import L1
-from rgu_opt.oracles.compiled.l2 import L2
-from rgu_opt.oracles.compiled.nominal import Nominal
-from rgu_opt.oracles.compiled.scenarios import Scenarios
 from rgu_opt.sets.base import AmbiguitySet
 from rgu_opt.sets.contamination import Contamination
+from rgu_opt.sets.interval import Interval
+from rgu_opt.sets.kl import KL
+from rgu_opt.sets.l1 import L1
+from rgu_opt.sets.l2 import L2
 from rgu_opt.sets.linf import Linf
+from rgu_opt.sets.nominal import Nominal
+from rgu_opt.sets.scenarios import Scenarios
 
 SETS: dict[str, type[AmbiguitySet]] = {
     "none": Nominal,

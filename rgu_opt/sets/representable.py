@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rgu_opt.deferred import cp, pyo
 from rgu_opt.errors import InputError
 
 INTEGER = "an integer or discrete variable is not convex. Use continuous ones."
@@ -25,7 +26,6 @@ _EXPONENT_ROUNDING = 1e-14
 
 def check_cvxpy(root: Any) -> None:
     """Of a constraint or an expression, and all that is nested in it."""
-    import cvxpy as cp
 
     for part in _cvxpy_parts(root):
         kind = type(part).__name__
@@ -106,7 +106,6 @@ def check_cone_program(data: dict[str, Any], size: int, rows: int) -> None:
 
 def check_pyomo_block(block: Any) -> None:
     """Nested blocks too. What is deactivated is no part of the set."""
-    import pyomo.environ as pyo
 
     known = {pyo.Block, pyo.Constraint, pyo.Var, pyo.Param, pyo.Expression, pyo.Suffix}
     known |= {pyo.Set, pyo.SetOf, pyo.RangeSet, pyo.BuildAction, pyo.BuildCheck}

@@ -1,10 +1,10 @@
 """The method that proves most on a rectangular set."""
 
 from rgu_opt.problem import Instance
+from rgu_opt.solvers.convex import ConvexProgram
 from rgu_opt.solvers.dynamic_programming import DynamicProgramming
 from rgu_opt.solvers.global_solver.method import Global
-from rgu_opt.solvers.lagrangian.first_bounds import ConvexProgram
-from rgu_opt.solvers.search import Method
+from rgu_opt.solvers.method import Method
 
 
 def best_method(instance: Instance) -> Method:

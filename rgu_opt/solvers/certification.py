@@ -6,24 +6,21 @@ import numpy as np
 
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats
-from rgu_opt.results.outcome import Score, Scored
-from rgu_opt.solvers.scoring.rectangular import StoppingRule
+from rgu_opt.proofs.scores import Score, Scored
+from rgu_opt.solvers.automatic import best_method
+from rgu_opt.solvers.method import run_method
+from rgu_opt.solvers.scoring.scorer import StoppingRule
 from rgu_opt.solvers.search import Search
-
-_SCATTERED_STARTS = 16
+from rgu_opt.solvers.settings import TUNING
 
 
 def score_in_full(search: Search, policy: Floats, clock: Clock) -> list[Score]:
     """Every goal to the gap, and every constraint on to a verdict. Quick ones leave their time."""
     goals, random = search.instance.goals, search.random
-    if not search.instance.rectangular:
-        from rgu_opt.solvers.scoring.parametric import scattered, worst_found
-
-        starts = scattered(search.bellman, _SCATTERED_STARTS, random)
-        return [worst_found(search.bellman, goal.function, policy, starts, clock) for goal in goals]
     scorers = [search.scorer(goal, policy) for goal in goals]
     closing = StoppingRule(
-        search.gap / 4, report=lambda attained, high: search.report(high, attained)
+        search.gap * TUNING.objective_scoring_gap,
+        report=lambda attained, high: search.report(high, attained),
     )
     quiet = StoppingRule(
         closing.gap, report=lambda *_: search.report(scores[0].high, scores[0].attained)
@@ -36,26 +33,28 @@ def score_in_full(search: Search, policy: Floats, clock: Clock) -> list[Score]:
         goal = goals[place]
         if place and scores[place].meets(goal) is None:
             scorers[place].run(
-                StoppingRule(0.0, goal.allowed, goal.allowed), random, clock.share(0.5)
+                StoppingRule(0.0, goal.allowed, goal.allowed),
+                random,
+                clock.share(TUNING.constraint_scoring_share),
             )
         scores[place] = scorers[place].run(quiet if place else closing, random, clock)
     # More digits, where they come nearly free.
     scores[0] = scorers[0].run(
-        StoppingRule(search.gap / 100), random, clock.share(1, 0.2 + clock.elapsed / 4)
+        StoppingRule(search.gap * TUNING.more_digits_gap),
+        random,
+        clock.share(1, TUNING.more_digits_seconds + TUNING.more_digits_share * clock.elapsed),
     )
     return scores
 
 
 def certify_policy(search: Search, policy: Floats, bounding_seconds: float = math.inf) -> Search:
     """`search` gets the policy and a bound. Returns the search for a better one that proved it."""
-    from rgu_opt.solvers.automatic import best_method
-
-    clock = search.clock.share(0.5)
+    clock = search.clock.share(TUNING.certification_scoring_share)
     search.best = scored = Scored(policy, score_in_full(search, policy, clock))
     rival = search.sibling(search.clock.share(1, bounding_seconds))
     if search.instance.rectangular:
         rival.adopt(scored)
-        best_method(search.instance)._run(rival, policy)
+        run_method(best_method(search.instance), rival, policy)
         if rival.best is not None and np.array_equal(rival.best.policy, policy):
             search.adopt(rival.best)  # the same policy, scored more exactly
         search.bound, search.cut_short = rival.bound, search.cut_short or clock.expired

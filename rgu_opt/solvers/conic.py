@@ -4,13 +4,11 @@ import warnings
 from types import SimpleNamespace
 from typing import Any
 
-import clarabel
-import cvxpy as cp
 import numpy as np
-from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import dims_to_solver_cones
 from scipy import sparse
 
 from rgu_opt.clock import Clock
+from rgu_opt.deferred import clarabel, cp
 from rgu_opt.linear_program import LinearProgram
 
 _TOLERANCE = 1e-10
@@ -37,7 +35,7 @@ def _by_interior_points(data: dict[str, Any], clock: Clock) -> Any:
     settings.verbose = False
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = _TOLERANCE
     curvature = sparse.triu(data.get("P", sparse.csc_array((count, count))), format="csc")
-    cones = dims_to_solver_cones(data["dims"])
+    cones = cp.reductions.solvers.conic_solvers.clarabel_conif.dims_to_solver_cones(data["dims"])
     solver = clarabel.DefaultSolver(curvature, data["c"], data["A"], data["b"], cones, settings)
     solver.set_termination_callback(lambda _: clock.expired)
     return solver.solve()

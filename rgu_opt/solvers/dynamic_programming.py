@@ -1,17 +1,20 @@
-"""Robust dynamic programming, for a linear objective (less policy entropy) alone."""
+"""Robust dynamic programming, for a linear objective (less policy entropy) without constraints.
+
+`bellman/iteration.py` has the method, and `bellman/settings.py` its tuning.
+"""
 
 from dataclasses import dataclass
 
 from rgu_opt.bellman.iteration import evaluate, optimise
+from rgu_opt.bellman.settings import TUNING
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
 from rgu_opt.proofs.parts import Tangent
-from rgu_opt.results.outcome import Bound, Scored
+from rgu_opt.proofs.scores import Bound, Scored
+from rgu_opt.solvers.method import Method
 from rgu_opt.solvers.scoring.rectangular import linear_score
-from rgu_opt.solvers.search import Method, Search
-from rgu_opt.terms.linear import NOTHING
-
-GAP = 1e-8
+from rgu_opt.solvers.search import Search
+from rgu_opt.terms.function import NOTHING
 
 
 @dataclass(frozen=True)
@@ -29,12 +32,21 @@ class DynamicProgramming(Method):
         values = None
         if start is not None:
             values = evaluate(
-                bellman, cost, search.admissible(start), clock.share(0.3), gap=1e-6
+                bellman,
+                cost,
+                search.admissible(start),
+                clock.share(TUNING.start_share),
+                gap=TUNING.start_gap,
             ).values
         if not bellman.nature.compiled:  # its last sweeps, which prove the result, are slow
-            clock = clock.share(0.7)
+            clock = clock.share(TUNING.conic_oracle_share)
         found = optimise(
-            bellman, cost, clock, values, min(GAP, search.gap), lambda low: search.report(bound=low)
+            bellman,
+            cost,
+            clock,
+            values,
+            min(TUNING.gap, search.gap),
+            lambda low: search.report(bound=low),
         )
         search.cut_short |= clock.expired
         if found.worst.high <= search.value:

@@ -12,10 +12,9 @@ from rgu_opt.clock import Clock, run_is_late
 from rgu_opt.model.arrays import Floats
 from rgu_opt.problem import Goal, Instance
 from rgu_opt.proofs.parts import LagrangianBound, Tangent, Violation
-from rgu_opt.results.outcome import Bound, Score, Scored
-from rgu_opt.terms.linear import Linear, rounded_sum
-
-_BREACH_SECONDS = 1.0  # for all constraints together
+from rgu_opt.proofs.scores import Bound, Score, Scored
+from rgu_opt.solvers.settings import TUNING
+from rgu_opt.terms.function import Linear, rounded_sum
 
 
 def lagrangian_cost(goals: Sequence[Goal], tangents: Sequence[Tangent]) -> Linear:
@@ -32,33 +31,35 @@ def finished_bound(instance: Instance, bellman: Bellman, bound: Bound | None) ->
     cost = lagrangian_cost(instance.goals, proof.tangents)
     members = bellman.bounding_kernels(cost, proof.kernel, proof.values)
     bound = bound._replace(proof=proof._replace(members=members))
-    if instance.nature.compiled:
+    if bellman.nature.compiled:
         return bound
     # An outside solver's kernels are only near the set. The bound must hold for those inside it.
     if run_is_late():  # some witnesses are missing, but those of the center need no solver
         members = bellman.bounding_kernels(cost, bellman.center, proof.values)
         bound = bound._replace(proof=proof._replace(members=members))
     try:
-        floor = bellman.checked_lower_bound(cost, members, proof.values).bound
+        lower = bellman.checked_lower_bound(cost, members, proof.values).bound
     except Uncheckable:
         return None
     if bound.value == math.inf:
-        return bound if floor > 0 else None
-    return bound._replace(value=min(bound.value, float(floor - 1e-12 * abs(floor))))
+        return bound if lower > 0 else None
+    return bound._replace(value=min(bound.value, float(lower - 1e-12 * abs(lower))))
 
 
 def finished_scores(instance: Instance, bellman: Bellman, scored: Scored | None) -> Scored | None:
     """With a proof for each constraint that the policy breaks."""
-    if scored is None or not instance.rectangular:
+    if scored is None:
         return scored
-    scores, clock = list(scored.scores), Clock(_BREACH_SECONDS)
+    scores, clock = list(scored.scores), Clock(TUNING.violation_seconds)
     for place, goal in enumerate(instance.constraints, 1):
         if scores[place].meets(goal) is False:
-            scores[place] = _with_breach(bellman, goal, scored.policy, scores[place], clock)
+            scores[place] = _with_violation(bellman, goal, scored.policy, scores[place], clock)
     return Scored(scored.policy, scores)
 
 
-def _with_breach(bellman: Bellman, goal: Goal, policy: Floats, score: Score, clock: Clock) -> Score:
+def _with_violation(
+    bellman: Bellman, goal: Goal, policy: Floats, score: Score, clock: Clock
+) -> Score:
     """Where the proof fails, the verdict goes back to "not proved"."""
     dual_point = goal.function.dual_point_at(bellman.occupancy(policy, score.kernel))
     cost, checker = goal.function.tangent(dual_point), bellman.checker
@@ -69,7 +70,7 @@ def _with_breach(bellman: Bellman, goal: Goal, policy: Floats, score: Score, clo
     if np.abs(played.probability - score.kernel.probability).max() > 1e-6:  # no witness was found
         return score._replace(roundoff=math.inf)
     chain = under_one_kernel(bellman.model, score.kernel._replace(probability=played.probability))
-    floor, values = policy_lower_bound(
+    lower, values = policy_lower_bound(
         chain,
         cost,
         policy,
@@ -77,6 +78,6 @@ def _with_breach(bellman: Bellman, goal: Goal, policy: Floats, score: Score, clo
         goal.allowed,
         clock,
     )
-    if floor - 1e-13 * abs(floor) > goal.allowed:
-        return score._replace(breach=Violation(dual_point, values, kernel))
+    if lower - 1e-13 * abs(lower) > goal.allowed:
+        return score._replace(violation=Violation(dual_point, values, kernel))
     return score._replace(roundoff=math.inf)

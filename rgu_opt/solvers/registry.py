@@ -7,13 +7,14 @@ from typing import Any
 from rgu_opt.errors import InputError, suggestion
 from rgu_opt.problem import Instance
 from rgu_opt.solvers.automatic import best_method
+from rgu_opt.solvers.convex import ConvexProgram
 from rgu_opt.solvers.descent_ascent.method import DescentAscent
 from rgu_opt.solvers.descent_ascent.sampling import Sampling
 from rgu_opt.solvers.dynamic_programming import DynamicProgramming
 from rgu_opt.solvers.global_solver.method import Global
-from rgu_opt.solvers.lagrangian.first_bounds import ConvexProgram, LocalSearch
+from rgu_opt.solvers.local_search.method import LocalSearch
+from rgu_opt.solvers.method import Method, check_applies
 from rgu_opt.solvers.pyomo_solver.method import Pyomo
-from rgu_opt.solvers.search import Method
 from rgu_opt.solvers.vertex_descent.method import VertexDescent
 
 METHODS: dict[str, Any] = {
@@ -51,8 +52,5 @@ def choose(method: str | Method, instance: Instance) -> Method:
         method = best_method(instance) if instance.rectangular else DescentAscent()
     elif not isinstance(method, Method):
         method = configured(method, {})
-    if method._needs_rectangular and not instance.rectangular:
-        raise InputError(f'{method.name} needs a rectangular set. Use the method "descent-ascent".')
-    if instance.deterministic and not method._can_be_deterministic:
-        raise InputError(f'{method.name} cannot keep to deterministic policies. Use "global".')
+    check_applies(method, instance)
     return method

@@ -13,19 +13,20 @@ from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import number, whole_number
 from rgu_opt.problem import Instance
-from rgu_opt.results.outcome import BestLevel, Gaps, Outcome, Progress, Scored
+from rgu_opt.proofs.scores import BestLevel, Scored
+from rgu_opt.results.outcome import Gaps, Outcome, Progress
+from rgu_opt.solvers.analysis import PolicyAnalysis
 from rgu_opt.solvers.automatic import best_method
 from rgu_opt.solvers.certification import certify_policy, score_in_full
 from rgu_opt.solvers.descent_ascent.sampling import Sampling
 from rgu_opt.solvers.finishing import finished_bound, finished_scores
-from rgu_opt.solvers.search import Method, Search
+from rgu_opt.solvers.method import Method, run_method
+from rgu_opt.solvers.search import Search
+from rgu_opt.solvers.settings import TUNING
 
 ABSOLUTE_GAP = 1e-9
 
 Reporter = Callable[[Progress], None] | bool
-
-# Seconds for the best level of each constraint alone: after the time limit, and before it.
-_BRIEFLY, _AT_LENGTH = 0.5, 10.0
 
 
 @dataclass(frozen=True)
@@ -72,9 +73,14 @@ def _outcome(
     search: Search, method: str, settled: bool, optimising: bool, settings: dict[str, Any]
 ) -> Outcome:
     instance, history = search.instance, search.history or search.final_trace()
+    best, bound = search.best, search.bound
+    if instance.rectangular:
+        best = finished_scores(instance, search.bellman, best)
+        bound = finished_bound(instance, search.bellman, bound)
     return Outcome(
-        finished_scores(instance, search.bellman, search.best),
-        finished_bound(instance, search.bellman, search.bound),
+        best,
+        bound,
+        PolicyAnalysis(instance, best, search.clock.elapsed),
         method,
         search.why_stopped(settled),
         search.clock.elapsed,
@@ -99,14 +105,14 @@ def solve(instance: Instance, method: Method, start: Floats | None, request: Req
     search = request.search(instance)
     with search.clock.running():
         given = None if start is None or not instance.rectangular else _scored_start(search, start)
-        method._run(search, start)
+        run_method(method, search, start)
         if given is not None:
             search.adopt(given)  # a method that returns a policy of its own may have done worse
         alone = None if search.feasible or not instance.rectangular else _each_alone(search)
         if alone is not None and search.feasible:  # a constraint's own optimum met them all
             alone = None
             if search.best is not None and not search.over:
-                method._run(search, search.best.policy)
+                run_method(method, search, search.best.policy)
         settings = request.record() | {"method": _plain(method)}
         return replace(_outcome(search, method.name, search.settled, True, settings), alone=alone)
 
@@ -114,23 +120,34 @@ def solve(instance: Instance, method: Method, start: Floats | None, request: Req
 def _scored_start(search: Search, start: Floats) -> Scored:
     """Before all else, so that no time limit can lose it."""
     policy, linear = search.admissible(start), search.instance.is_piecewise_linear
-    clock = Clock(max(search.clock.remaining / (1 if linear else 3), _BRIEFLY)).within(search.clock)
+    clock = Clock(
+        max(
+            search.clock.remaining * (1 if linear else TUNING.start_scoring_share),
+            TUNING.brief_seconds,
+        )
+    ).within(search.clock)
     search.adopt(given := Scored(policy, score_in_full(search, policy, clock)))
     return given
 
 
 def _each_alone(search: Search) -> list[BestLevel] | None:
     count, found = len(search.instance.constraints), []
-    clock = Clock(min(max(search.clock.remaining, _BRIEFLY), _AT_LENGTH)).within(search.clock)
+    clock = Clock(
+        min(max(search.clock.remaining, TUNING.brief_seconds), TUNING.best_level_seconds)
+    ).within(search.clock)
     for goal in range(1, count + 1):
-        if clock.expired or search.clock.overdue > _BRIEFLY:
+        if clock.expired or search.clock.overdue > TUNING.brief_seconds:
             return None
         own = search.sibling(clock.share(1 / (count + 1 - goal)), alone=goal)
-        best_method(own.instance)._run(own, None)
+        run_method(best_method(own.instance), own, None)
         found.append(BestLevel(own.best, finished_bound(own.instance, own.bellman, own.bound)))
         # Where a limit is the best level that can be reached, little else meets it.
         if own.best is not None and search.best is None and not search.settled:
-            search.offer(own.best.policy, clock.share(0.5), {goal: own.best.scores[0]})
+            search.offer(
+                own.best.policy,
+                clock.share(TUNING.constraint_scoring_share),
+                {goal: own.best.scores[0]},
+            )
     return found
 
 
@@ -142,7 +159,10 @@ def certify(instance: Instance, policy: Floats, request: Request) -> Outcome:
         outcome = _outcome(search, "certification", rival.settled, False, request.record())
     if rival.best is None or not _improves(rival.best, search):
         return outcome
-    better = replace(outcome, best=rival.best, optimising=True, prices=rival.prices)
+    analysis = PolicyAnalysis(instance, rival.best, outcome.seconds)
+    better = replace(
+        outcome, best=rival.best, analysis=analysis, optimising=True, prices=rival.prices
+    )
     return replace(outcome, better=replace(better, method=best_method(instance).name))
 
 

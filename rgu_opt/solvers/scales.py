@@ -2,13 +2,14 @@
 
 A linear program cannot tell costs of 1e-3 apart beside one of 1e12, nor see a chance of 1e-10.
 So each total of a signal has a *size*, learnt from the policies found. Where its largest cost is
-far above that, the total is *wide*, and programs are given its capped advantages instead:
+far above that, the total is *ill-scaled*, and programs get its capped advantages instead:
 
-    total of c  =  (1 - discount) start . h  +  total of (c + discount P h - h),   for any h.
+    total of c  =  source . h  +  total of (c + discount P h - h),   for any h.
 
 With optimal values for h, the cost of a rare event moves to the choice that risks it, and is of
 ordinary size there. An advantage that is still huge marks an action to avoid, and capping it
 changes nothing that a good policy does. No proof rests on these estimates.
+(This is potential-based reward shaping: Ng, Harada and Russell, 1999.)
 """
 
 import math
@@ -19,25 +20,19 @@ import numpy as np
 from rgu_opt.bellman.componentwise import least_values, under_one_kernel
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
-from rgu_opt.model.arrays import Bools, Floats, dot, normalised, spread, sums
-from rgu_opt.model.occupancy import Kernel
+from rgu_opt.model.arrays import Bools, Floats, normalised, spread, sums
+from rgu_opt.model.mdp import Kernel
 from rgu_opt.oracles.deterministic import DeterministicNature
 from rgu_opt.problem import RELATIVE_TOLERANCE, TOLERANCE_AT_ZERO, Instance
-from rgu_opt.terms.function import Function
-from rgu_opt.terms.linear import Linear
-
-# Multiples of a total's size.
-_WIDE = 1e4  # a largest cost beyond this makes it wide
-_RANGE = 4.0  # how far the total is then taken to vary
-_CAP = 1e6  # the largest advantage that a program sees
-_MISJUDGED = 100.0  # a size that is off by more is corrected
+from rgu_opt.solvers.settings import TUNING
+from rgu_opt.terms.function import Function, Linear
 
 
 class Scales:
     def __init__(self, instance: Instance) -> None:
         self._instance, self._goals = instance, instance.goals
         self.totals = [[own for _, own in goal.function.linear_features()] for goal in self._goals]
-        self._sizes: dict[Linear, float] = {}  # of the wide totals only
+        self._sizes: dict[Linear, float] = {}  # of the ill-scaled totals only
         self._units: Floats | None = None
         self._affordable_rows: Bools | None = None
 
@@ -56,9 +51,9 @@ class Scales:
                 or _least_cost(total)
             )
             present = self._sizes.get(total, total.largest_cost)
-            if total.largest_cost <= _WIDE * size:
+            if total.largest_cost <= TUNING.ill_scaled * size:
                 self._sizes.pop(total, None)
-            elif not present / _MISJUDGED <= size <= present * _MISJUDGED:
+            elif not present / TUNING.misjudged_size <= size <= present * TUNING.misjudged_size:
                 self._sizes[total] = size
         if changed := self._sizes != before:
             self._units = self._affordable_rows = None
@@ -72,13 +67,13 @@ class Scales:
         return bool(self._sizes)
 
     def cap(self, total: Linear) -> float:
-        return _CAP * self._sizes.get(total, math.inf)
+        return TUNING.advantage_cap * self._sizes.get(total, math.inf)
 
     def span(self, function: Function) -> tuple[float, float]:
         """The range of the function's values that matters."""
         box = function.whole_box(self._instance.model.uniform_policy())
         for place, total in function.linear_features():
-            reach = _RANGE * self._sizes.get(total, math.inf)
+            reach = TUNING.scaled_range * self._sizes.get(total, math.inf)
             box.lower[place] = max(box.lower[place], total.constant - reach)
             box.upper[place] = min(box.upper[place], total.constant + reach)
         return function.range_on(box)
@@ -94,15 +89,19 @@ class Scales:
     def advantage_cap(self, goal: int) -> float:
         """As `cap`, for a tangent of a whole goal."""
         ill_scaled = self.ill_scaled(self._goals[goal].function)
-        return _CAP / _RANGE * float(self.units[goal]) if ill_scaled else math.inf
+        return (
+            TUNING.advantage_cap / TUNING.scaled_range * float(self.units[goal])
+            if ill_scaled
+            else math.inf
+        )
 
     def _orientation(self, total: Linear, least: Callable[[Linear], Floats]) -> tuple[int, Floats]:
         """The sign under which the huge costs can be avoided, and the optimal values under it."""
         model, found = self._instance.model, []
         for sign in (1, -1):
             values = least(Linear(model, total.row, total.entry) * sign)
-            found.append((abs((1 - model.discount) * dot(model.initial, values)), sign, values))
-            if found[-1][0] <= _WIDE * self._sizes[total]:
+            found.append((abs(model.criterion.value_of(values)), sign, values))
+            if found[-1][0] <= TUNING.ill_scaled * self._sizes[total]:
                 break
         return min(found, key=lambda own: own[0])[1:]
 
@@ -114,7 +113,7 @@ class Scales:
         bellman = under_one_kernel(model, kernel)
         sign, values = self._orientation(total, lambda cost: least_values(bellman, cost, clock))
         advantages = bellman.action_values(total * sign, kernel, values) - values[model.row_state]
-        base = (1 - model.discount) * dot(model.initial, values)
+        base = model.criterion.value_of(values)
         return sign * (base + np.clip(advantages, 0.0, self.cap(total)))
 
     def affordable_rows(self, clock: Clock) -> Bools:
@@ -129,7 +128,7 @@ class Scales:
         return self._affordable_rows
 
     def _affordable(self, total: Linear, clock: Clock) -> Bools:
-        model, nature = self._instance.model, self._instance.nature
+        model, nature = self._instance.model, self._instance.nature.as_rectangular()
         robust, alone = Bellman(nature), Bellman(DeterministicNature(nature))
         sign, values = self._orientation(total, lambda cost: least_values(robust, cost, clock))
         alone.update(cost := total * sign, np.empty(model.row_count), values)

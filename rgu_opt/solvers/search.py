@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -16,23 +15,13 @@ from rgu_opt.model.arrays import Floats, pure_at
 from rgu_opt.oracles.deterministic import DeterministicNature
 from rgu_opt.problem import Goal, Instance, relative_gap
 from rgu_opt.proofs.parts import LagrangianBound
-from rgu_opt.results.outcome import Bound, Gaps, Progress, Score, Scored, Stop
+from rgu_opt.proofs.scores import Bound, Score, Scored
+from rgu_opt.results.outcome import Gaps, Progress, Stop
 from rgu_opt.solvers.scales import Scales
-from rgu_opt.solvers.scoring.rectangular import Scorer, StoppingRule
-
-_REPORT_EVERY = 1.0
-_FINEST_GAP, _POLISH_SECONDS = 1e-6, 2.0
-
-
-class Method(ABC):
-    """A frozen dataclass of settings."""
-
-    name: ClassVar[str]
-    _needs_rectangular: ClassVar[bool] = True
-    _can_be_deterministic: ClassVar[bool] = True
-
-    @abstractmethod
-    def _run(self, search: Search, start: Floats | None) -> None: ...
+from rgu_opt.solvers.scoring.parametric import ParametricScorer
+from rgu_opt.solvers.scoring.rectangular import RectangularScorer
+from rgu_opt.solvers.scoring.scorer import Scorer, StoppingRule
+from rgu_opt.solvers.settings import TUNING
 
 
 class Search:
@@ -44,9 +33,10 @@ class Search:
         seed: int,
         progress: Callable[[Progress], None] | None,
     ) -> None:
-        nature = DeterministicNature(instance.nature) if instance.deterministic else instance.nature
-        self.bellman, self.random = Bellman(nature), np.random.default_rng(seed)
-        self.bellman.load_loops()
+        nature, self.random = instance.nature, np.random.default_rng(seed)
+        if instance.deterministic:
+            nature = DeterministicNature(nature.as_rectangular())
+        self._bellman = Bellman(nature) if nature.rectangular else None
         self.instance, self.clock, self.scales = instance, Clock(seconds), Scales(instance)
         self.gaps, self.gap = gaps, gaps.relative
         self.best: Scored | None = None
@@ -72,6 +62,12 @@ class Search:
             other._progress, other._trace, other.scales = None, [], Scales(other.instance)
             other.gaps = self.gaps._replace(absolute=0.0)  # that one is in the objective's units
         return other
+
+    @property
+    def bellman(self) -> Bellman:
+        """Of a rectangular set only."""
+        assert self._bellman is not None
+        return self._bellman
 
     @property
     def feasible(self) -> bool:
@@ -116,7 +112,9 @@ class Search:
         self.report()
 
     def scorer(self, goal: Goal, policy: Floats) -> Scorer:
-        return Scorer(self.bellman, goal.function, policy, self.instance)
+        if self._bellman is None:
+            return ParametricScorer(self.instance.nature, goal.function, policy)
+        return RectangularScorer(self._bellman, goal.function, policy, self.instance)
 
     def admissible(self, policy: Floats) -> Floats:
         """The policy, or its likeliest actions where it must be deterministic."""
@@ -141,14 +139,26 @@ class Search:
             if known and place in known and known[place].meets(goal):
                 scores.append(known[place])
                 continue
-            stop = StoppingRule(self.gap / 10, low_enough=goal.allowed, too_high=goal.allowed)
-            scores.append(self.scorer(goal, policy).run(stop, self.random, clock.share(0.5)))
+            stop = StoppingRule(
+                self.gap * TUNING.constraint_scoring_gap,
+                low_enough=goal.allowed,
+                too_high=goal.allowed,
+            )
+            scores.append(
+                self.scorer(goal, policy).run(
+                    stop, self.random, clock.share(TUNING.constraint_scoring_share)
+                )
+            )
             feasible = feasible and bool(scores[-1].meets(goal))
             if not (feasible or score_all):
                 break
         if feasible:
             scorer = self.scorer(self.instance.objective, policy)
-            stop = StoppingRule(self.gap / 4, too_high=self.value, report=lambda *_: self.report())
+            stop = StoppingRule(
+                self.gap * TUNING.objective_scoring_gap,
+                too_high=self.value,
+                report=lambda *_: self.report(),
+            )
             score = scorer.run(stop, self.random, clock, branching=False)
             self._keep(Scored(policy, [score, *scores]), scorer)
         self.report()
@@ -172,9 +182,9 @@ class Search:
         rivals = [pair for pair in self._contenders if pair[1] is not scorer] + [(scored, scorer)]
         rivals.sort(key=lambda pair: pair[0].scores[0].attained)
         hopeful = [pair for pair in rivals if pair[0].scores[0].attained < self.value]
-        self._contenders = hopeful[:3]
+        self._contenders = hopeful[: TUNING.contenders]
 
-    def sharpen(self, clock: Clock) -> None:
+    def refine_scores(self, clock: Clock) -> None:
         """Close the interval between `attained` and `value`, for the most promising policy."""
         done: set[Scorer] = set()
         enough = self.lower + 0.5 * self.gap * abs(self.lower) if self.bound else -math.inf
@@ -184,7 +194,7 @@ class Search:
                 return
             done.add(scorer)
             stop = StoppingRule(
-                self.gap / 4,
+                self.gap * TUNING.objective_scoring_gap,
                 low_enough=enough,
                 too_high=self.value,
                 report=lambda attained, high: self.report(value=min(high, self.value)),
@@ -194,13 +204,15 @@ class Search:
                 self.best = None  # its proof has grown, so the old score no longer matches it
             self._keep(Scored(scored.policy, [score, *scored.scores[1:]]), scorer)
 
-    def polish(self) -> None:
-        """Sharpen to the gap, and then briefly for more digits."""
-        self.sharpen(self.clock)
+    def finish_scoring(self) -> None:
+        """Refine to the gap, and then briefly for more digits."""
+        self.refine_scores(self.clock)
         for scored, scorer in self._contenders:
             if scored is self.best:
                 score = scorer.run(
-                    StoppingRule(_FINEST_GAP), self.random, self.clock.share(1, _POLISH_SECONDS)
+                    StoppingRule(TUNING.finest_gap),
+                    self.random,
+                    self.clock.share(1, TUNING.finest_gap_seconds),
                 )
                 self.best = Scored(scored.policy, [score, *scored.scores[1:]])
                 self._keep(self.best, scorer)
@@ -217,9 +229,12 @@ class Search:
             self.value if value is None else value, self.lower if bound is None else bound
         )
         last = self._trace[-1] if self._trace else Progress(0.0, None, None, None)
-        if now[1:] != last[1:] and now.seconds > 1.02 * last.seconds:
+        if now[1:] != last[1:] and now.seconds > TUNING.history_spacing * last.seconds:
             self._trace.append(now)
-        if self._progress is not None and now.seconds >= self._reported + _REPORT_EVERY:
+        if (
+            self._progress is not None
+            and now.seconds >= self._reported + TUNING.seconds_between_reports
+        ):
             self._reported = now.seconds
             self._progress(now)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rgu_opt.api.mdp import MDP
+from rgu_opt.api.mdp import MDP, model_of
 from rgu_opt.errors import listing
 from rgu_opt.formats.graphs import unreachable_states
 from rgu_opt.results.summary import text_table
@@ -15,7 +15,7 @@ _THINNEST = 8
 
 
 def audit(estimate: Estimate, mdp: MDP) -> str:
-    evidence, model = estimate.evidence, mdp._model
+    evidence, model = estimate.evidence, model_of(mdp)
     unseen = int((evidence.possible - evidence.seen).sum())
     opening = (
         f"{estimate.claim} It rests on {evidence['count'].sum():,} transitions, over "
@@ -63,7 +63,7 @@ def _untried(estimate: Estimate) -> list[str]:
 
 
 def _unreached(estimate: Estimate, mdp: MDP) -> list[str]:
-    model = mdp._model
+    model = model_of(mdp)
     if model.initial_stated:
         logged = np.isin(
             model.row_state,

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from rgu_opt.api.problem import Problem
+from rgu_opt.api.policies import given_policy
+from rgu_opt.api.problem import Problem, instance_of, problem_from
 from rgu_opt.clock import Clock
+from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, ModelWarning
 from rgu_opt.model.policy import Policy
+from rgu_opt.problem import Specification
 from rgu_opt.solvers.run import Request
-from rgu_opt.studies.variation import Recipe
-
-if TYPE_CHECKING:
-    import pandas as pd
+from rgu_opt.studies.variation import constraint_place, varied
 
 _RADII = 0.0, 0.25, 1.0, 4.0, 64.0, 1e6
 _MOST_HALVINGS = 40
@@ -27,16 +27,13 @@ def breaking_radius(
 
     The first is NaN if it holds at no radius. The second is infinite if none broke it.
     """
-    import pandas as pd
 
-    base, clock = Recipe.of(problem), Clock(Request(time_limit, gap).seconds)
-    base.varied("radius", 0.0).constraint_place(0)
-    given, rows = Policy(problem._instance.model, problem._weights(policy)), []
+    base, clock = instance_of(problem).specification, Clock(Request(time_limit, gap).seconds)
+    constraint_place(varied(base, "radius", 0.0), 0)
+    given, rows = Policy(base.model, given_policy(policy, base.model)), []
     for place, constraint in enumerate(base.constraints):
         # Scoring the objective would only take time.
-        alone = base._replace(
-            goal={"minimize": constraint.expression * 0}, constraints=[constraint]
-        )
+        alone = base._replace(objective=constraint.expression * 0, constraints=[constraint])
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ModelWarning)
             found = _bisect(alone, given, gap, clock.share(1 / (len(base.constraints) - place)))
@@ -44,14 +41,14 @@ def breaking_radius(
     return pd.DataFrame(rows, columns=["constraint", "holds_up_to", "breaks_at"])
 
 
-def _bisect(recipe: Recipe, policy: Policy, gap: float, clock: Clock) -> tuple[float, float]:
+def _bisect(stated: Specification, policy: Policy, gap: float, clock: Clock) -> tuple[float, float]:
     safe, broken, growing = math.nan, math.inf, iter(_RADII)
     for _ in range(len(_RADII) + _MOST_HALVINGS):
         radius = next(growing, None) if broken == math.inf else (safe + broken) / 2
         if radius is None or math.isnan(radius) or broken - safe <= gap * safe or clock.expired:
             break
         try:
-            problem = recipe.varied("radius", radius).build()
+            problem = problem_from(varied(stated, "radius", radius))
         except InputError:  # too small a radius leaves an intersection empty; a share stops at 1
             if radius < 1:
                 continue

@@ -8,8 +8,8 @@ mixture for L1 and a uniform one (Robbins, 1970) for intervals.
 import math
 
 import numpy as np
-from scipy import special
 
+from rgu_opt.deferred import special
 from rgu_opt.model.arrays import Floats
 
 

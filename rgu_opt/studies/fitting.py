@@ -5,23 +5,26 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from rgu_opt.api.mdp import MDP
-from rgu_opt.api.problem import Problem
+from rgu_opt.api.mdp import MDP, model_of
+from rgu_opt.api.problem import Origin, Problem, set_origin
+from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError
 from rgu_opt.files import PathLike, check_writable, write_text
 from rgu_opt.formats.expressions import constraint_list
+from rgu_opt.formats.frames import transition_frame
+from rgu_opt.formats.model_file import implied_objective
+from rgu_opt.formats.saving import save_table
+from rgu_opt.formats.sheets import TableSource
 from rgu_opt.model import checks
-from rgu_opt.oracles.compiled.box import Interval
-from rgu_opt.oracles.compiled.l1 import L1
-from rgu_opt.sets.base import AmbiguitySet, check_choice
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from rgu_opt.formats.sheets import TableSource
-    from rgu_opt.studies.estimate import Estimate
+from rgu_opt.model.checks import check_choice
+from rgu_opt.sets.base import AmbiguitySet, settings_of
+from rgu_opt.sets.interval import Interval
+from rgu_opt.sets.l1 import L1
+from rgu_opt.studies.audit import audit, caveats
+from rgu_opt.studies.estimate import Estimate, estimate
+from rgu_opt.studies.logs import tally
 
 
 class Fit:
@@ -54,11 +57,6 @@ class Fit:
         subject_to: Iterable[str] | str = (),
     ) -> Problem:
         """Write the model file, and its table beside it with the suffix .csv."""
-        from rgu_opt.formats.frames import transition_frame
-        from rgu_opt.formats.model_file import implied_objective
-        from rgu_opt.formats.saving import save_table
-        from rgu_opt.studies.audit import caveats
-
         path, mdp = Path(path), self.mdp(discount=discount, initial=initial)
         beside = path.with_suffix(".csv")
         if path.suffix.lower() != ".toml":
@@ -74,11 +72,11 @@ class Fit:
             if text is not None
         }
         goals, constraints = (
-            goals or implied_objective(mdp._model),
+            goals or implied_objective(model_of(mdp)),
             list(map(str, constraint_list(subject_to))),
         )
         problem = Problem(mdp, subject_to=constraints, ambiguity=self.ambiguity, **goals)  # type: ignore[arg-type]
-        keys, joined = ["state", "action", "next_state"], transition_frame(mdp._model)
+        keys, joined = ["state", "action", "next_state"], transition_frame(model_of(mdp))
         save_table(
             self.table.merge(
                 joined[keys + [c for c in joined if c not in self.table]], on=keys, how="left"
@@ -97,22 +95,20 @@ class Fit:
                 **start,
                 "terminal": self._estimate.terminal,
             },
-            "ambiguity": self.ambiguity._settings(),
+            "ambiguity": settings_of(self.ambiguity),
             "problem": goals | {"subject_to": constraints},
         }
         text = "".join(
             f"\n[{name}]\n" + "".join(f"{k} = {_toml(v)}\n" for k, v in own.items())
             for name, own in sections.items()
         )
-        problem._notes = caveats(self._estimate)
-        notes = "".join(f"# {note}\n" for note in problem._notes)
+        set_origin(problem, origin := Origin({}, [], caveats(self._estimate)))
+        notes = "".join(f"# {note}\n" for note in origin.notes)
         write_text(path, f"{notes}\nformat = 1\n{text}")
         return problem
 
     def audit(self, initial: checks.Initial = None) -> str:
         """With a start, it also lists the states that the logs show no way to reach."""
-        from rgu_opt.studies.audit import audit
-
         return audit(self._estimate, self.mdp(discount=0.5, initial=initial))
 
     def __str__(self) -> str:
@@ -154,9 +150,6 @@ def fit(
     `signals` is a table of known signals. `fixed_counts` says that the number of samples of each
     row was chosen beforehand, which narrows the set. See docs/studies.md.
     """
-    from rgu_opt.studies.estimate import estimate
-    from rgu_opt.studies.logs import tally
-
     if not 0 < checks.number(confidence, "confidence") < 1:
         raise InputError(f"confidence is {confidence}. Write a fraction such as 0.95.")
     check_choice("set", set, ("auto", "interval", "l1"))

@@ -1,10 +1,11 @@
 """The signals of a fitted table: as logged, and guessed for the moves that were not."""
 
-import numpy as np
-import pandas as pd
-from scipy import sparse
-from scipy.sparse.linalg import lsqr
+from __future__ import annotations
 
+import numpy as np
+from scipy import sparse
+
+from rgu_opt.deferred import pd, sparse_linalg
 from rgu_opt.model.arrays import Floats
 from rgu_opt.studies.logs import KEYS, ROW, Tally
 
@@ -62,7 +63,9 @@ def _guessed(seen: pd.DataFrame, moves: pd.DataFrame) -> Floats:
     design = sparse.csr_array((np.ones(len(lines)), (lines, np.r_[rows, len(row_names) + targets])))
     # Row means first, so that what the data leave open is put down to the row.
     of_row = np.bincount(rows, means) / np.bincount(rows)
-    parts = lsqr(design, means - of_row[rows], atol=1e-14, btol=1e-14, iter_lim=500)[0]
+    parts = sparse_linalg.lsqr(design, means - of_row[rows], atol=1e-14, btol=1e-14, iter_lim=500)[
+        0
+    ]
     of_target = pd.Series(parts[len(row_names) :], target_names)
     usual = np.average(of_target.to_numpy()[targets], weights=seen["count"])
     by_row = pd.Series(of_row + parts[: len(row_names)] + usual, row_names)

@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, warn
 from rgu_opt.formats.sheets import Names, TableSource
 from rgu_opt.formats.table import Table, read_parts

@@ -16,6 +16,7 @@ from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats, sums
 from rgu_opt.results import summary
 from rgu_opt.results.markup import table, tag
+from rgu_opt.results.result import Result
 from rgu_opt.results.solution import Solution
 from rgu_opt.studies import plot
 from rgu_opt.studies.priorities import losses_by_entry
@@ -36,16 +37,16 @@ img { max-width: 100% } .note { color: #4a5568; font-size: .9rem }
 
 
 def page(
-    title: str, solution: Solution, rules: dict[str, Solution], frontier: Any, notes: list[str]
+    title: str, result: Result, rules: dict[str, Result], frontier: Any, notes: list[str]
 ) -> str:
     sections = [
         tag("h1", title),
-        *_verdict(solution),
+        *_verdict(result),
         *_comparison(rules),
-        *_decisions(solution, rules),
-        *_uncertainty(solution),
+        *_decisions(result, rules),
+        *_uncertainty(result),
         *_frontier(frontier),
-        *_basis(solution),
+        *_basis(result),
         *(tag("p", note, "note") for note in notes),
     ]
     policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -83,10 +84,10 @@ def _picture(draw: Callable[[Any], Any], subject: Any, words: str) -> str:
     return f'<img alt="{escape(words)}" width="780" src="data:image/png;base64,{data}">'
 
 
-def _verdict(solution: Solution) -> Iterator[str]:
-    instance, good = solution._instance, solution.status in ("optimal", "feasible")
-    yield tag("p", summary.headline(solution), "good" if good else "bad")
-    if solution.value is not None:
+def _verdict(result: Result) -> Iterator[str]:
+    instance, good = result.instance, result.status in ("optimal", "feasible")
+    yield tag("p", summary.headline(result), "good" if good else "bad")
+    if result.value is not None:
         sign = instance.objective.sign
         worse = "at most" if sign > 0 else "at least"
         where = (
@@ -95,27 +96,27 @@ def _verdict(solution: Solution) -> Iterator[str]:
             else "Whichever of the allowed transition probabilities are true"
         )
         words = (
-            f"{where}, {instance.objective.name} is {worse} {_promise(solution.value, sign)} "
+            f"{where}, {instance.objective.name} is {worse} {_promise(result.value, sign)} "
             "with the recommended policy."
         )
         if not instance.unambiguous:
-            words += f" If the estimates are exact, it is {_number(solution.nominal)}."
-        if solution.gap is not None:
-            words += f" No policy can guarantee better than {_promise(solution.bound, -sign)}."
+            words += f" If the estimates are exact, it is {_number(result.nominal)}."
+        if result.gap is not None:
+            words += f" No policy can guarantee better than {_promise(result.bound, -sign)}."
         yield tag("p", words)
-    yield from (tag("p", note) for note in summary.constraint_notes(solution))
+    yield from (tag("p", note) for note in summary.constraint_notes(result))
 
 
-def _comparison(rules: dict[str, Solution]) -> Iterator[str]:
+def _comparison(rules: dict[str, Result]) -> Iterator[str]:
     if not rules:
         return
     each, first = rules.values(), next(iter(rules.values()))
-    name = first._instance.objective.name
+    name = first.instance.objective.name
     rows = [("", *rules), (f"{name}, worst case", *(_number(s.value) for s in each))]
     rows.append((f"{name}, as estimated", *(_number(s.nominal) for s in each)))
     marks = {True: "holds", False: "BROKEN", None: "not proved"}
     for place, given in enumerate(first.constraints):
-        results, limit = (
+        constraints, limit = (
             [s.constraints[place] for s in each],
             f"{given.sense} {_number(given.limit)}",
         )
@@ -123,10 +124,10 @@ def _comparison(rules: dict[str, Solution]) -> Iterator[str]:
         rows.append(
             (
                 f"{name} {limit}, worst case",
-                *(f"{_number(r.worst_case)} ({marks[r.satisfied]})" for r in results),
+                *(f"{_number(r.worst_case)} ({marks[r.satisfied]})" for r in constraints),
             )
         )
-        rows.append((f"{name}, as estimated", *(_number(r.nominal) for r in results)))
+        rows.append((f"{name}, as estimated", *(_number(r.nominal) for r in constraints)))
     yield from (tag("h2", "The options side by side"), table(rows))
     yield tag(
         "p",
@@ -136,10 +137,13 @@ def _comparison(rules: dict[str, Solution]) -> Iterator[str]:
     )
 
 
-def _decisions(solution: Solution, rules: dict[str, Solution]) -> Iterator[str]:
-    if solution.policy is None:
+def _decisions(result: Result, rules: dict[str, Result]) -> Iterator[str]:
+    if result.policy is None:
         return
-    model, visits = solution._instance.model, np.maximum(*plot._visits(solution))
+    model, visits = (
+        result.instance.model,
+        np.maximum(*(result.analysis.occupancy(goal).of_state for goal in (None, 0))),
+    )
     live = np.flatnonzero(~model.terminal)
     states = [
         model.states[s]
@@ -150,26 +154,26 @@ def _decisions(solution: Solution, rules: dict[str, Solution]) -> Iterator[str]:
     yield table(
         [("State", *rules), *((s, *(summary.decision(p[s]) for p in policies)) for s in states)]
     )
-    if any(len(solution.policy[state]) > 1 for state in states):
+    if any(len(result.policy[state]) > 1 for state in states):
         yield tag("p", "Percentages mean: choose at random with these odds, each time.", "note")
     if len(states) < len(live):
         yield tag("p", f"These are the {len(states)} most visited of {len(live):,} states.", "note")
-    yield _picture(plot.policy, solution, "The recommended action in each state")
+    yield _picture(plot.policy, Solution(result), "The recommended action in each state")
 
 
-def _uncertainty(solution: Solution) -> Iterator[str]:
-    if solution.policy is None or solution._instance.unambiguous:
+def _uncertainty(result: Result) -> Iterator[str]:
+    if result.policy is None or result.instance.unambiguous:
         return
-    losses = losses_by_entry(solution)
-    yield from _worst_case(solution, losses)
-    yield from _more_data(solution, sums(losses, solution._instance.model.row_start))
+    losses = losses_by_entry(result)
+    yield from _worst_case(result, losses)
+    yield from _more_data(result, sums(losses, result.instance.model.row_start))
 
 
-def _worst_case(solution: Solution, by_entry: Floats) -> Iterator[str]:
-    yield tag("h2", "The worst scenario")
-    model, goals = solution._instance.model, solution._instance.goals
-    assert solution._outcome.best is not None
-    for goal, score, losses in zip(goals, solution._outcome.best.scores, by_entry, strict=True):
+def _worst_case(result: Result, by_entry: Floats) -> Iterator[str]:
+    yield tag("h2", "The worst case")
+    model, goals = result.instance.model, result.instance.goals
+    assert result.outcome.best is not None
+    for goal, score, losses in zip(goals, result.outcome.best.scores, by_entry, strict=True):
         worst = np.argsort(-losses)[: _MOST_MOVES if goal is goals[0] else 5]
         moves = [
             (
@@ -185,15 +189,15 @@ def _worst_case(solution: Solution, by_entry: Floats) -> Iterator[str]:
             yield tag("p", f"The changes of probability that hurt {goal.name} most:")
             yield table([("State", "Action", "Next state", "Estimated", "Worst", "Harm"), *moves])
     yield _picture(
-        plot.occupancy, solution, "Time in each state, as estimated and in the worst case"
+        plot.occupancy, Solution(result), "Time in each state, as estimated and in the worst case"
     )
 
 
-def _more_data(solution: Solution, losses: Floats) -> Iterator[str]:
-    instance = solution._instance
+def _more_data(result: Result, losses: Floats) -> Iterator[str]:
+    instance = result.instance
     model, prices = (
         instance.model,
-        [1.0, *(abs(result.price or 0.0) for result in solution.constraints)],
+        [1.0, *(abs(constraint.price or 0.0) for constraint in result.constraints)],
     )
     total, names = prices @ losses, [goal.name for goal in instance.goals]
     rows = [row for row in np.argsort(-total)[:_MOST_MOVES] if total[row] > 0.01 * total.max() > 0]
@@ -245,18 +249,18 @@ def _frontier(points: Any) -> Iterator[str]:
     )
 
 
-def _basis(solution: Solution) -> Iterator[str]:
-    instance = solution._instance
+def _basis(result: Result) -> Iterator[str]:
+    instance = result.instance
     stated = [
         ("Objective", instance.statement[0]),
         *(("Constraint", text) for text in instance.statement[1:]),
     ]
     ran = [
-        ("Method", f"{solution.method}, {solution.seconds:.1f} s"),
-        ("Model hash", solution.model_hash),
+        ("Method", f"{result.outcome.method}, {result.outcome.seconds:.1f} s"),
+        ("Model hash", result.instance.digest),
     ]
     yield tag("h2", "What this rests on")
-    yield table([*stated, *summary.assumptions(instance), *ran], header=False)
+    yield table([*stated, *summary.assumptions(result), *ran], header=False)
     yield tag(
         "p",
         "The guarantee holds if the true probabilities lie in the set, and do not change "

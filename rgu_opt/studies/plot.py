@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from rgu_opt.api.mdp import MDP
+from rgu_opt.api.mdp import MDP, model_of
+from rgu_opt.deferred import nx, pd
 from rgu_opt.errors import InputError, needing
 from rgu_opt.model.arrays import Floats, Ints
-from rgu_opt.model.occupancy import Kernel
-from rgu_opt.results.solution import Solution
-
-if TYPE_CHECKING:
-    import pandas as pd
+from rgu_opt.results.solution import Solution, result_of
 
 __all__ = ["bounds", "frontier", "graph", "occupancy", "policy"]
 
@@ -54,11 +51,10 @@ def _short(label: str) -> str:
 
 def _visits(solution: Solution) -> tuple[Floats, Floats]:
     """Under the nominal kernel, and under the objective's worst."""
-    if not isinstance(solution, Solution) or (best := solution._outcome.best) is None:
+    if not isinstance(solution, Solution) or solution.policy is None:
         raise InputError("this plot needs a result with a policy.")
-    model = solution._instance.model
-    nominal = solution._occupancy(Kernel(model.probability, model.successor))
-    return nominal.of_state, solution._occupancy(best.scores[0].kernel).of_state
+    analysis = result_of(solution).analysis
+    return analysis.occupancy(None).of_state, analysis.occupancy(0).of_state
 
 
 def _state_axis(solution: Solution, axes: Any, weight: Floats) -> Ints:
@@ -67,7 +63,7 @@ def _state_axis(solution: Solution, axes: Any, weight: Floats) -> Ints:
         np.argsort(-weight, kind="stable")[: min(_MOST_STATES, int((weight >= 0).sum()))]
     )
     axes.set_yticks(
-        range(len(states)), [_short(solution._instance.model.states[s]) for s in states]
+        range(len(states)), [_short(result_of(solution).instance.model.states[s]) for s in states]
     )
     axes.set_ylim(len(states) - 0.5, -0.5)
     axes.figure.set_figheight(1.3 + 0.26 * len(states))
@@ -79,7 +75,7 @@ def _state_axis(solution: Solution, axes: Any, weight: Floats) -> Ints:
 @_figure
 def policy(solution: Solution, axes: Any) -> None:
     """Each state's action probabilities."""
-    visits, model = np.maximum(*_visits(solution)), solution._instance.model
+    visits, model = np.maximum(*_visits(solution)), result_of(solution).instance.model
     states = _state_axis(solution, axes, np.where(model.terminal, -1, visits))
     assert solution.policy is not None
     table, left = solution.policy.to_array()[states], np.zeros(len(states))
@@ -150,7 +146,7 @@ def bounds(solution: Solution, axes: Any) -> None:
                 color=color,
                 label=label,
             )
-    axes.set(xlabel="seconds", ylabel=solution._instance.statement[0][:45])
+    axes.set(xlabel="seconds", ylabel=result_of(solution).instance.statement[0][:45])
     if axes.lines:
         axes.figure.legend(loc="outside right upper")
 
@@ -158,13 +154,12 @@ def bounds(solution: Solution, axes: Any) -> None:
 @_figure
 def graph(subject: Solution | MDP, axes: Any) -> None:
     """The states and moves of a model, or those of a policy under the nominal kernel."""
-    import networkx as nx
 
-    model = subject._model if isinstance(subject, MDP) else subject._instance.model
+    model = model_of(subject) if isinstance(subject, MDP) else result_of(subject).instance.model
     visits, played = np.full(model.state_count, 1 / model.state_count), model.uniform_policy()
     if isinstance(subject, Solution):
         visits = _visits(subject)[0]
-        played = subject._outcome.best.policy  # type: ignore[union-attr]
+        played = result_of(subject).analysis.occupancy(None).policy
     shown = np.sort(np.argsort(-visits, kind="stable")[:_MOST_NODES])
     origin, flow = model.row_state[model.entry_row], played[model.entry_row] * model.probability
     drawn = (

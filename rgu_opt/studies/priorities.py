@@ -2,30 +2,29 @@
 
 import numpy as np
 
-from rgu_opt.bellman.operator import Bellman
+from rgu_opt.bellman.chain import Chain
 from rgu_opt.model.arrays import Floats, spread, sums
-from rgu_opt.model.occupancy import Kernel
-from rgu_opt.results.solution import Solution
+from rgu_opt.results.result import Result
 
 
-def losses_by_entry(solution: Solution) -> Floats:
+def losses_by_entry(result: Result) -> Floats:
     """(goals, entries): what the change in each probability costs each goal.
 
     It is the row's occupancy in the worst case, times the change, times the outcome's nominal
     value above the row's mean. For a linear goal these add up to the worst case less the nominal.
     """
-    instance, best = solution._instance, solution._outcome.best
+    instance, best = result.instance, result.outcome.best
     assert best is not None
-    model, bellman, losses = instance.model, Bellman(instance.nature), []
-    nominal, start = Kernel(model.probability, model.successor), model.row_start
-    for goal, score in zip(instance.goals, best.scores, strict=True):
-        worst = bellman.occupancy(best.policy, score.kernel)
+    model, chain, losses = instance.model, Chain(instance.model), []
+    nominal, start = model.nominal_kernel, model.row_start
+    for place, (goal, score) in enumerate(zip(instance.goals, best.scores, strict=True)):
+        worst = result.analysis.occupancy(place)
         cost = goal.function.tangent_at(worst)
         paid = best.policy * (cost.row_cost(best.policy) + cost.expected_entry_cost(nominal))
         paid = sums(paid, model.state_start)
-        bellman.chain.load(best.policy, nominal)
-        values = bellman.chain.correction(paid, 1e-10 * np.ptp(paid))
-        payoff = model.discount * values[score.kernel.successor]
+        chain.load(best.policy, nominal)
+        values = chain.correction(paid, 1e-10 * np.ptp(paid))
+        payoff = model.criterion.discount * values[score.kernel.successor]
         payoff += cost.entry if len(cost.entry) else 0.0
         payoff -= spread(sums(model.probability * payoff, start), start)
         change = score.kernel.probability - model.probability

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 from contextlib import suppress
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from rgu_opt.api.problem import Problem
+from rgu_opt.api.problem import Problem, instance_of, origin_of, problem_from
 from rgu_opt.clock import Clock
+from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, warn
 from rgu_opt.files import PathLike, check_writable, write_text
-from rgu_opt.oracles.compiled.nominal import Nominal
-from rgu_opt.results.solution import Solution
+from rgu_opt.results.solution import Solution, result_of
+from rgu_opt.sets.nominal import Nominal
 from rgu_opt.solvers.run import ABSOLUTE_GAP, Request
 from rgu_opt.studies.page import page
 from rgu_opt.studies.sweeping import sweep
-from rgu_opt.studies.variation import Recipe
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _SOLVING_SHARE = 0.9  # of the time limit; the rest is for the page
 _LEAST_SECONDS = 0.2  # of one solve
@@ -45,10 +42,13 @@ def report(
     is a table from `sweep`; True makes one over the first constraint's limit, or else the radius.
     `time_limit` covers all the solves.
     """
-    recipe, clock = Recipe.of(problem), Clock(Request(time_limit, gap, absolute_gap).seconds)
+    stated, clock = (
+        instance_of(problem).specification,
+        Clock(Request(time_limit, gap, absolute_gap).seconds),
+    )
     check_writable(path)
     if solution is not None and (
-        not isinstance(solution, Solution) or solution.model_hash != problem._instance.digest
+        not isinstance(solution, Solution) or solution.model_hash != instance_of(problem).digest
     ):
         raise InputError(
             "the solution is not of this problem. Leave it out, and it is solved anew."
@@ -62,22 +62,24 @@ def report(
     rules = {} if today is None else {"Today's rule": problem.evaluate(today, **within(0.2))}
     stopped = any(rule.stopped == "interrupted" for rule in rules.values())
     if solution is None:
-        start = today if problem._instance.rectangular else None
+        start = today if instance_of(problem).rectangular else None
         solution = problem.solve(
             start=start, deterministic=deterministic, **within(0 if stopped else 0.5)
         )
-    deterministic = solution._instance.deterministic
+    deterministic = result_of(solution).instance.deterministic
     stopped = stopped or solution.stopped == "interrupted"
     with clock.catching_interrupt():
-        if not (stopped or problem._instance.unambiguous or clock.expired):
-            nominal = recipe._replace(ambiguity=Nominal()).build()
+        if not (stopped or instance_of(problem).unambiguous or clock.expired):
+            nominal = problem_from(stated._replace(ambiguity=Nominal()))
             trusting = nominal.solve(deterministic=deterministic, **within(0.25))
             if trusting.policy is not None and not clock.interrupted:
                 rules = {
                     "Ignoring uncertainty": problem.evaluate(trusting.policy, **within(0.3))
                 } | rules
         for rule in rules.values():
-            solution = solution._or_better(rule)
+            result = result_of(solution)
+            if (better := result.or_better(result_of(rule))) is not result:
+                solution = Solution(better)
         if frontier is True and not stopped:
             settings = within(0) | {"gap": max(gap, 1e-3), "deterministic": deterministic}
             frontier = _usual_frontier(problem, solution, rules, settings, clock)
@@ -85,7 +87,14 @@ def report(
             warn("the page has no figures. For them: pip install 'rgu-opt[plot]'.")
         rules = ({} if solution.policy is None else {"Recommended": solution}) | rules
         write_text(
-            path, page(title, solution, rules, frontier is not True and frontier, problem._notes)
+            path,
+            page(
+                title,
+                result_of(solution),
+                {name: result_of(own) for name, own in rules.items()},
+                frontier is not True and frontier,
+                origin_of(problem).notes,
+            ),
         )
     return solution
 
@@ -98,9 +107,8 @@ def _usual_frontier(
     clock: Clock,
 ) -> Any:
     """The points that there is time for, nearest to the problem's own first."""
-    import pandas as pd
 
-    present: Any = problem._instance.ambiguity._settings().get("radius")
+    present: Any = instance_of(problem).set_settings.get("radius")
     if solution.constraints:
         first = solution.constraints[0]
         levels = [first.best_level, *(rule.constraints[0].worst_case for rule in rules.values())]
@@ -136,7 +144,7 @@ def _usual_frontier(
         for column in ("status", "value", "bound", "nominal"):
             points.loc[own, column] = getattr(solution, column)
         # Its guarantee holds at every looser point too.
-        sign = problem._instance.objective.sign
+        sign = instance_of(problem).objective.sign
         beaten = (looser * (points[over] - present) > 0) & ~(
             sign * (points.value - solution.value) <= 0
         )

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rgu_opt.api.problem import Problem
+from rgu_opt.api.problem import Problem, instance_of
 from rgu_opt.checker.fields import Field
 from rgu_opt.errors import InputError, warn
 from rgu_opt.files import PathLike, check_writable, write_text
@@ -44,7 +44,7 @@ class SavedPoints:
         self._folder = None if folder is None else Path(folder)
         if self._folder is None:
             return
-        instance = self._instance = problem._instance
+        instance = self._instance = instance_of(problem)
         if any(goal.function.black_box for goal in instance.goals):
             warn(
                 "saved points know a Python function by a few of its values only. If it has "
@@ -54,9 +54,17 @@ class SavedPoints:
             self._folder.mkdir(parents=True, exist_ok=True)
         check_writable(self._folder / "point.json")
         self._constraint, self._gap = constraint, settings["gap"]
-        self._key = [instance.digest, over, constraint, repr(settings), problem._tolerance]
+        self._key = [
+            instance.digest,
+            over,
+            constraint,
+            repr(settings),
+            instance.specification.tolerance,
+        ]
         self._first_release_key = None
-        usual = problem._tolerance is None and settings["absolute_gap"] == ABSOLUTE_GAP
+        usual = (
+            instance.specification.tolerance is None and settings["absolute_gap"] == ABSOLUTE_GAP
+        )
         if usual and first_digest_is_complete(instance):
             known = {key: own for key, own in settings.items() if key != "absolute_gap"}
             self._first_release_key = [first_digest(instance), over, constraint, repr(known)]

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rgu_opt.bellman.trajectories import Simulator
+from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import spread
 from rgu_opt.model.checks import whole_number
-from rgu_opt.model.occupancy import Kernel
-from rgu_opt.results.solution import Solution
-
-if TYPE_CHECKING:
-    import pandas as pd
+from rgu_opt.results.solution import Solution, result_of
 
 MOST_STEPS = 2_000_000_000
 LONGEST_HORIZON = 10_000_000
@@ -57,20 +53,16 @@ def simulate(
     that of a constraint, by name or position. The default horizon is 1,000 steps, or more if
     the discount needs them to fall to 1e-4.
     """
-    import pandas as pd
 
     if not isinstance(solution, Solution):
         raise InputError("simulate takes the result of solve or evaluate.")
-    model, best = solution._instance.model, solution._outcome.best
-    place = solution._goal_place(None if under in ("nominal", "worst") else under)
+    result = result_of(solution)
+    model, best = result.instance.model, result.outcome.best
+    place = result.goal_place(None if under in ("nominal", "worst") else under)
     assert best is not None
-    kernel = (
-        Kernel(model.probability, model.successor)
-        if under == "nominal"
-        else best.scores[place].kernel
-    )
+    kernel = model.nominal_kernel if under == "nominal" else best.scores[place].kernel
     if horizon is None:
-        horizon = max(1000, math.ceil(math.log(1e-4) / math.log(model.discount)))
+        horizon = max(1000, model.criterion.steps_until(1e-4))
     steps = whole_number(episodes, "episodes", 2) * whole_number(horizon, "horizon", 1)
     if steps > MOST_STEPS or horizon > LONGEST_HORIZON:
         raise InputError(
@@ -86,7 +78,10 @@ def simulate(
         s.values if s.per_entry else spread(s.values, model.row_start)
         for s in map(model.signal, names)
     ]
-    live, weights = ~spread(model.terminal, model.entry_start), model.discount ** np.arange(horizon)
+    live, weights = (
+        ~spread(model.terminal, model.entry_start),
+        model.criterion.discount ** np.arange(horizon),
+    )
     totals, plain, ever = np.zeros((3, len(names), episodes))
     lived = ended = 0
     for first in range(0, episodes, size := max(_STEPS_AT_ONCE // horizon, 1)):

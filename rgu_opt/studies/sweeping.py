@@ -8,21 +8,21 @@ from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from rgu_opt.api.problem import Problem
+from rgu_opt.api.problem import Problem, instance_of, problem_from
+from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, ModelWarning, warn
 from rgu_opt.files import PathLike
 from rgu_opt.model.checks import whole_number
+from rgu_opt.problem import Specification
+from rgu_opt.sets.base import settings_of
+from rgu_opt.solvers.method import Method
 from rgu_opt.solvers.registry import choose
 from rgu_opt.solvers.run import ABSOLUTE_GAP, Request
-from rgu_opt.solvers.search import Method
 from rgu_opt.studies.saved_points import NUMBERS, Point, SavedPoints, empty_point
-from rgu_opt.studies.variation import Recipe
+from rgu_opt.studies.variation import constraint_place, varied
 from rgu_opt.studies.workers import in_processes, on_cluster
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MOST_POINTS = 10_000
 
@@ -50,16 +50,15 @@ def sweep(
     cluster or an address. With a folder to `save` in, each finished point is kept there, and a
     later call solves only the others. A point that fails has the status "error".
     """
-    import pandas as pd
 
-    base = Recipe.of(problem)
+    base = instance_of(problem).specification
     listed = values if isinstance(values, Iterable) and not isinstance(values, str) else ()
     points = list(islice(listed, MOST_POINTS + 1))  # it may be endless
     if not 0 < len(points) <= MOST_POINTS:
         raise InputError(f"a sweep takes from 1 to {MOST_POINTS:,} values, as in [0.1, 0.2].")
-    recipes = [base.varied(over, value, constraint) for value in points]
+    variants = [varied(base, over, value, constraint) for value in points]
     Request(time_limit, gap, absolute_gap, seed)
-    choose(method, problem._restricted(deterministic))
+    choose(method, instance_of(problem).among(deterministic))
     settings = {
         "gap": gap,
         "method": method,
@@ -68,11 +67,11 @@ def sweep(
         "time_limit": time_limit,
         "absolute_gap": absolute_gap,
     }
-    which = base.constraint_place(constraint) if over == "limit" else None
+    which = constraint_place(base, constraint) if over == "limit" else None
     store = SavedPoints(save, problem, over, which, settings)
     rows = [store.load(float(value)) for value in points]
     waiting = (place for place, row in enumerate(rows) if row is None)
-    tasks = {place: partial(_solved, recipes[place], settings) for place in waiting}
+    tasks = {place: partial(_solved, variants[place], settings) for place in waiting}
     workers = -1 if jobs is None else whole_number(jobs, "jobs", 1)
     finished = in_processes(tasks, workers) if cluster is None else on_cluster(tasks, cluster)
     with closing(finished):
@@ -94,15 +93,15 @@ def sweep(
     worst.columns = [f"worst {given.name or given.expression}" for given in base.constraints]
     frame = frame.astype(dict.fromkeys(NUMBERS, float))
     frame = pd.concat([frame.iloc[:, :6], worst, frame.iloc[:, 6:]], axis=1)
-    frame.attrs["objective"] = problem._instance.statement[0]
+    frame.attrs["objective"] = instance_of(problem).statement[0]
     return frame
 
 
-def _solved(recipe: Recipe, settings: dict[str, Any]) -> Point:
+def _solved(stated: Specification, settings: dict[str, Any]) -> Point:
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ModelWarning)
-            solution = recipe.build().solve(**settings)
+            solution = problem_from(stated).solve(**settings)
         row = empty_point(solution.status) | {
             name: getattr(solution, name) for name in (*NUMBERS, "stopped", "seconds")
         }
@@ -112,5 +111,7 @@ def _solved(recipe: Recipe, settings: dict[str, Any]) -> Point:
     row["constraints"] = [result.worst_case for result in solution.constraints]
     # A sweep from radius 0 means to include the nominal model.
     messages = (str(found.message) for found in caught if found.category is ModelWarning)
-    row["warnings"] = [text for text in messages if recipe.ambiguity._settings().get("radius") != 0]
+    row["warnings"] = [
+        text for text in messages if settings_of(stated.ambiguity).get("radius") != 0
+    ]
     return row

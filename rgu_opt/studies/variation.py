@@ -1,71 +1,38 @@
 """A problem with one number changed."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
-from rgu_opt.api.mdp import MDP
-from rgu_opt.api.problem import Problem
 from rgu_opt.errors import InputError, listing
-from rgu_opt.model.checks import checked_discount, number
-from rgu_opt.model.mdp import Model
-from rgu_opt.sets.base import AmbiguitySet, check_choice
-from rgu_opt.sets.per_state import Intersection
-from rgu_opt.terms.expression import Constraint, Expression
+from rgu_opt.model.checks import check_choice, checked_discount, number
+from rgu_opt.problem import Specification
+from rgu_opt.sets.base import AmbiguitySet, Intersection
 
 
-class Recipe(NamedTuple):
-    """A problem as plain data, which other processes can be sent."""
+def constraint_place(stated: Specification, constraint: int | str | None) -> int:
+    names = [given.name or str(given) for given in stated.constraints]
+    if not names:
+        raise InputError("the problem has no constraint. Add one, or vary something else.")
+    if constraint in names:
+        return names.index(str(constraint))
+    if constraint is None and len(names) == 1:
+        return 0
+    if str(constraint) in map(str, range(len(names))):
+        return int(str(constraint))
+    raise InputError(f"say which constraint, by its position from 0 or its name: {listing(names)}.")
 
-    model: Model
-    ambiguity: AmbiguitySet
-    goal: dict[str, Expression]
-    constraints: list[Constraint]
-    tolerance: float | None
 
-    @staticmethod
-    def of(problem: Problem) -> Recipe:
-        if not isinstance(problem, Problem):
-            raise InputError(f"a Problem must come first, not {type(problem).__name__}.")
-        instance = problem._instance
-        goal = {"minimize" if instance.objective.sign > 0 else "maximize": problem._objective}
-        return Recipe(
-            problem.mdp._model, instance.ambiguity, goal, problem._constraints, problem._tolerance
-        )
-
-    def build(self) -> Problem:
-        return Problem(
-            MDP(self.model),
-            subject_to=self.constraints,
-            ambiguity=self.ambiguity,
-            tolerance=self.tolerance,
-            **self.goal,
-        )
-
-    def constraint_place(self, constraint: int | str | None) -> int:
-        names = [given.name or str(given) for given in self.constraints]
-        if not names:
-            raise InputError("the problem has no constraint. Add one, or vary something else.")
-        if constraint in names:
-            return names.index(str(constraint))
-        if constraint is None and len(names) == 1:
-            return 0
-        if str(constraint) in map(str, range(len(names))):
-            return int(str(constraint))
-        raise InputError(
-            f"say which constraint, by its position from 0 or its name: {listing(names)}."
-        )
-
-    def varied(self, over: str, value: Any, constraint: int | str | None = None) -> Recipe:
-        check_choice("what to vary", over, ("radius", "limit", "discount"))
-        if over == "discount":
-            return self._replace(model=replace(self.model, discount=checked_discount(value)))
-        if over == "radius":
-            return self._replace(ambiguity=_resized(self.ambiguity, number(value, "a radius")))
-        place, constraints = self.constraint_place(constraint), list(self.constraints)
-        constraints[place] = replace(constraints[place], limit=number(value, "a limit"))
-        return self._replace(constraints=constraints)
+def varied(
+    stated: Specification, over: str, value: Any, constraint: int | str | None = None
+) -> Specification:
+    check_choice("what to vary", over, ("radius", "limit", "discount"))
+    if over == "discount":
+        return stated._replace(model=replace(stated.model, discount=checked_discount(value)))
+    if over == "radius":
+        return stated._replace(ambiguity=_resized(stated.ambiguity, number(value, "a radius")))
+    place, constraints = constraint_place(stated, constraint), list(stated.constraints)
+    constraints[place] = replace(constraints[place], limit=number(value, "a limit"))
+    return stated._replace(constraints=constraints)
 
 
 def _resized(ambiguity: Any, radius: float) -> AmbiguitySet:

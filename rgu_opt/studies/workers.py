@@ -12,18 +12,18 @@ from typing import Any, TypeVar
 
 from rgu_opt.errors import InputError, needing
 
-Result = TypeVar("Result")
-Tasks = Mapping[int, Callable[[], Result]]
-Finished = Generator[tuple[int, Result | None], None, None]
+Returned = TypeVar("Returned")
+Tasks = Mapping[int, Callable[[], Returned]]
+Finished = Generator[tuple[int, Returned | None], None, None]
 
 
-def in_processes(tasks: Tasks[Result], jobs: int) -> Finished[Result]:
+def in_processes(tasks: Tasks[Returned], jobs: int) -> Finished[Returned]:
     """`jobs` is as in joblib: -1 is one per core, and 1 is this process."""
     # Alone, a task still needs a process of its own.
     return _isolating_deaths(tasks, partial(_by_joblib, jobs), partial(_by_joblib, 2))
 
 
-def on_cluster(tasks: Tasks[Result], cluster: Any) -> Finished[Result]:
+def on_cluster(tasks: Tasks[Returned], cluster: Any) -> Finished[Returned]:
     """`cluster` is a client, a cluster or an address."""
     with needing("cluster"):
         from distributed import Client
@@ -40,10 +40,10 @@ def on_cluster(tasks: Tasks[Result], cluster: Any) -> Finished[Result]:
 
 
 def _isolating_deaths(
-    tasks: Tasks[Result],
-    together: Callable[[Tasks[Result]], Finished[Result]],
-    alone: Callable[[Tasks[Result]], Finished[Result]],
-) -> Finished[Result]:
+    tasks: Tasks[Returned],
+    together: Callable[[Tasks[Returned]], Finished[Returned]],
+    alone: Callable[[Tasks[Returned]], Finished[Returned]],
+) -> Finished[Returned]:
     """Both runners leave out the tasks that they lose."""
     left = dict(tasks)
     with closing(together(tasks)) as finished:
@@ -54,11 +54,11 @@ def _isolating_deaths(
         yield place, dict(alone({place: task})).get(place)
 
 
-def _numbered(place: int, task: Callable[[], Result]) -> tuple[int, Result]:
+def _numbered(place: int, task: Callable[[], Returned]) -> tuple[int, Returned]:
     return place, task()
 
 
-def _by_joblib(jobs: int, tasks: Tasks[Result]) -> Finished[Result]:
+def _by_joblib(jobs: int, tasks: Tasks[Returned]) -> Finished[Returned]:
     from joblib import Parallel, delayed
 
     if tasks:
@@ -67,7 +67,7 @@ def _by_joblib(jobs: int, tasks: Tasks[Result]) -> Finished[Result]:
             yield from run(delayed(_numbered)(*pair) for pair in tasks.items())
 
 
-def _by_dask(client: Any, tasks: Tasks[Result]) -> Finished[Result]:
+def _by_dask(client: Any, tasks: Tasks[Returned]) -> Finished[Returned]:
     """Not through joblib, whose Dask back end waits for ever on a task that killed its worker."""
     from distributed import KilledWorker, as_completed
 

@@ -1,1 +1,3 @@
 """Convex functions of the occupancy measure, and the expressions that users write them in."""
+
+# Importing a family registers its terms.

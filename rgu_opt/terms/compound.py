@@ -1,4 +1,9 @@
-"""Functions of several functions: sums and maxima."""
+"""Sums and maxima of convex functions.
+
+A tangent of a sum is the weighted sum of tangents, and any mixture of tangents lies below a
+maximum (Boyd and Vandenberghe, Convex Optimization, 2004, section 3.2). A maximum's worst case is
+the largest of its cases' worst cases, so the cases are scored one by one.
+"""
 
 from __future__ import annotations
 
@@ -8,13 +13,22 @@ from itertools import pairwise
 
 import numpy as np
 
+from rgu_opt.deferred import cp
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats, normalised
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.terms.expression import Atom, Expression, as_expression
-from rgu_opt.terms.function import ConicProgram, ConicTerm, FeatureBox, Function
-from rgu_opt.terms.linear import Linear, combination, rounded_sum
+from rgu_opt.terms.function import (
+    ConicProgram,
+    ConicTerm,
+    FeatureBox,
+    Function,
+    Linear,
+    combination,
+    rounded_sum,
+)
+from rgu_opt.terms.registry import named
 
 
 def _slices(sizes: Sequence[int]) -> list[slice]:
@@ -22,7 +36,7 @@ def _slices(sizes: Sequence[int]) -> list[slice]:
 
 
 class _Compound(Function):
-    """Its features and contacts are those of its children, side by side."""
+    """Its features and dual points are those of its children, side by side."""
 
     def __init__(self, children: Sequence[Function]) -> None:
         self.children = list(children)
@@ -148,7 +162,7 @@ def function_of(expression: Expression, model: Model) -> Function:
 
 
 class Maximum(_Compound):
-    """Its contact ends with a weight for each child."""
+    """Its dual point ends with a weight for each child."""
 
     def __init__(self, model: Model, *children: Function) -> None:
         super().__init__(children)
@@ -170,7 +184,6 @@ class Maximum(_Compound):
         )
 
     def conic(self, program: ConicProgram) -> ConicTerm:
-        import cvxpy as cp
 
         forms = [child.conic(program) for child in self.children]
         scale, top = program.magnitude(self), cp.Variable()
@@ -252,11 +265,13 @@ def _extreme(name: str, sign: int, given: tuple[Expression | float, ...]) -> Exp
     return Expression.of(Atom(text, Maximum, convex, non_negative=non_negative, negated=sign < 0))
 
 
+@named("maximum", "terms")
 def maximum(*terms: Expression | float) -> Expression:
     """The largest of linear or convex terms. Convex."""
     return _extreme("maximum", 1, terms)
 
 
+@named("minimum", "terms")
 def minimum(*terms: Expression | float) -> Expression:
     """The least of linear or concave terms. Concave."""
     return _extreme("minimum", -1, terms)

@@ -8,16 +8,16 @@ from typing import Any, Literal
 
 import numpy as np
 
+from rgu_opt.deferred import cp
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
+from rgu_opt.model.checks import check_choice
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.oracles.polytope.nearest_point import nearest_mixture
-from rgu_opt.sets.base import check_choice
 from rgu_opt.terms.entropy import StateFunction
 from rgu_opt.terms.expression import Atom, Expression
-from rgu_opt.terms.function import ConicProgram, ConicTerm, FeatureBox, secant_slope
-from rgu_opt.terms.linear import Linear
+from rgu_opt.terms.function import ConicProgram, ConicTerm, FeatureBox, Linear, secant_slope
 from rgu_opt.terms.user_function import CvxpyFunction, UserFunction
 
 _MOST_CUTS = 40
@@ -26,7 +26,7 @@ _MOST_SUBGRADIENTS = 300
 
 
 class Custom(StateFunction):
-    """Its contact is a plane below it: the slopes, then the intercept."""
+    """Its dual point is a plane below it: the slopes, then the intercept."""
 
     black_box = True
 
@@ -51,7 +51,6 @@ class Custom(StateFunction):
         return Linear(self.model, slopes, constant=float(dual_point[-1]))
 
     def conic(self, program: ConicProgram) -> ConicTerm:
-        import cvxpy as cp
 
         user, scale = self._user, program.magnitude(self)
         copy, top = cp.Variable(user.size), cp.Variable()
@@ -71,7 +70,6 @@ class Custom(StateFunction):
 
     def _estimate(self, program: ConicProgram, unknown: Any, top: Any, scale: float) -> list[Any]:
         """The largest of past tangents and a quadratic model, renewed until it fits the answer."""
-        import cvxpy as cp
 
         user = self._user
         anchors = program.notes.setdefault(self, [np.full(user.size, 1 / user.size)])

@@ -1,4 +1,13 @@
-"""Policy entropy, state entropy, and the divergence from a target occupancy."""
+"""Policy entropy, state entropy, and the divergence from a target occupancy.
+
+    policy entropy = - sum of x(s, a) log(x(s, a) / x(s))
+    state entropy  = - sum of x(s) log x(s)
+    kl_to(w)       = sum of x(s, a) log(x(s, a) / w(s, a))
+
+Under a fixed policy the first is linear in x. Tangents of the second come from Gibbs' inequality
+(Cover and Thomas, Elements of Information Theory, 2006, section 2.6). All three need an occupancy
+of mass 1.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +15,23 @@ import math
 
 import numpy as np
 
+from rgu_opt.deferred import cp
 from rgu_opt.errors import InputError, warn
 from rgu_opt.model.arrays import Floats, first_true, x_log_x
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.terms.compound import weighted_sum
 from rgu_opt.terms.expression import Atom, Expression
-from rgu_opt.terms.function import ConicProgram, ConicTerm, FeatureBox, Function, secant_slope
-from rgu_opt.terms.linear import Linear, column_text
+from rgu_opt.terms.function import (
+    ConicProgram,
+    ConicTerm,
+    FeatureBox,
+    Function,
+    Linear,
+    secant_slope,
+)
+from rgu_opt.terms.linear import column_text
+from rgu_opt.terms.registry import named
 
 # There is no tangent at 0. One at this occupancy misses the function by about as little.
 _LEAST_OCCUPANCY = 1e-14
@@ -35,12 +53,11 @@ class StateFunction(Function):
         return Linear(self.model, slopes[self.model.row_state])
 
     def feature_bounds(self) -> tuple[Floats, Floats]:
-        start = (1 - self.model.discount) * self.model.initial
-        return start, start + self.model.discount
+        return self.model.criterion.occupancy_range()
 
 
 class NegativeStateEntropy(StateFunction):
-    """Its contact is the logarithm of an occupancy, up to a constant."""
+    """Its dual point is the logarithm of an occupancy, up to a constant."""
 
     def value(self, occupancy: Occupancy) -> float:
         return float(x_log_x(occupancy.of_state).sum())
@@ -54,7 +71,6 @@ class NegativeStateEntropy(StateFunction):
         return self.combine(slopes - math.log(np.exp(slopes).sum()))
 
     def conic(self, program: ConicProgram) -> ConicTerm:
-        import cvxpy as cp
 
         # Scaled by the count, the copy is of order 1, which the exponential cones prefer.
         count = self.feature_count
@@ -110,16 +126,19 @@ def _divergence(model: Model, name: str) -> Function:
     return weighted_sum([(1.0, cross), (1.0, NegativeStateEntropy(model))])
 
 
+@named("policy_entropy", "nothing")
 def policy_entropy() -> Expression:
     """The entropy of the action, averaged over the occupancy of the states. Concave."""
     return Expression.of(Atom("policy_entropy()", _negative_policy_entropy, negated=True))
 
 
+@named("state_entropy", "nothing")
 def state_entropy() -> Expression:
     """The entropy of the states' occupancy. Concave."""
     return Expression.of(Atom("state_entropy()", NegativeStateEntropy, negated=True))
 
 
+@named("kl_to", "one column")
 def kl_to(target: str) -> Expression:
     """The divergence of the occupancy from a signal: one number per state and action. Convex."""
     return Expression.of(Atom(column_text("kl_to", target), _divergence, (target,)))

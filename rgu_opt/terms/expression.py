@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn
 
 from rgu_opt.errors import InputError
 from rgu_opt.model.checks import number
-
-if TYPE_CHECKING:
-    from rgu_opt.terms.function import Function
+from rgu_opt.terms.function import Function
+from rgu_opt.terms.registry import TERMS
 
 Curvature = Literal["constant", "linear", "convex", "concave", "neither convex nor concave"]
 
@@ -108,9 +107,7 @@ class Expression:
         raise InputError("powers are not supported. For a square, write square(...).")
 
     def __abs__(self) -> Expression:
-        from rgu_opt.terms.scalar import absolute
-
-        return absolute(self)
+        return TERMS["abs"].build(self)
 
     def __le__(self, other: Expression | float) -> Constraint:
         return Constraint.between(self, as_expression(other), 1)
@@ -133,6 +130,14 @@ class Expression:
             body = size if not term else term if size == "1" else f"{size} * {term}"
             text += f" {'-' if weight < 0 else '+'} {body}"
         return text[3:] if text[1] == "+" else f"-{text[3:]}"
+
+
+def is_convex(expression: Expression) -> bool:
+    return expression._convex
+
+
+def constant_of(expression: Expression) -> float:
+    return expression._constant
 
 
 def number_text(value: float) -> str:

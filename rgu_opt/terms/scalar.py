@@ -1,4 +1,9 @@
-"""Convex functions of one term: square, pos and abs."""
+"""Convex functions of one term u: square, pos and abs.
+
+    u^2 >= y u - y^2 / 4 for any y,     max(u, 0) >= y u for y in [0, 1],     |u| = 2 max(u, 0) - u
+
+The rules for composing them are those of disciplined convex programming (Grant, Boyd and Ye, 2006).
+"""
 
 from __future__ import annotations
 
@@ -6,20 +11,21 @@ from abc import abstractmethod
 
 import numpy as np
 
+from rgu_opt.deferred import cp
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.terms.compound import Maximum, weighted_sum
 from rgu_opt.terms.expression import Atom, Expression, as_expression
-from rgu_opt.terms.function import ConicProgram, ConicTerm, FeatureBox, Function
-from rgu_opt.terms.linear import Linear
+from rgu_opt.terms.function import ConicProgram, ConicTerm, FeatureBox, Function, Linear
+from rgu_opt.terms.registry import named
 
 
 class _Scalar(Function):
     """curve(argument). The argument is affine, or convex and where the curve does not fall.
 
-    The last number of a contact is the curve's slope.
+    The last number of a dual point is the curve's slope.
     """
 
     def __init__(self, model: Model, argument: Function) -> None:
@@ -96,7 +102,6 @@ class Square(_Scalar):
         return (self.argument.tangent(dual_point[:-1]) * slope).shifted(-slope * slope / 4)
 
     def conic(self, program: ConicProgram) -> ConicTerm:
-        import cvxpy as cp
 
         inner, scale = self.argument.conic(program), program.magnitude(self.argument)
         point, top = cp.Variable(), cp.Variable()
@@ -155,6 +160,7 @@ def _signed_argument(name: str, term: Expression) -> Expression:
     )
 
 
+@named("square", "one term")
 def square(term: Expression | float) -> Expression:
     """Of a linear term, or of a convex one that is never negative. Convex."""
     term = as_expression(term)
@@ -164,6 +170,7 @@ def square(term: Expression | float) -> Expression:
     return Expression.of(Atom(f"square({term})", Square, (argument,), non_negative=True))
 
 
+@named("abs", "one term")
 def absolute(term: Expression | float) -> Expression:
     """Of a linear term. Convex."""
     term = as_expression(term)
@@ -175,6 +182,7 @@ def absolute(term: Expression | float) -> Expression:
     return Expression.of(Atom(f"abs({term})", _absolute, (argument,), non_negative=True))
 
 
+@named("pos", "one term")
 def pos(term: Expression | float) -> Expression:
     """max(term, 0) of a linear or convex term. Convex."""
     term = as_expression(term)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from rgu_opt.deferred import cp
 from rgu_opt.errors import InputError, located, warn
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.mdp import Model
@@ -116,7 +117,6 @@ class UserFunction:
 
 class CvxpyFunction(UserFunction):
     def __init__(self, model: Model, name: str, by_state: bool, rule: Callable[[Any], Any]) -> None:
-        import cvxpy as cp
 
         super().__init__(model, name, by_state, self._evaluate, self._differentiate)
         self._rule, self._variable = rule, cp.Variable(self._shape, nonneg=True)
@@ -153,7 +153,6 @@ class CvxpyFunction(UserFunction):
         return np.nan * array if found is None else np.reshape(found, self._shape, order="F")
 
     def expression(self, point: Any) -> Any:
-        import cvxpy as cp
         from cvxpy.atoms.affine.wraps import nonneg_wrap
 
         cells = np.ones(self.size), (self._cells, np.arange(self.size))

@@ -1,66 +1,144 @@
-"""Bounds on each probability. Nature fills a row's dearest successors first."""
+"""Sets that bound each probability: intervals, the L-infinity ball, and contamination.
 
-from dataclasses import dataclass
-from typing import Any
+    lower <= p <= upper,   and each row sums to 1
+
+Nature starts at the lower bounds, and gives the mass that is left to the successors of highest
+payoff first (Givan, Leach and Dean, Bounded-Parameter MDPs, 2000). For the L-infinity ball the
+bounds are center -/+ radius. For contamination they are (1 - radius) center and 1.
+"""
+
+from abc import abstractmethod
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from rgu_opt.compiled.loops import helper
-from rgu_opt.errors import InputError, warn
-from rgu_opt.model.arrays import Bools, Floats, first_true, maxima, spread, sums
-from rgu_opt.model.checks import SUM_TOLERANCE, attainable_bounds, between_bounds
+from rgu_opt.compiled.loops import helper, inlined
+from rgu_opt.compiled.primitives import unsigned
+from rgu_opt.errors import warn
+from rgu_opt.model.arrays import Bools, Floats, Ints, first_true, frozen, maxima, spread, sums
+from rgu_opt.model.checks import SUM_TOLERANCE, between_bounds
 from rgu_opt.model.cone_form import ConeForm
 from rgu_opt.model.mdp import Model
-from rgu_opt.oracles.compiled.by_row import CompiledNature, row_sweeps
+from rgu_opt.oracles.compiled.by_row import row_sweeps
+from rgu_opt.oracles.compiled.heap import make_heap, pop_heap
+from rgu_opt.oracles.compiled.nature import BallNature, CompiledNature, Sweeps
 from rgu_opt.oracles.compiled.projection import onto_box
-from rgu_opt.oracles.compiled.steps import (
-    Response,
-    StageGame,
-    Workspace,
-    make_heap,
-    payoff,
-    pop_heap,
-)
-from rgu_opt.sets.base import AmbiguitySet, Nature, Rectangular, Support, check_shape
+from rgu_opt.oracles.compiled.steps import payoff
+from rgu_opt.oracles.stage import Response, StageGame
+
+_INTERVAL, _LINF, _CONTAMINATION = range(3)
 
 
-@helper
-def fill_dearest(
-    stage: StageGame, row: int, lower: Floats, upper: Floats, response: Response, work: Workspace
-) -> float:
-    """`lower` and `upper` start at the row's first entry."""
-    first = stage.row_start[row]
-    value, item = work.entries[0], work.order
-    count, free, total = 0, 1.0, 0.0
-    for place in range(stage.row_start[row + 1] - first):
-        response.kernel[first + place] = lower[place]
-        value[count], item[count] = payoff(stage, first + place), place
-        free -= lower[place]
-        total += lower[place] * value[count]
-        count += upper[place] > lower[place]
-    make_heap(value, item, count)
-    while count > 0 and free > 0:
-        mass = min(free, upper[item[0]] - lower[item[0]])
-        response.kernel[first + item[0]] += mass
-        free -= mass
-        total += mass * value[0]
-        count = pop_heap(value, item, count)
-    response.moved[row] = True
-    return stage.row_cost[row] + total
+class BoxBounds(NamedTuple):
+    """A ball's bounds are not stored, which would double the model's memory."""
+
+    shape: int
+    radii: Floats  # per row, of a ball
+    lower: Floats  # per entry, of intervals
+    upper: Floats
+
+
+class BoxWorkspace(NamedTuple):
+    # A heap of the row's entries that can take more mass, by payoff.
+    payoffs: Floats
+    places: Ints
+    room: Floats  # per entry of the row: upper - lower
+
+
+@inlined
+def _lower_and_room(
+    bounds: BoxBounds, center: float, row: int, entry: int
+) -> tuple[float, float, float]:
+    """Also what the entry adds to the row's free mass. For a ball that keeps a tiny one exact."""
+    if bounds.shape == _INTERVAL:
+        lower = bounds.lower[unsigned(entry)]
+        return lower, bounds.upper[unsigned(entry)] - lower, -lower
+    radius = bounds.radii[row]
+    given = min(radius, center) if bounds.shape == _LINF else radius * center
+    return center - given, given + radius, given
 
 
 @helper
 def _worst_row(
-    stage: StageGame, bounds: tuple[Floats, Floats], row: int, response: Response, work: Workspace
+    stage: StageGame, bounds: BoxBounds, row: int, response: Response, work: BoxWorkspace
 ) -> tuple[float, float]:
-    first = stage.row_start[row]
-    value = fill_dearest(stage, row, bounds[0][first:], bounds[1][first:], response, work)
-    return value, value
+    first, payoffs, places = stage.row_start[row], work.payoffs, work.places
+    count, free, total = 0, 1.0 if bounds.shape == _INTERVAL else 0.0, 0.0
+    for entry in range(first, stage.row_start[row + 1]):
+        lower, room, freed = _lower_and_room(bounds, stage.center[unsigned(entry)], row, entry)
+        response.kernel[unsigned(entry)], work.room[unsigned(entry - first)] = lower, room
+        payoffs[unsigned(count)] = value = payoff(stage, entry)
+        places[unsigned(count)] = entry - first
+        free, total, count = free + freed, total + lower * value, count + (room > 0)
+    make_heap(payoffs, places, count)
+    while count > 0 and free > 0:
+        mass = min(free, work.room[places[0]])
+        response.kernel[first + places[0]] += mass
+        free, total = free - mass, total + mass * payoffs[0]
+        count = pop_heap(payoffs, places, count)
+    response.moved[row] = True
+    return stage.row_cost[row] + total, stage.row_cost[row] + total
 
 
-class IntervalNature(CompiledNature):
+_SWEEPS = row_sweeps(_worst_row, seconds=2.0)
+_NONE = frozen(np.empty(0))
+
+
+class BoxNature(CompiledNature):
+    @property
+    def sweeps(self) -> Sweeps:
+        return _SWEEPS
+
+    @abstractmethod
+    def bounds(self) -> tuple[Floats, Floats]:
+        """Per entry."""
+
+    def workspace(self) -> BoxWorkspace:
+        size = self.model.longest_row
+        return BoxWorkspace(np.empty(size), np.empty(size, np.int64), np.empty(size))
+
+    def project(self, point: Floats) -> Floats:
+        return onto_box(point, *self.bounds(), self.model.row_start)
+
+
+class LinfNature(BoxNature, BallNature):
+    kind = "linf"
+
+    def __init__(self, model: Model, radii: Floats) -> None:
+        super().__init__(model, radii, coupled=False)
+        self.data = BoxBounds(_LINF, radii, _NONE, _NONE)
+
+    def bounds(self) -> tuple[Floats, Floats]:
+        width = spread(np.minimum(self.radii, 1.0), self.model.row_start)
+        return np.maximum(self.center - width, 0.0), self.center + width
+
+    def form(self, state: int) -> ConeForm:
+        center = self.center[self.model.entries_of(state)]
+        groups, radii = self.budgets(state)
+        width = spread(np.minimum(radii, 1.0), groups)
+        return ConeForm.box(center - width, center + width)
+
+
+class ContaminationNature(BoxNature, BallNature):
+    kind = "contamination"
+
+    def __init__(self, model: Model, radii: Floats) -> None:
+        super().__init__(model, radii, coupled=False)
+        self.data = BoxBounds(_CONTAMINATION, radii, _NONE, _NONE)
+
+    def bounds(self) -> tuple[Floats, Floats]:
+        kept = (1 - spread(self.radii, self.model.row_start)) * self.center
+        return kept, np.ones(len(kept))
+
+    def form(self, state: int) -> ConeForm:
+        groups, radii = self.budgets(state)
+        kept = (1 - spread(radii, groups)) * self.center[self.model.entries_of(state)]
+        return ConeForm.single(len(kept), "nonnegative", -sparse.eye_array(len(kept)), -kept)
+
+
+class IntervalNature(BoxNature):
     kind = "interval"
-    sweeps = row_sweeps(_worst_row)
 
     def __init__(self, model: Model, lower: Floats, upper: Floats) -> None:
         start = model.row_start
@@ -72,47 +150,18 @@ class IntervalNature(CompiledNature):
             )
         inside = between_bounds(lower, upper, start)
         super().__init__(model, np.where(spread(outside > 0, start), inside, model.probability))
-        self.data = lower, upper
+        self.data = BoxBounds(_INTERVAL, _NONE, frozen(lower), frozen(upper))
 
     def form(self, state: int) -> ConeForm:
-        return ConeForm.box(*(bound[self.model.entries_of(state)] for bound in self.data))
+        return ConeForm.box(*(bound[self.model.entries_of(state)] for bound in self.bounds()))
 
-    def project(self, point: Floats) -> Floats:
-        return onto_box(point, self.data[0], self.data[1], self.model.row_start)
+    def bounds(self) -> tuple[Floats, Floats]:
+        return self.data.lower, self.data.upper
 
-    def parameters(self) -> list[Floats]:
-        return list(self.data)
+    def arrays(self) -> list[Floats]:
+        return list(self.bounds())
 
     def fixed_rows(self) -> Bools:
-        (lower, upper), start = self.data, self.model.row_start
+        (lower, upper), start = self.bounds(), self.model.row_start
         few_free = sums((upper > lower).astype(float), start) < 2
         return few_free | (sums(lower, start) >= 1) | (sums(upper, start) <= 1)
-
-
-@dataclass(frozen=True)
-class Interval(AmbiguitySet):
-    """Kernels between the table's `lower` and `upper` columns.
-
-    Rows move alone whatever `rectangular` says. Under `support="all"`, an unlisted successor
-    may have any probability that the bounds of the listed ones leave.
-    """
-
-    rectangular: Rectangular = "s"
-    support: Support = "listed"
-
-    def __post_init__(self) -> None:
-        check_shape(self.rectangular, self.support)
-
-    def _nature(self, model: Model) -> Nature:
-        if model.lower is None or model.upper is None:
-            raise InputError(
-                "the interval set needs the columns 'lower' and 'upper' in the transition table "
-                "(bounds= for arrays). For one half-width everywhere, use the linf set."
-            )
-        return IntervalNature(model, *attainable_bounds(model.lower, model.upper, model.row_start))
-
-    def _settings(self) -> dict[str, Any]:
-        return {"set": "interval", "rectangular": self.rectangular, "support": self.support}
-
-    def _spare_needed(self, model: Model) -> Any:
-        return 1

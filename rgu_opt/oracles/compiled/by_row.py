@@ -1,38 +1,29 @@
-"""Sweeps for sets in which every row moves alone."""
+"""Sweeps for sets in which every row moves alone (sa-rectangular sets).
 
-import copy
-from abc import abstractmethod
+Then q_a = max over p_a of q_a(p_a), a response is policy . q, and an update is the least q_a, or
+their soft minimum under entropy (Iyengar, 2005; Nilim and El Ghaoui, 2005).
+"""
+
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from rgu_opt.compiled.loops import compiled
 from rgu_opt.model.arrays import Floats, Ints
-from rgu_opt.oracles.compiled.steps import (
-    OUT_OF_REACH,
-    Response,
-    StageGame,
-    Workspace,
-    conclude,
-    restore,
-    soft_minimum,
-    value_rows,
-)
-from rgu_opt.sets.base import Nature
+from rgu_opt.oracles.compiled.nature import Sweeps
+from rgu_opt.oracles.compiled.steps import conclude, restore, soft_minimum, value_rows
+from rgu_opt.oracles.stage import OUT_OF_REACH, Response, StageGame
 
-# (stage, the set's data, row, reply, scratch) -> the value attained, and a bound on the worst.
+# (stage, the set's data, row, response, workspace) -> the value attained, and a bound on the worst.
 # It writes the row's whole kernel, or leaves the row at the center.
-WorstRow = Callable[[StageGame, Any, int, Response, Workspace], tuple[float, float]]
+WorstRow = Callable[[StageGame, Any, int, Response, Any], tuple[float, float]]
 
 
-class Sweeps(NamedTuple):
-    respond: Callable[..., None]
-    update: Callable[..., None]
+def row_sweeps(worst_row: WorstRow, seconds: float, per_entry: float = 1e-5) -> Sweeps:
+    """`seconds` and `per_entry` are as for `compiled`."""
 
-
-def row_sweeps(worst_row: WorstRow) -> Sweeps:
     def respond(
         states: Ints,
-        work: Workspace,
+        work: Any,
         stage: StageGame,
         data: Any,
         policy: Floats,
@@ -53,7 +44,7 @@ def row_sweeps(worst_row: WorstRow) -> Sweeps:
 
     def update(
         states: Ints,
-        work: Workspace,
+        work: Any,
         stage: StageGame,
         data: Any,
         entropy: float,
@@ -73,30 +64,5 @@ def row_sweeps(worst_row: WorstRow) -> Sweeps:
             values = response.row_value[first:last]
             conclude(stage, response, state, soft_minimum(values, entropy, policy[first:last]))
 
-    return Sweeps(compiled(respond), compiled(update))
-
-
-class CompiledNature(Nature):
-    """A subclass provides `sweeps`, and sets the `data` that they are given."""
-
-    compiled = True
-    data: Any
-
-    @property
-    @abstractmethod
-    def sweeps(self) -> Sweeps:
-        """Never stored on the instance: compiled loops do not survive pickling."""
-
-    def row_by_row(self) -> Nature:
-        uncoupled = copy.copy(self)
-        uncoupled.coupled = False
-        vars(uncoupled).pop("descriptions", None)
-        return uncoupled
-
-    def respond(self, stage: StageGame, states: Ints, policy: Floats, response: Response) -> None:
-        self.sweep(self.sweeps.respond, states, stage, self.data, policy, response)
-
-    def update(
-        self, stage: StageGame, states: Ints, entropy: float, policy: Floats, response: Response
-    ) -> None:
-        self.sweep(self.sweeps.update, states, stage, self.data, entropy, policy, response)
+    loop = compiled(seconds, per_entry)
+    return Sweeps(loop(respond), loop(update))

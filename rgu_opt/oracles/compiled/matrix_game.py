@@ -1,39 +1,71 @@
-"""One state's game over finitely many kernels: min over policies, max over mixtures.
+"""One state's game over finitely many kernels. `table[k, a]` is action a's cost under kernel k.
 
-`table[k, a]` is the cost of action a under kernel k. Callers value the answer themselves, so
-an inexact one costs accuracy only.
+    min over the policy, max over the mixture, of  mixture . table . policy + entropy * sum(pi log pi)
+
+Without entropy this is the textbook linear program of a matrix game, solved on a dense tableau
+(Chvatal, Linear Programming, 1983, chapter 15). With it, the soft minimum is concave in the
+mixture, and an active-set Newton method maximises it. Callers value the answer themselves, so an
+inexact one costs accuracy only.
 """
 
 import math
+from typing import NamedTuple
+
+import numpy as np
 
 from rgu_opt.compiled.loops import helper
-from rgu_opt.model.arrays import EPSILON, Floats
+from rgu_opt.compiled.primitives import log
+from rgu_opt.model.arrays import EPSILON, Floats, Ints
 from rgu_opt.oracles.compiled.steps import inner, soft_minimum
 
 _MOST_NEWTON_STEPS = 100
 
 
-def room_for_game(kernels: int, actions: int) -> tuple[int, int, int]:
-    """The shape of `work`. Its first matrix is left to the caller, for the table."""
-    return 3, max(kernels, actions + 2) + 4, actions + 4
+class GameWorkspace(NamedTuple):
+    table: Floats  # (kernels, actions), for the caller
+    mixture: Floats  # per kernel, for the caller
+    tableau: Floats  # the simplex method's, and then Newton's system
+    # The variable in each row and column of the tableau: action a, or kernel k's slack as -1 - k.
+    row_variable: Ints
+    column_variable: Ints
+    direction: Floats  # per kernel: Newton's step in the mixture
+    # Per action.
+    unit: Floats  # of its variable in the tableau
+    values: Floats  # under the mixture
+    change: Floats  # of those values along the direction
+    trial: Floats
+    hard_policy: Floats  # the optimum without entropy
+
+
+def game_workspace(kernels: int, actions: int) -> GameWorkspace:
+    rows = max(kernels, actions + 3) + 1
+    return GameWorkspace(
+        np.empty((kernels, actions)),
+        np.empty(kernels),
+        np.empty((rows, actions + 4)),
+        np.empty(rows, np.int64),
+        np.empty(actions, np.int64),
+        np.empty(kernels),
+        *np.empty((5, actions)),
+    )
 
 
 @helper
 def _pure_saddle(table: Floats, mixture: Floats, policy: Floats) -> bool:
     kernels, actions = table.shape
-    floor, ceiling, best_kernel, best_action = -math.inf, math.inf, 0, 0
+    maximin, minimax, best_kernel, best_action = -math.inf, math.inf, 0, 0
     for kernel in range(kernels):
         mixture[kernel], least = 0.0, math.inf
         for action in range(actions):
             least = min(least, table[kernel, action])
-        floor, best_kernel = (least, kernel) if least > floor else (floor, best_kernel)
+        maximin, best_kernel = (least, kernel) if least > maximin else (maximin, best_kernel)
     for action in range(actions):
         policy[action], most = 0.0, -math.inf
         for kernel in range(kernels):
             most = max(most, table[kernel, action])
-        ceiling, best_action = (most, action) if most < ceiling else (ceiling, best_action)
+        minimax, best_action = (most, action) if most < minimax else (minimax, best_action)
     mixture[best_kernel] = policy[best_action] = 1.0
-    return ceiling <= floor
+    return minimax <= maximin
 
 
 @helper
@@ -61,21 +93,22 @@ def _pivot(tableau: Floats, row: int, column: int) -> None:
 
 
 @helper
-def _simplex(table: Floats, mixture: Floats, policy: Floats, work: Floats) -> None:
+def _simplex(table: Floats, mixture: Floats, policy: Floats, work: GameWorkspace) -> None:
     """Max sum(x) with B x <= 1, where B is the table made positive. x is the policy, to scale."""
     kernels, actions = table.shape
-    tableau, row_name, column_name = work[: kernels + 1, : actions + 1], work[:, -1], work[-1]
-    scale, least, ceiling = work[-2], math.inf, math.inf
+    tableau, scale = work.tableau[: kernels + 1, : actions + 1], work.unit
+    row_name, column_name = work.row_variable, work.column_variable
+    least, minimax = math.inf, math.inf
     for action in range(actions):
         most = -math.inf
         for kernel in range(kernels):
             least, most = min(least, table[kernel, action]), max(most, table[kernel, action])
-        ceiling = min(ceiling, most)
+        minimax = min(minimax, most)
     for action in range(actions):
         column_name[action], policy[action], scale[action] = action, 0.0, 1.0
         for kernel in range(kernels):
             tableau[kernel, action] = 1 + min(
-                (table[kernel, action] - least) / (ceiling - least), 1e30
+                (table[kernel, action] - least) / (minimax - least), 1e30
             )
             scale[action] = max(scale[action], tableau[kernel, action] / 1e3)
         # A huge column would wreck the pivots, so its variable is measured in smaller units.
@@ -109,10 +142,10 @@ def _simplex(table: Floats, mixture: Floats, policy: Floats, work: Floats) -> No
         row_name[row], column_name[column] = column_name[column], row_name[row]
     for kernel in range(kernels):
         if row_name[kernel] >= 0:
-            policy[int(row_name[kernel])] = tableau[kernel, actions] / scale[int(row_name[kernel])]
+            policy[row_name[kernel]] = tableau[kernel, actions] / scale[row_name[kernel]]
     for action in range(actions):
         if column_name[action] < 0:
-            mixture[-1 - int(column_name[action])] = tableau[kernels, action]
+            mixture[-1 - column_name[action]] = tableau[kernels, action]
     _normalise(mixture)
     _normalise(policy)
 
@@ -127,29 +160,34 @@ def _mix(table: Floats, weights: Floats, out: Floats) -> None:
 
 @helper
 def _newton_direction(
-    table: Floats, mixture: Floats, policy: Floats, entering: int, direction: Floats, work: Floats
+    table: Floats,
+    mixture: Floats,
+    policy: Floats,
+    entering: int,
+    direction: Floats,
+    work: GameWorkspace,
 ) -> None:
     """Among the kernels in use, against `entering`. The Hessian is a covariance over entropy."""
-    count, names = 0, work[-1]
+    count, names = 0, work.row_variable
     for kernel in range(len(mixture)):
         direction[kernel] = 0.0
-        if mixture[kernel] > 0 and kernel != entering and count < work.shape[1] - 1:
+        if mixture[kernel] > 0 and kernel != entering and count < work.tableau.shape[1] - 1:
             names[count], count = kernel, count + 1
-    system, base = work[:count, : count + 1], inner(table[entering], policy)
+    system, base = work.tableau[:count, : count + 1], inner(table[entering], policy)
     for row in range(count):
-        system[row, count] = inner(table[int(names[row])], policy) - base
+        system[row, count] = inner(table[names[row]], policy) - base
     for row in range(count):
         for column in range(count):
             system[row, column] = 0.0
             for action in range(len(policy)):
-                left = table[int(names[row]), action] - table[entering, action] - system[row, count]
-                right = table[int(names[column]), action] - table[entering, action]
+                left = table[names[row], action] - table[entering, action] - system[row, count]
+                right = table[names[column], action] - table[entering, action]
                 system[row, column] += policy[action] * left * (right - system[column, count])
         system[row, row] += 1e-12 * system[row, row] + 1e-20 * system[row, count] ** 2 + 1e-300
     for row in range(count):
         _pivot(system, row, row)
     for row in range(count):
-        direction[int(names[row])] = system[row, count]
+        direction[names[row]] = system[row, count]
         direction[entering] -= system[row, count]
 
 
@@ -176,11 +214,13 @@ def _line_search(
 
 
 @helper
-def _soften(table: Floats, entropy: float, mixture: Floats, policy: Floats, work: Floats) -> None:
+def _add_entropy(
+    table: Floats, entropy: float, mixture: Floats, policy: Floats, work: GameWorkspace
+) -> None:
     """An active-set Newton method on the mixture, whose soft minimum is concave."""
     kernels, actions = table.shape
-    values, change, trial = work[1, 0, :actions], work[1, 1, :actions], work[1, 2, :actions]
-    direction = work[1, :kernels, -1]
+    values, change, trial = work.values[:actions], work.change[:actions], work.trial[:actions]
+    direction = work.direction
     for _ in range(_MOST_NEWTON_STEPS):
         _mix(table, mixture, values)
         soft_minimum(values, entropy, policy)
@@ -194,7 +234,7 @@ def _soften(table: Floats, entropy: float, mixture: Floats, policy: Floats, work
             size += policy[action] * abs(values[action])
         if most - inner(values, policy) <= 4 * EPSILON * size or entering == leaving:
             return
-        _newton_direction(table, mixture, policy, entering, direction, work[2])
+        _newton_direction(table, mixture, policy, entering, direction, work)
         _mix(table, direction, change)
         if not (
             0 < inner(change, policy) < math.inf
@@ -225,23 +265,23 @@ def _worst_cost(table: Floats, entropy: float, policy: Floats) -> float:
     for kernel in range(len(table)):
         most = max(most, inner(table[kernel], policy))
     for share in policy:
-        most += entropy * share * math.log(share) if share > 0 else 0.0
+        most += entropy * share * log(share) if share > 0 else 0.0
     return most
 
 
 @helper
 def solve_game(
-    table: Floats, entropy: float, mixture: Floats, policy: Floats, work: Floats
+    table: Floats, entropy: float, mixture: Floats, policy: Floats, work: GameWorkspace
 ) -> None:
     """Writes both players' strategies."""
     if not _pure_saddle(table, mixture, policy):
-        _simplex(table, mixture, policy, work[1])
+        _simplex(table, mixture, policy, work)
     if entropy > 0:
         # A soft minimum divides the table's rounding by the entropy, so the hard policy may win.
-        hard = work[1, 3, : len(policy)]
+        hard = work.hard_policy[: len(policy)]
         for action in range(len(policy)):
             hard[action] = policy[action]
-        _soften(table, entropy, mixture, policy, work)
+        _add_entropy(table, entropy, mixture, policy, work)
         if _worst_cost(table, entropy, hard) < _worst_cost(table, entropy, policy):
             for action in range(len(policy)):
                 policy[action] = hard[action]

@@ -1,6 +1,5 @@
-"""No ambiguity: one kernel."""
+"""Nature with one kernel, whose sweeps are those of an ordinary MDP."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,24 +8,33 @@ import numpy as np
 from rgu_opt.compiled.loops import inlined
 from rgu_opt.model.arrays import Bools, Floats
 from rgu_opt.model.cone_form import ConeForm
-from rgu_opt.model.mdp import Model
-from rgu_opt.oracles.compiled.by_row import CompiledNature, row_sweeps
-from rgu_opt.oracles.compiled.steps import Response, StageGame, Workspace, expected
-from rgu_opt.sets.base import AmbiguitySet, Nature
+from rgu_opt.oracles.compiled.by_row import row_sweeps
+from rgu_opt.oracles.compiled.nature import CompiledNature, Sweeps
+from rgu_opt.oracles.compiled.steps import expected
+from rgu_opt.oracles.stage import Response, StageGame
 
 
 @inlined
 def _only_row(
-    stage: StageGame, data: Any, row: int, response: Response, work: Workspace
+    stage: StageGame, data: Any, row: int, response: Response, work: Any
 ) -> tuple[float, float]:
     value = expected(stage, stage.center, row)
     return value, value
 
 
+_SWEEPS = row_sweeps(_only_row, seconds=1.5)
+
+
 class FixedNature(CompiledNature):
     kind = "fixed"
-    sweeps = row_sweeps(_only_row)
     data = 0
+
+    @property
+    def sweeps(self) -> Sweeps:
+        return _SWEEPS
+
+    def workspace(self) -> int:
+        return 0
 
     @cached_property
     def _only_kernel(self) -> Floats:
@@ -43,12 +51,3 @@ class FixedNature(CompiledNature):
 
     def fixed_rows(self) -> Bools:
         return np.ones(self.model.row_count, dtype=bool)
-
-
-@dataclass(frozen=True)
-class Nominal(AmbiguitySet):
-    def _nature(self, model: Model) -> Nature:
-        return FixedNature(model)
-
-    def _settings(self) -> dict[str, Any]:
-        return {"set": "none", "rectangular": "sa", "support": "listed"}

@@ -1,35 +1,30 @@
-"""The convex hull of listed kernels, per state or per row."""
+"""The convex hull of listed kernels, per state or per row.
+
+A linear function peaks at a listed kernel, so a response tries each. Where a state's rows move
+together, an update is a matrix game between the actions and the kernels (`matrix_game.py`).
+"""
 
 import math
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from rgu_opt.compiled.loops import compiled, helper
-from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import EPSILON, Bools, Floats, Ints, maxima, spread
 from rgu_opt.model.cone_form import ConeForm
 from rgu_opt.model.mdp import Model
-from rgu_opt.oracles.compiled.by_row import CompiledNature, Sweeps, row_sweeps
-from rgu_opt.oracles.compiled.matrix_game import room_for_game, solve_game
-from rgu_opt.oracles.compiled.steps import (
-    Response,
-    StageGame,
-    Workspace,
-    conclude,
-    expected,
-    soft_minimum,
-)
+from rgu_opt.oracles.compiled.by_row import row_sweeps
+from rgu_opt.oracles.compiled.matrix_game import GameWorkspace, game_workspace, solve_game
+from rgu_opt.oracles.compiled.nature import CompiledNature, Sweeps, sweep
+from rgu_opt.oracles.compiled.steps import conclude, expected, soft_minimum
 from rgu_opt.oracles.polytope.nearest_point import nearest_mixture
-from rgu_opt.sets.base import AmbiguitySet, Rectangular, Support, check_shape
+from rgu_opt.oracles.stage import Response, StageGame
 
 
 @helper
 def _worst_row(
-    stage: StageGame, kernels: Floats, row: int, response: Response, work: Workspace
+    stage: StageGame, kernels: Floats, row: int, response: Response, work: GameWorkspace
 ) -> tuple[float, float]:
     worst, highest = 0, -math.inf
     for kernel in range(len(kernels)):
@@ -41,10 +36,10 @@ def _worst_row(
     return highest, highest
 
 
-@compiled
+@compiled(seconds=1.5)
 def _respond(
     states: Ints,
-    work: Workspace,
+    work: GameWorkspace,
     stage: StageGame,
     kernels: Floats,
     policy: Floats,
@@ -70,10 +65,10 @@ def _respond(
         conclude(stage, response, state, highest)
 
 
-@compiled
+@compiled(seconds=9.0, per_unit=1e-4)
 def play_mixtures(
     states: Ints,
-    work: Workspace,
+    work: GameWorkspace,
     stage: StageGame,
     data: tuple[Floats, Floats],
     entropy: float,
@@ -85,14 +80,11 @@ def play_mixtures(
     count = len(kernels)
     for state in states:
         first, last = stage.state_start[state], stage.state_start[state + 1]
-        table, mixture = (
-            work.matrices[0, :count, : last - first],
-            work.matrices[0, :count, -1],
-        )
+        table, mixture = work.table[:, : last - first], work.mixture
         for kernel in range(count):
             for row in range(first, last):
                 table[kernel, row - first] = expected(stage, kernels[kernel], row)
-        solve_game(table, entropy, mixture, policy[first:last], work.matrices)
+        solve_game(table, entropy, mixture, policy[first:last], work)
         for entry in range(stage.row_start[first], stage.row_start[last]):
             response.kernel[entry] = 0.0
         for kernel in range(count):
@@ -106,13 +98,13 @@ def play_mixtures(
                 True,
                 expected(stage, response.kernel, row),
             )
-        unused = work.rows[0][: last - first]
+        unused = work.trial[: last - first]
         conclude(
             stage, response, state, soft_minimum(response.row_value[first:last], entropy, unused)
         )
 
 
-_BY_ROW, _BY_STATE = row_sweeps(_worst_row), Sweeps(_respond, play_mixtures)
+_BY_ROW, _BY_STATE = row_sweeps(_worst_row, seconds=1.5), Sweeps(_respond, play_mixtures)
 
 
 class ScenarioNature(CompiledNature):
@@ -121,12 +113,14 @@ class ScenarioNature(CompiledNature):
     def __init__(self, model: Model, kernels: Floats, coupled: bool) -> None:
         super().__init__(model)
         self.data, self.coupled = np.array(kernels), coupled
-        self.matrix_room = room_for_game(len(kernels), model.most_actions)
         self.precision = (4 + len(kernels)) * EPSILON
 
     @property
     def sweeps(self) -> Sweeps:
         return _BY_STATE if self.coupled else _BY_ROW
+
+    def workspace(self) -> GameWorkspace:
+        return game_workspace(len(self.data), self.model.most_actions)
 
     @property
     def _groups(self) -> Ints:
@@ -136,7 +130,7 @@ class ScenarioNature(CompiledNature):
         self, stage: StageGame, states: Ints, entropy: float, policy: Floats, response: Response
     ) -> None:
         data = (self.data, np.empty((0, 0))) if self.coupled else self.data
-        self.sweep(self.sweeps.update, states, stage, data, entropy, policy, response)
+        sweep(self.sweeps.update, self.workspace, states, stage, data, entropy, policy, response)
 
     def form(self, state: int) -> ConeForm:
         """w holds each group's weights on its distinct kernels."""
@@ -169,38 +163,8 @@ class ScenarioNature(CompiledNature):
     def witness(self, kernel: Floats, states: Ints) -> Floats:
         return self._nearest_weights(kernel).ravel()
 
-    def parameters(self) -> list[Floats]:
+    def arrays(self) -> list[Floats]:
         return [self.data]
 
     def fixed_rows(self) -> Bools:
         return maxima(np.ptp(self.data, axis=0), self.model.row_start) == 0
-
-
-@dataclass(frozen=True)
-class Scenarios(AmbiguitySet):
-    """Mixtures of the kernels that the table's `scenario` column lists.
-
-    With `rectangular="s"` each state has its own mixture; with "sa", each of its actions.
-    """
-
-    rectangular: Rectangular = "s"
-    support: Support = "listed"
-
-    def __post_init__(self) -> None:
-        check_shape(self.rectangular, self.support)
-
-    def _nature(self, model: Model) -> ScenarioNature:
-        if model.scenarios is None:
-            raise InputError("the scenarios set needs a column 'scenario' in the transition table.")
-        if self.rectangular == "s" and model.partial_scenario_row is not None:
-            raise InputError(
-                f"{model.name_row(model.partial_scenario_row)} lacks a scenario that the state's "
-                'other actions have. List it there too, or use rectangular = "sa".'
-            )
-        return ScenarioNature(model, model.scenarios, self.rectangular == "s")
-
-    def _settings(self) -> dict[str, Any]:
-        return {"set": "scenarios", "rectangular": self.rectangular, "support": self.support}
-
-    def _spare(self, model: Model, every: bool) -> Ints:
-        return np.zeros(model.row_count, dtype=np.int64)

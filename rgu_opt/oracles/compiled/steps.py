@@ -1,55 +1,11 @@
-"""What every compiled sweep reads and writes, and the small steps that they share."""
+"""The small steps that all compiled sweeps share. `oracles/stage.py` defines the game."""
 
 import math
-from typing import NamedTuple
-
-import numpy as np
 
 from rgu_opt.compiled.loops import helper, inlined
-from rgu_opt.model.arrays import EPSILON, Bools, Floats, Ints
-
-# A gain below this is nothing to gain, and its reciprocal stays finite.
-NEGLIGIBLE = 1e-150
-# An action this many entropy weights behind the best has probability below 1e-17.
-OUT_OF_REACH = 40.0
-
-
-class StageGame(NamedTuple):
-    """One step of the game. An entry pays row_cost + entry_cost + future[successor]."""
-
-    state_start: Ints
-    row_start: Ints
-    successor: Ints
-    center: Floats  # a kernel in the set
-    row_cost: Floats
-    entry_cost: Floats  # empty when there is none
-    future: Floats  # discounted values
-    # A Gauss-Seidel sweep overwrites `future` with feedback * (value - drift) as it goes.
-    feedback: float = 0.0
-    drift: float = 0.0
-    # Since the reply's last update, no row has risen by less than `rise`, and one that was
-    # `safe_lead` above its state's value is still out of play.
-    rise: float = 0.0
-    safe_lead: float = math.inf
-    widest: float = math.inf  # no two payoffs of a row differ by more
-
-
-class Response(NamedTuple):
-    kernel: Floats  # always in the set
-    moved: Bools  # per row: False promises that the kernel equals the center there
-    row_value: Floats  # at most that under `kernel`; a response fills the played rows only
-    lower: Floats  # per state: what `kernel` attains
-    upper: Floats  # per state, from a response: what no kernel in the set exceeds
-
-
-class Workspace(NamedTuple):
-    """Room for one state."""
-
-    entries: Floats  # (4, entries)
-    order: Ints  # (entries,)
-    rows: Floats  # (6, actions)
-    marks: Ints  # (3, actions)
-    matrices: Floats  # as `Nature.matrix_room` asks
+from rgu_opt.compiled.primitives import exp, log, unsigned
+from rgu_opt.model.arrays import EPSILON, Floats
+from rgu_opt.oracles.stage import Response, StageGame
 
 
 @inlined
@@ -62,9 +18,9 @@ def inner(left: Floats, right: Floats) -> float:
 
 @inlined
 def payoff(stage: StageGame, entry: int) -> float:
-    """Without the row's cost. Unsigned indices spare numba's test for negative ones."""
-    at = np.uint64(entry)
-    value = stage.future[np.uint32(stage.successor[at])]
+    """Without the row's cost."""
+    at = unsigned(entry)
+    value = stage.future[unsigned(stage.successor[at])]
     return value + stage.entry_cost[at] if len(stage.entry_cost) else value
 
 
@@ -72,7 +28,7 @@ def payoff(stage: StageGame, entry: int) -> float:
 def expected(stage: StageGame, kernel: Floats, row: int) -> float:
     total = 0.0
     for entry in range(stage.row_start[row], stage.row_start[row + 1]):
-        total += kernel[np.uint64(entry)] * payoff(stage, entry)
+        total += kernel[unsigned(entry)] * payoff(stage, entry)
     return stage.row_cost[row] + total
 
 
@@ -88,20 +44,20 @@ def restore(stage: StageGame, response: Response, row: int) -> None:
     if response.moved[row]:
         response.moved[row] = False
         for entry in range(stage.row_start[row], stage.row_start[row + 1]):
-            response.kernel[np.uint64(entry)] = stage.center[np.uint64(entry)]
+            response.kernel[unsigned(entry)] = stage.center[unsigned(entry)]
 
 
 @inlined
 def value_rows(stage: StageGame, response: Response, state: int, at_center: bool) -> int:
     """Value a state's rows, at the center or where they are, and return the cheapest.
 
-    A row that is still out of play is not read, and gets a lower bound instead.
+    A row that still cannot be optimal is not read, and gets a lower bound instead.
     """
     best, least = stage.state_start[state], math.inf
-    out_of_play = response.lower[state] + stage.safe_lead
+    eliminated_above = response.lower[state] + stage.safe_lead
     for row in range(stage.state_start[state], stage.state_start[state + 1]):
         value = response.row_value[row]
-        if value > out_of_play and not (at_center and response.moved[row]):
+        if value > eliminated_above and not (at_center and response.moved[row]):
             response.row_value[row] = value + stage.rise - 4 * EPSILON * abs(value)
             continue
         if at_center:
@@ -125,39 +81,8 @@ def soft_minimum(values: Floats, entropy: float, policy: Floats) -> float:
         return values[best]
     total = 0.0
     for action in range(len(values)):
-        policy[action] = math.exp((values[best] - values[action]) / entropy)
+        policy[action] = exp((values[best] - values[action]) / entropy)
         total += policy[action]
     for action in range(len(values)):
         policy[action] /= total
-    return values[best] - entropy * math.log(total)
-
-
-@inlined
-def _sift(key: Floats, item: Ints, size: int, parent: int) -> None:
-    held_key, held_item = key[parent], item[parent]
-    child = 2 * parent + 1
-    while child < size:
-        if child + 1 < size:
-            child += key[np.uint64(child + 1)] > key[np.uint64(child)]
-        if key[np.uint64(child)] <= held_key:
-            break
-        key[np.uint64(parent)] = key[np.uint64(child)]
-        item[np.uint64(parent)] = item[np.uint64(child)]
-        parent, child = child, 2 * child + 1
-    key[parent], item[parent] = held_key, held_item
-
-
-@helper
-def make_heap(key: Floats, item: Ints, size: int) -> None:
-    """Largest key first. Nature mostly needs a row's first few entries, so a sort would waste."""
-    for parent in range(size // 2 - 1, -1, -1):
-        _sift(key, item, size, parent)
-
-
-@helper
-def pop_heap(key: Floats, item: Ints, size: int) -> int:
-    """Drop the first element, and return the new size."""
-    size -= 1
-    key[0], item[0] = key[size], item[size]
-    _sift(key, item, size, 0)
-    return size
+    return values[best] - entropy * log(total)

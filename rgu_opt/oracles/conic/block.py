@@ -11,6 +11,7 @@ from scipy import sparse
 
 from rgu_opt.clock import run_is_late
 from rgu_opt.errors import InputError
+from rgu_opt.linear_program import LinearProgram
 from rgu_opt.model.arrays import (
     EPSILON,
     Floats,
@@ -101,8 +102,6 @@ class ConicBlock:
         if not self._by_simplex:
             return self._by_interior_points(-gain)
         if self._program is None:
-            from rgu_opt.linear_program import LinearProgram
-
             self._program = LinearProgram(_SIMPLEX_TOLERANCE)
             self._program.add_columns(gain, np.where(self.is_entry, 0, -np.inf), np.inf)
             upper = self._stretch * self._constant
@@ -148,8 +147,8 @@ class ConicBlock:
         if found is None:
             return point
         moved = self._on_simplices(point + (found.primal - point) / 32)
-        breach = self._by_state(-self._margins(moved) > self._linear_tolerance / 4)
-        return np.where(breach[self._column_state] > 0, point, moved)
+        violation = self._by_state(-self._margins(moved) > self._linear_tolerance / 4)
+        return np.where(violation[self._column_state] > 0, point, moved)
 
     def _measure_leeway(self) -> None:
         """Per constraint, the breach that a kernel may keep; and how far from the set that is.
@@ -158,11 +157,11 @@ class ConicBlock:
         |p - center|^2 <= d shows: far more than b where the set is thin.
         """
         state, curved = self._constraint_state, self._cones.curved
-        depth, breach = np.ones(len(self.states)), np.zeros(len(self.states))
+        depth, violation = np.ones(len(self.states)), np.zeros(len(self.states))
         np.minimum.at(depth, state[curved], np.maximum(self._room[curved], 0.0))
-        np.maximum.at(breach, state, -self._room)
+        np.maximum.at(violation, state, -self._room)
         conic = CONIC_TOLERANCE * np.clip(10 * np.sqrt(depth), 0.01, 1.0)
-        allowed = np.maximum(self._linear_tolerance if self._by_simplex else conic, 2 * breach)
+        allowed = np.maximum(self._linear_tolerance if self._by_simplex else conic, 2 * violation)
         distance = allowed * np.maximum(1, 2 * (1 - depth) / np.sqrt(depth + allowed))
         # With no depth to lean on, small coefficients let p stray further still.
         weight = abs(self._matrix[:, self.is_entry]).max(axis=1).toarray().ravel()
@@ -212,11 +211,11 @@ class ConicBlock:
         if found is None:
             return self.inside
         point = self._on_simplices(found.primal.copy())
-        breach, room = -self._margins(point), np.maximum(self._room, 0.0)
-        curable = (breach > 4 * EPSILON) & (room > 1e4 * np.abs(breach))
-        broken = np.flatnonzero((breach > self._leeway) | curable)
+        violation, room = -self._margins(point), np.maximum(self._room, 0.0)
+        curable = (violation > 4 * EPSILON) & (room > 1e4 * np.abs(violation))
+        broken = np.flatnonzero((violation > self._leeway) | curable)
         share = np.zeros(len(self.states))
-        needed = breach[broken] / (breach[broken] + room[broken])
+        needed = violation[broken] / (violation[broken] + room[broken])
         np.maximum.at(share, self._constraint_state[broken], needed)
         return point + share[self._column_state] * (self.inside - point)
 

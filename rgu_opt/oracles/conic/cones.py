@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from rgu_opt.clock import run_is_late
+from rgu_opt.deferred import clarabel
 from rgu_opt.model.arrays import Bools, Floats, Ints, offsets, owners
 from rgu_opt.model.cone_form import Cone
 
@@ -105,7 +106,6 @@ class Cones:
         `given` marks the variables of known size, about 1. None if the program is empty or
         unbounded, or if time is up. Any other answer may still be poor.
         """
-        import clarabel
 
         if run_is_late():
             return None

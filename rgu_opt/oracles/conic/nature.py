@@ -1,11 +1,17 @@
-"""Nature on a set that is known by its constraints alone."""
+"""Nature on a set that is known by its constraints alone.
+
+A response is one linear or conic program per block of states. An update is solved by the double
+oracle method (McMahan, Gordon and Blum, 2003): each state keeps a pool of kernels, solves the
+matrix game over their mixtures, adds nature's best response to that game's policy, and repeats
+until the response gains nothing.
+"""
 
 from __future__ import annotations
 
 import threading
 import time
-from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -15,11 +21,12 @@ from rgu_opt.model.arrays import Bools, Floats, Ints, first_true, maxima, spread
 from rgu_opt.model.cone_form import ConeForm
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.set_description import SetDescription
-from rgu_opt.oracles.compiled.matrix_game import room_for_game
+from rgu_opt.oracles.compiled.matrix_game import game_workspace
+from rgu_opt.oracles.compiled.nature import sweep
 from rgu_opt.oracles.compiled.scenarios import play_mixtures
-from rgu_opt.oracles.compiled.steps import Response, StageGame
 from rgu_opt.oracles.conic.block import CONIC_TOLERANCE, ConicBlock, suits_the_simplex_method
-from rgu_opt.sets.base import AmbiguitySet, Multipliers, Nature
+from rgu_opt.oracles.nature import Multipliers, RectangularNature
+from rgu_opt.oracles.stage import Response, StageGame
 
 _COLUMNS_PER_BLOCK = 1500
 _LARGEST_LIMIT = 1e15  # that a constraint may demand, against a largest coefficient of 1
@@ -31,9 +38,7 @@ _MOST_SECONDS = 1.0  # of one update. The next goes on from its pool, so time li
 _ONE_AT_A_TIME = threading.RLock()
 
 
-class ConicNature(Nature):
-    """A response is one program per block of states. An update plays a pool of past responses."""
-
+class ConicNature(RectangularNature):
     kind = "constraints"
 
     def __init__(self, model: Model, forms: Callable[[int], ConeForm], states: Ints) -> None:
@@ -57,7 +62,6 @@ class ConicNature(Nature):
         self._pool = np.tile(center, (min(3 * model.most_actions + 6, _LARGEST_POOL), 1))
         self._moving: dict[int, Bools] = {}  # by a block's first state
         self._last_used = np.zeros((model.state_count, len(self._pool)))
-        self.matrix_room = room_for_game(len(self._pool), model.most_actions)
 
     def _touching(self, states: Ints) -> list[tuple[ConicBlock, Bools]]:
         asked = np.zeros(self.model.state_count, dtype=bool)
@@ -94,13 +98,21 @@ class ConicNature(Nature):
     ) -> None:
         model, weights = self.model, np.zeros(self._last_used.shape)
         trial = Response(*(np.array(array) for array in response))
+        workspace = partial(game_workspace, len(self._pool), model.most_actions)
         deadline = time.monotonic() + _MOST_SECONDS
         entry = np.abs(stage.entry_cost) if len(stage.entry_cost) else 0.0
         sizes = np.abs(stage.future)[stage.successor] + entry
         with _ONE_AT_A_TIME:
             for turn in range(_MOST_ROUNDS + 1):
-                self.sweep(
-                    play_mixtures, states, stage, (self._pool, weights), entropy, policy, response
+                sweep(
+                    play_mixtures,
+                    workspace,
+                    states,
+                    stage,
+                    (self._pool, weights),
+                    entropy,
+                    policy,
+                    response,
                 )
                 if turn == _MOST_ROUNDS or (turn and time.monotonic() > deadline) or run_is_late():
                     return
@@ -233,18 +245,3 @@ def _in_blocks(
             waiting[kind], columns[kind] = {}, 0
     for rest in filter(None, waiting.values()):
         yield ConicBlock(model, np.array(list(rest)), list(rest.values()))
-
-
-class ConstrainedSet(AmbiguitySet):
-    """A set without compiled loops. Full support is always spelt out for it."""
-
-    _by_constraints = True
-
-    @abstractmethod
-    def _forms(self, model: Model) -> Callable[[int], ConeForm]: ...
-
-    def _nature(self, model: Model) -> Nature:
-        nature = ConicNature(model, self._forms(model), np.arange(model.state_count))
-        if not self._holds_nominal():
-            nature.warn_if_nominal_outside()
-        return nature

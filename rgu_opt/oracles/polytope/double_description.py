@@ -15,7 +15,7 @@ class TooManyRays(Exception):
     """More than `MOST_RAYS` at some step."""
 
 
-def vertices(matrix: Floats, limits: Floats) -> tuple[Floats, bool]:
+def polytope_vertices(matrix: Floats, limits: Floats) -> tuple[Floats, bool]:
     """A point in each minimal face of {z: matrix @ z <= limits}, and whether all signs were clear.
 
     Rows are taken in order.
@@ -68,7 +68,9 @@ def _ones(bits: np.uint64) -> int:
     return count
 
 
-@compiled
+@compiled(
+    seconds=0.6, work=lambda tight, inside, outside, *_: tight.size * len(inside) * len(outside)
+)
 def _neighbours(tight: Floats, inside: Ints, outside: Ints, least: int, pairs: Ints) -> int:
     """Two rays span a face if no third is tight wherever both are."""
     found, words = 0, tight.shape[1]

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from rgu_opt.deferred import optimize
 from rgu_opt.model.arrays import Floats
 
 
 def nearest_mixture(points: Floats) -> Floats:
     """Weights on the lines of `points`. Least-distance programming (Lawson and Hanson, 1974)."""
-    from scipy.optimize import nnls
 
     scale = np.abs(points).max() or 1.0
     system = np.vstack((points.T / scale, np.ones(len(points))))
     target = np.r_[np.zeros(points.shape[1]), 1.0]
-    weights = nnls(system, target, maxiter=50 * len(points) + 100)[0]
+    weights = optimize.nnls(system, target, maxiter=50 * len(points) + 100)[0]
     return weights / weights.sum()

@@ -8,14 +8,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
+from rgu_opt.deferred import csgraph, linalg
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Bools, Floats, Ints, normalised
 from rgu_opt.model.cone_form import row_sums
+from rgu_opt.oracles.nature import RectangularNature
 from rgu_opt.oracles.polytope import double_description
 from rgu_opt.oracles.polytope.nearest_point import nearest_mixture
-from rgu_opt.sets.base import Nature
 
 MOST_VARIABLES = 400
 _DISTINCT = 1e-10
@@ -58,7 +59,7 @@ class Product:
 class VertexFinder:
     """Remembers each state's factors. The model must spell out its support."""
 
-    def __init__(self, nature: Nature) -> None:
+    def __init__(self, nature: RectangularNature) -> None:
         self.nature = nature
         self._found: dict[int, list[Factor]] = {}
 
@@ -100,7 +101,7 @@ class VertexFinder:
         matrix = sparse.vstack((form.matrix, -picked, row_sums(start) @ picked), format="csr")
         limits = np.r_[form.constant, np.zeros(form.size), np.ones(len(start) - 1)]
         equal = np.r_[form.equalities, np.zeros(form.size, bool), np.ones(len(start) - 1, bool)]
-        group = sparse.csgraph.connected_components(abs(matrix).T @ abs(matrix), directed=False)[1]
+        group = csgraph.connected_components(abs(matrix).T @ abs(matrix), directed=False)[1]
         center = np.r_[self.nature.center[own], np.zeros(form.auxiliaries)]
         for label in np.unique(group[: form.size]):
             columns = np.flatnonzero(group == label)
@@ -138,7 +139,9 @@ def _solved(matrix: Floats, limits: Floats, equal: Bools, center: Floats) -> tup
     basis = linalg.null_space(matrix[equal], rcond=1e-11)
     slack = (limits - matrix @ origin)[~equal]
     order = np.argsort(slack.round(12), kind="stable")
-    found, clear = double_description.vertices((matrix[~equal] @ basis)[order], slack[order])
+    found, clear = double_description.polytope_vertices(
+        (matrix[~equal] @ basis)[order], slack[order]
+    )
     return origin + found @ basis.T, clear
 
 

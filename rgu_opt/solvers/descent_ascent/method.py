@@ -1,4 +1,12 @@
-"""Two-phase descent-ascent (Algorithm 1). See docs/paper.md."""
+"""Two-phase descent-ascent, with the policy's parameters theta and the kernel's xi.
+
+    phase I,  K times:   theta <- theta_0, then T steps  theta <- project(theta - alpha g_theta);
+                         one step  xi <- project(xi + beta g_xi)
+    phase II, K' times:  xi <- anchor, then T' steps  xi <- project(xi + a (g_xi - 2 L (xi - anchor)));
+                         one step  theta <- project(theta - b g_theta)
+
+The anchor is drawn from the kernels of phase I (Chen, Wen, Hu and Huang, NeurIPS 2024, Algorithm 1).
+"""
 
 from __future__ import annotations
 
@@ -8,14 +16,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from rgu_opt.bellman.chain import Chain
 from rgu_opt.bellman.gradients import Gradient, exact_gradient
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
-from rgu_opt.model.checks import whole_number
+from rgu_opt.model.checks import check_choice, whole_number
 from rgu_opt.model.parameters import Parameterisation
-from rgu_opt.sets.base import check_choice
 from rgu_opt.solvers.descent_ascent.sampling import Sampler, Sampling
 from rgu_opt.solvers.descent_ascent.stepping import Stepper
 from rgu_opt.solvers.gradient.common import GradientMethod, Iterates, check_positive
@@ -23,13 +31,12 @@ from rgu_opt.solvers.gradient.parameters import (
     DirectPolicy,
     FeaturePolicy,
     SoftmaxPolicy,
-    kernel_parameters,
+    feature_matrix,
 )
+from rgu_opt.solvers.gradient.settings import TUNING
 from rgu_opt.solvers.scoring.ascent import ascend, respond_to
-from rgu_opt.solvers.scoring.parametric import worst_found
+from rgu_opt.solvers.scoring.parametric import ascend_parameters
 from rgu_opt.solvers.search import Search
-
-_ASCENT_GAP = 1e-6  # these levels only rank the iterates
 
 
 @dataclass(frozen=True)
@@ -87,7 +94,7 @@ class DescentAscent(GradientMethod):
 
     def _descend(self, search: Search, start: Floats, clock: Clock) -> Floats:
         game = _Game(self, search, start)
-        game.second_phase(*game.first_phase(clock.share(0.4)), clock)
+        game.second_phase(*game.first_phase(clock.share(TUNING.first_phase_share)), clock)
         iterates = game.iterates
         return {"best": iterates.best, "last": iterates.last, "drawn": game.drawn}[self.keep]
 
@@ -98,12 +105,14 @@ class _Game:
     def __init__(self, settings: DescentAscent, search: Search, start: Floats) -> None:
         instance = search.instance.with_all_successors
         self._settings, self._random, self._goals = settings, search.random, instance.goals
-        self._bellman, model = Bellman(instance.nature), instance.model
+        self._nature, model = instance.nature, instance.model
+        self._bellman = Bellman(self._nature) if instance.rectangular else None
+        self._chain = Chain(model)
         self._policies: Parameterisation = DirectPolicy(model, start)
         if (kind := settings.policy) != "direct":
-            features = kind._matrix(model) if isinstance(kind, FeaturePolicy) else None
+            features = feature_matrix(kind, model) if isinstance(kind, FeaturePolicy) else None
             self._policies = SoftmaxPolicy(model, start, settings.box, features)
-        self._kernels = kernel_parameters(instance.nature)
+        self._kernels = instance.nature.parameterisation()
         sampling = settings.sampling
         self._sampler = None if sampling is None else Sampler(model, sampling, search.random)
         self._limits = np.array([goal.limit for goal in instance.constraints])
@@ -115,12 +124,12 @@ class _Game:
     def _gradient(self, goal: int, theta: Floats, xi: Floats, exact: bool = False) -> Gradient:
         at = self._policies.probabilities(theta), self._kernels.probabilities(xi)
         if exact or self._sampler is None:
-            return exact_gradient(self._bellman, self._goals[goal].function, *at)
+            return exact_gradient(self._chain, self._goals[goal].function, *at)
         return self._sampler.gradient(self._goals[goal].function, *at)
 
     def _weights(self, levels: Any) -> Floats:
-        breach = np.asarray(levels)[1:] - self._limits
-        return np.concatenate(([1.0], np.maximum(self._prices + self._stiffness * breach, 0.0)))
+        violation = np.asarray(levels)[1:] - self._limits
+        return np.concatenate(([1.0], np.maximum(self._prices + self._stiffness * violation, 0.0)))
 
     def _policy_slope(self, theta: Floats, gradients: list[Gradient]) -> Floats:
         weights = self._weights([gradient.value for gradient in gradients])
@@ -139,7 +148,9 @@ class _Game:
     def first_phase(self, clock: Clock) -> tuple[Floats, list[Floats]]:
         """Nature climbs against a policy that answers her afresh. Returns a drawn iterate."""
         settings, xis = self._settings, [self._kernels.start] * len(self._goals)
-        climbers = [Stepper(self._kernels, settings.first_kernel_step, 0.3) for _ in xis]
+        climbers = [
+            Stepper(self._kernels, settings.first_kernel_step, TUNING.outer_step) for _ in xis
+        ]
         for turn in range(settings.first_rounds):
             theta, stepper = (
                 self._policies.start,
@@ -165,14 +176,14 @@ class _Game:
         settings = self._settings
         if self._sampler is not None and settings.sampling is not None:
             self._sampler.batch = settings.sampling.second_batch
-        stepper = Stepper(self._policies, settings.second_policy_step, 0.3)
+        stepper = Stepper(self._policies, settings.second_policy_step, TUNING.outer_step)
         for turn in range(settings.second_rounds):
             xis, sizes = zip(
                 *(self._answer(k, theta, xi, clock) for k, xi in enumerate(anchors)), strict=True
             )
             following = stepper.along(theta, self._descent(theta, list(xis)))
             levels = self._record(2, theta, list(xis), stepper.size, sizes[0], clock)
-            self._prices += 0.1 * (self._weights(levels)[1:] - self._prices)
+            self._prices += TUNING.price_step * (self._weights(levels)[1:] - self._prices)
             if self._random.integers(turn + 1) == 0:
                 self.drawn = self.iterates.last
             theta = following
@@ -184,12 +195,14 @@ class _Game:
     ) -> tuple[Floats, float]:
         settings, xi = self._settings, anchor
         stepper, weight = (
-            Stepper(self._kernels, settings.second_kernel_step, 4.0),
+            Stepper(self._kernels, settings.second_kernel_step, TUNING.inner_kernel_step),
             settings.proximal_weight,
         )
         for _ in range(settings.second_steps):
             slope = self._ascent(goal, theta, xi)
-            weight = weight or 0.01 * float(np.linalg.norm(slope)) / (self._kernels.stride or 1.0)
+            weight = weight or TUNING.proximal_weight * float(np.linalg.norm(slope)) / (
+                self._kernels.stride or 1.0
+            )
             xi = stepper.along(xi, slope - 2 * weight * (xi - anchor))
             if clock.expired:
                 break
@@ -223,13 +236,13 @@ class _Game:
 
     def _worst(self, goal: int, policy: Floats, xi: Floats, clock: Clock) -> float:
         bellman, function = self._bellman, self._goals[goal].function
-        if bellman.nature.shared_parameters is not None:
-            return worst_found(bellman, function, policy, [xi], clock).attained
+        if bellman is None:
+            return ascend_parameters(self._nature, function, policy, [xi], clock).attained
         kernel = bellman.center._replace(probability=xi)
         tangent = function.tangent_at(bellman.occupancy(policy, kernel))
         if function.as_linear():
             return respond_to(bellman, function, policy, tangent, clock).value
-        bad = respond_to(bellman, function, policy, tangent, clock, gap=_ASCENT_GAP)
-        if goal == 0 and self.iterates.beats(bad.value):
-            return bad.value
-        return ascend(bellman, function, bad, clock, _ASCENT_GAP).value
+        worst = respond_to(bellman, function, policy, tangent, clock, gap=TUNING.ranking_gap)
+        if goal == 0 and self.iterates.beats(worst.value):
+            return worst.value
+        return ascend(bellman, function, worst, clock, TUNING.ranking_gap).value

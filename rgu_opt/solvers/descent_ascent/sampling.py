@@ -1,4 +1,12 @@
-"""Gradients from simulated trajectories (Algorithm 3)."""
+"""Gradients from simulated trajectories.
+
+One batch estimates the occupancy, and so the costs c = grad f. A second one gives
+
+    g_theta = mean of sum over t of discount^t c_t * (sum over h <= t of grad log policy(a_h | s_h)),
+
+scaled to the occupancy's mass, and the same for the kernel (Chen, Wen, Hu and Huang, NeurIPS 2024,
+Algorithm 3).
+"""
 
 from dataclasses import dataclass
 
@@ -7,11 +15,13 @@ import numpy as np
 from rgu_opt.bellman.gradients import Gradient
 from rgu_opt.bellman.trajectories import Simulator
 from rgu_opt.compiled.loops import compiled
+from rgu_opt.compiled.primitives import log
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats, Ints, spread, sums
 from rgu_opt.model.checks import number, whole_number
-from rgu_opt.model.mdp import Model
-from rgu_opt.model.occupancy import Kernel, Occupancy
+from rgu_opt.model.mdp import Kernel, Model
+from rgu_opt.model.occupancy import Occupancy
+from rgu_opt.solvers.gradient.settings import TUNING
 from rgu_opt.terms.function import Function
 
 
@@ -47,7 +57,7 @@ MOST_STEPS_IN_A_BATCH = 50_000_000
 class Sampler:
     def __init__(self, model: Model, settings: Sampling, random: np.random.Generator) -> None:
         self._model, self._settings, self._simulator = model, settings, Simulator(model, random)
-        self._horizon = settings.horizon or int(np.log(0.005) / np.log(model.discount)) + 1
+        self._horizon = settings.horizon or model.criterion.steps_until(TUNING.unsampled_occupancy)
         steps = self._horizon * max(settings.first_batch, settings.second_batch)
         if steps > MOST_STEPS_IN_A_BATCH:
             raise InputError(
@@ -77,7 +87,7 @@ class Sampler:
         if self._settings.baseline:
             seen, earned = (sums(tally, model.entry_start) for tally in self._tally(first, cost))
             # One trajectory's worth of doubt shrinks the mean of a state seen seldom.
-            mean = earned / (seen + (1 - model.discount) / self.batch)
+            mean = earned / (seen + model.criterion.per_step(1) / self.batch)
             returns = returns - mean[self._entry_state] * visits
         # A row's own cost is paid before nature moves, so it is no part of her gradient.
         if self._settings.baseline:
@@ -95,8 +105,8 @@ class Sampler:
     def _tally(self, trajectories: Ints, cost: Floats) -> Floats:
         """Per entry: its discounted visits, and the same weighted by the return from there."""
         tally = np.zeros((2, self._model.entry_count))
-        _add_returns(trajectories, cost, self._model.discount, tally)
-        return tally * ((1 - self._model.discount) / len(trajectories))
+        _add_returns(trajectories, cost, self._model.criterion.discount, tally)
+        return tally * (self._model.criterion.per_step(1) / len(trajectories))
 
     def _occupancy(self, flow: Floats) -> Occupancy:
         model = self._model
@@ -108,13 +118,13 @@ class Sampler:
         return Occupancy(model, of_row / of_state[model.row_state], kernel, of_state)
 
 
-@compiled
+@compiled(seconds=0.5, per_unit=1e-6)
 def _add_returns(trajectories: Ints, cost: Floats, discount: float, tally: Floats) -> None:
     horizon = trajectories.shape[1]
-    last = max(discount ** (horizon - 1), 1e-300)
-    counted = min(horizon, int(np.log(last) / np.log(discount) + 1.5))
+    last = max(discount ** (horizon - 1.0), 1e-300)
+    counted = min(horizon, int(log(last) / log(discount) + 1.5))
     for trajectory in range(len(trajectories)):
-        weight, to_come = discount ** (counted - 1), 0.0
+        weight, to_come = discount ** (counted - 1.0), 0.0
         for step in range(counted - 1, -1, -1):
             entry = trajectories[trajectory, step]
             to_come += weight * cost[entry]

@@ -1,8 +1,14 @@
-"""A cover of each state's simplex by cells, in each of which nature plays one kernel.
+"""Divides each state's simplex of policies into cells. A strategy has one kernel in each cell.
 
-Nature sees the policy before she moves. One fixed kernel would let the relaxation escape to the
-rows that it leaves alone; a kernel per cell follows it there. Cell j is where `keys[j] . policy`
-is largest, so any keys give a cover.
+Nature sees the policy before she moves, and under a shared budget she attacks the actions that it
+plays. One fixed kernel would let the relaxation escape to the actions that it leaves alone. With a
+kernel per cell, nature follows it there.
+
+    cell j = {policy : keys[j] . policy >= keys[k] . policy for all k}
+
+So any keys cover the simplex. Good keys are the action values under each cell's kernel, for then a
+cell is where its kernel is the worst of those known. They are rounded to integers, so that the
+checker can find the cells' vertices exactly.
 """
 
 from __future__ import annotations
@@ -26,28 +32,21 @@ from rgu_opt.model.arrays import (
     spread,
     sums,
 )
-from rgu_opt.model.mdp import Model
-from rgu_opt.model.occupancy import Kernel
+from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.oracles.deterministic import nth_actions
-from rgu_opt.oracles.polytope.double_description import TooManyRays, vertices
-from rgu_opt.terms.linear import Linear
+from rgu_opt.oracles.polytope.double_description import TooManyRays, polytope_vertices
+from rgu_opt.solvers.global_solver.settings import TUNING
+from rgu_opt.terms.function import Linear
 
-MOST_CELLS = 12
-MOST_POINTS = 150  # of one state
-_MOST_ACTIONS_TO_DIVIDE = 40  # with more, two cells have too many vertices already
 _KEY_RANGE = 2**12
-# Of nature's gain in a state: what the best policy's cell may lose so as to reach past the ties.
-_HOME_BONUS = 0.05
-_LEAST_URGENCY = 0.003
-_GUARD = 2e-5  # the share of nature's budget that is kept for the actions of huge cost
 
 
 class BestResponse(NamedTuple):
-    """Nature answers any policy as if its cost and its values were these."""
+    """Nature's answer to any policy, for fixed costs and values."""
 
     cost: Linear
     values: Floats
-    home: Floats | None  # her kernel near the best policy: one that makes it stationary
+    at_incumbent: Floats | None  # her kernel in the incumbent's cell, if one is given
     affordable: Bools  # per row. False: no good policy plays it
 
     def response(self, bellman: Bellman, policy: Floats) -> Floats:
@@ -57,7 +56,7 @@ class BestResponse(NamedTuple):
     def kernel(self, bellman: Bellman, policy: Floats) -> Floats:
         # A trace of every action lets her move the rows that cost her nothing.
         return self.guarded(
-            bellman, self.response(bellman, policy + 1e-7 * self.affordable), policy
+            bellman, self.response(bellman, policy + TUNING.trace * self.affordable), policy
         )
 
     def guarded(self, bellman: Bellman, kernel: Floats, policy: Floats) -> Floats:
@@ -66,9 +65,9 @@ class BestResponse(NamedTuple):
             return kernel
         model = bellman.model
         attacks = [self.response(bellman, pure) for pure in nth_actions(model)]
-        slight = kernel + _GUARD * (np.mean(attacks, axis=0) - kernel)
+        slight = kernel + TUNING.unaffordable_budget * (np.mean(attacks, axis=0) - kernel)
         # Where the rows move alone, a full attack costs her nothing.
-        full = self.response(bellman, policy + 1e-7)
+        full = self.response(bellman, policy + TUNING.trace)
         rows = (self.rows(bellman, policy, own) for own in (full, slight))
         free = np.greater_equal(*(sums(policy * own, model.state_start) for own in rows))
         return np.where(spread(free, model.entry_start), full, slight)
@@ -86,42 +85,42 @@ class BestResponse(NamedTuple):
 
 def entropy_anchor(model: Model, policy: Floats) -> Floats:
     """Where a cell's tangent of policy entropy touches."""
-    return normalised(policy + 1e-3, model.state_start)
+    return normalised(policy + TUNING.entropy_trace, model.state_start)
 
 
 class Cells:
     def __init__(
-        self, model: Model, anchors: Floats, keys: Ints | None, points: list[list[Floats]]
+        self, model: Model, anchors: Floats, keys: Ints | None, vertices: list[list[Floats]]
     ) -> None:
         """`anchors` and `keys` are (most cells, rows). No keys: each cell is one pure action."""
         self.model, self.anchors, self.keys = model, anchors, keys
-        self.counts = np.array(list(map(len, points)))
+        self.counts = np.array(list(map(len, vertices)))
         self.start = offsets(self.counts)
         self.state = owners(self.start)
-        flat = [corners for own in points for corners in own]
-        self.point_start = offsets(np.array(list(map(len, flat))))
-        self.point_cell = owners(self.point_start)
-        self.points = np.vstack(
+        flat = [corners for own in vertices for corners in own]
+        self.vertex_start = offsets(np.array(list(map(len, flat))))
+        self.vertex_cell = owners(self.vertex_start)
+        self.vertices = np.vstack(
             [np.pad(c, ((0, 0), (0, model.most_actions - c.shape[1]))) for c in flat]
         )
 
     @cached_property
     def played_rows(self) -> Bools:
         """(most cells, rows): whether some policy of the cell plays the row."""
-        model, cell = self.model, self.point_cell
+        model, cell = self.model, self.vertex_cell
         played = np.zeros((len(self.anchors), model.row_count), dtype=bool)
-        points, actions = np.nonzero(self.points)
-        state = self.state[cell[points]]
-        played[cell[points] - self.start[state], model.state_start[state] + actions] = True
+        vertices, actions = np.nonzero(self.vertices)
+        state = self.state[cell[vertices]]
+        played[cell[vertices] - self.start[state], model.state_start[state] + actions] = True
         return played
 
 
 def pure_cells(model: Model) -> Cells:
-    points = [list(np.eye(count)[:, None]) for count in np.diff(model.state_start)]
-    return Cells(model, np.array(list(nth_actions(model))), None, points)
+    vertices = [list(np.eye(count)[:, None]) for count in np.diff(model.state_start)]
+    return Cells(model, np.array(list(nth_actions(model))), None, vertices)
 
 
-def _corners(keys: Ints) -> list[Floats]:
+def _cell_vertices(keys: Ints) -> list[Floats]:
     """Per cell. They are the vertices of the region above all the planes `keys`.
 
     Empty if rounding leaves them in doubt.
@@ -131,74 +130,103 @@ def _corners(keys: Ints) -> list[Floats]:
     free = planes[:, :-1] - planes[:, -1:]
     simplex = np.vstack((-np.eye(actions - 1), np.ones((1, actions - 1))))
     matrix = np.block([[simplex, np.zeros((actions, 1))], [free, -np.ones((count, 1))]])
-    found, clear = vertices(matrix, np.r_[np.zeros(actions - 1), 1.0, -planes[:, -1]])
+    found, clear = polytope_vertices(matrix, np.r_[np.zeros(actions - 1), 1.0, -planes[:, -1]])
     if not clear:
         return []
-    points = np.column_stack((found[:, :-1], 1 - found[:, :-1].sum(axis=1)))
-    points[points < 1e-13] = 0.0
-    points /= points.sum(axis=1, keepdims=True)
-    heights = points @ planes.T
-    return [points[top] for top in (heights >= heights.max(axis=1, keepdims=True) - 1e-11).T]
+    vertices = np.column_stack((found[:, :-1], 1 - found[:, :-1].sum(axis=1)))
+    vertices[vertices < 1e-13] = 0.0
+    vertices /= vertices.sum(axis=1, keepdims=True)
+    heights = vertices @ planes.T
+    return [vertices[top] for top in (heights >= heights.max(axis=1, keepdims=True) - 1e-11).T]
 
 
-def fitted_cells(
-    bellman: Bellman, stances: Sequence[tuple[float, BestResponse]], policy: Floats, clock: Clock
-) -> Cells:
-    """Start from one cell, and add one wherever nature's weighted answer gains most."""
-    model, start = bellman.model, bellman.model.state_start
+class _CellFitter:
+    """Starts from one cell, and adds one in each state where nature could gain most from it."""
 
-    def weighted(at: Floats, kernel: Callable[[BestResponse], Floats]) -> Floats:
-        return np.sum(
-            [w * stance.rows(bellman, at, kernel(stance)) for w, stance in stances], axis=0
+    def __init__(
+        self, bellman: Bellman, answers: Sequence[tuple[float, BestResponse]], policy: Floats
+    ) -> None:
+        self._bellman, self._answers, self._policy = bellman, answers, policy
+        self._model = model = bellman.model
+        self._affordable, start = answers[0][1].affordable, model.state_start
+        first = self._action_values(
+            policy,
+            lambda a: a.kernel(bellman, policy) if a.at_incumbent is None else a.at_incumbent,
         )
+        gain = first - self._action_values(policy, lambda _: bellman.nature.center)
+        first += TUNING.incumbent_cell_bonus * spread(sums(policy * gain, start), start)
+        self._base, self._size = spread(minima(first, start), start), np.abs(first).max()
+        self._anchors, self._planes = [policy], [first - self._base]  # per cell
+        self._keys = np.zeros((TUNING.most_cells, model.row_count), dtype=np.int64)
+        self._vertices = [[np.eye(count)] for count in np.diff(start)]
+        choices = sums(1.0 * self._affordable, start) > 1
+        divisible = choices & (np.diff(start) <= TUNING.most_actions_to_divide)
+        self._growing = set(np.flatnonzero(divisible).tolist())
 
-    def answer(at: Floats) -> Floats:
-        return weighted(at, lambda stance: stance.kernel(bellman, at))
+    def _action_values(self, policy: Floats, kernel: Callable[[BestResponse], Floats]) -> Floats:
+        """Weighted over the goals."""
+        each = [w * own.rows(self._bellman, policy, kernel(own)) for w, own in self._answers]
+        return np.sum(each, axis=0)
 
-    first = weighted(policy, lambda s: s.kernel(bellman, policy) if s.home is None else s.home)
-    gain = first - weighted(policy, lambda _: bellman.nature.center)
-    first += _HOME_BONUS * spread(sums(policy * gain, start), start)
-    base = spread(minima(first, start), start)
-    anchors, values = [policy], [first - base]
-    points = [[np.eye(len(model.rows_of(state)))] for state in range(model.state_count)]
-    keys = np.zeros((MOST_CELLS, model.row_count), dtype=np.int64)
-    affordable, actions = stances[0][1].affordable, np.diff(start)
-    choices = sums(1.0 * affordable, start) > 1
-    growing = set(np.flatnonzero(choices & (actions <= _MOST_ACTIONS_TO_DIVIDE)).tolist())
-    while growing and len(anchors) < MOST_CELLS and not clock.expired:
-        corners = {state: np.unique(np.vstack(points[state]), axis=0) for state in growing}
+    def _plane_at(self, policy: Floats) -> Floats:
+        return self._action_values(policy, lambda a: a.kernel(self._bellman, policy)) - self._base
+
+    def _trial_policies(self) -> Floats:
+        """Policy n plays vertex n of each growing state's cells. The error peaks at a vertex."""
+        model, policy = self._model, self._policy
+        corners = {s: np.unique(np.vstack(self._vertices[s]), axis=0) for s in self._growing}
         trials = np.tile(policy, (max(map(len, corners.values())), 1))
         for state, own in corners.items():
             trials[: len(own), model.rows_of(state)] = own
-        trials = np.array([normalised(own * affordable + 1e-200 * policy, start) for own in trials])
-        found = np.array([answer(trial) - base for trial in trials if not clock.expired])
-        if clock.expired:
-            break
-        true = sums(found * trials, start)
-        held = np.max([sums(planes * trials, start) for planes in values], axis=0)
-        error = true - held
-        scale = (
-            0.1 * np.median(np.ptp(true, axis=0)[list(growing)])
-            + 1e-9 * np.abs(first).max()
-            + 1e-200
-        )
-        # An error matters less at a policy that is poor anyway.
-        urgency = error / (np.maximum(held - true.min(axis=0), 0) + scale)
-        rows = np.arange(model.row_count)
-        chosen = urgency.argmax(axis=0)[model.row_state]
-        anchors.append(trials[chosen, rows])
-        values.append(found[chosen, rows])
-        for state in sorted(growing):
-            own = np.array(values)[:, model.rows_of(state)]
-            own -= own[0]
-            rounded = np.rint(own / (np.abs(own).max() or 1.0) * _KEY_RANGE).astype(np.int64)
-            try:
-                parts = _corners(rounded) if urgency[:, state].max() > _LEAST_URGENCY else []
-            except TooManyRays:
-                parts = []
-            if parts and all(map(len, parts)) and sum(map(len, parts)) <= MOST_POINTS:
-                points[state], keys[: len(own), model.rows_of(state)] = parts, rounded
-            else:
-                growing.remove(state)
-    most = max(map(len, points))
-    return Cells(model, np.array(anchors[:most]), keys[:most], points)
+        weights = (own * self._affordable + 1e-200 * policy for own in trials)
+        return np.array([normalised(own, model.state_start) for own in weights])
+
+    def _relative_errors(self, trials: Floats, planes: Floats) -> Floats:
+        """(trials, states): what the cells miss of nature's gain. It matters less at a poor policy."""
+        start = self._model.state_start
+        true = sums(planes * trials, start)
+        known = np.max([sums(plane * trials, start) for plane in self._planes], axis=0)
+        usual_range = np.median(np.ptp(true, axis=0)[list(self._growing)])
+        scale = 0.1 * usual_range + 1e-9 * self._size + 1e-200
+        return (true - known) / (np.maximum(known - true.min(axis=0), 0) + scale)
+
+    def _divide(self, state: int) -> bool:
+        """By all the planes so far. False if that gives too many vertices, or an empty cell."""
+        rows = self._model.rows_of(state)
+        planes = np.array(self._planes)[:, rows]
+        planes -= planes[0]
+        keys = np.rint(planes / (np.abs(planes).max() or 1.0) * _KEY_RANGE).astype(np.int64)
+        try:
+            cells = _cell_vertices(keys)
+        except TooManyRays:
+            return False
+        if (
+            fits := bool(cells)
+            and all(map(len, cells))
+            and sum(map(len, cells)) <= TUNING.most_vertices
+        ):
+            self._vertices[state], self._keys[: len(keys), rows] = cells, keys
+        return fits
+
+    def fit(self, clock: Clock) -> Cells:
+        model, rows = self._model, np.arange(self._model.row_count)
+        while self._growing and len(self._anchors) < TUNING.most_cells and not clock.expired:
+            trials = self._trial_policies()
+            planes = np.array([self._plane_at(trial) for trial in trials if not clock.expired])
+            if clock.expired:
+                break
+            errors = self._relative_errors(trials, planes)
+            worst = errors.argmax(axis=0)[model.row_state]
+            self._anchors.append(trials[worst, rows])
+            self._planes.append(planes[worst, rows])
+            wanted = errors.max(axis=0) > TUNING.least_relative_error
+            self._growing = {s for s in sorted(self._growing) if wanted[s] and self._divide(s)}
+        most = max(map(len, self._vertices))
+        return Cells(model, np.array(self._anchors[:most]), self._keys[:most], self._vertices)
+
+
+def fitted_cells(
+    bellman: Bellman, answers: Sequence[tuple[float, BestResponse]], policy: Floats, clock: Clock
+) -> Cells:
+    """`answers` are nature's against each goal, with the goal's weight."""
+    return _CellFitter(bellman, answers, policy).fit(clock)

@@ -1,20 +1,33 @@
-"""The scenario relaxation as a linear program with few rows and many implicit columns.
+"""A node's relaxation as a linear program with few rows and many implicit columns.
 
-Rows are each scenario's flow equations, then the cuts. A column is one state playing one vertex
-of a cell of its simplex, in every scenario at once, with each share at an end of its range.
-Share i is x_i / (x_0 + ... + x_i), so that a new scenario leaves the older shares alone.
+The rows are each strategy's flow equations, and then the cuts. A column is a unit of one state's
+occupancy, pooled over the strategies. It plays one vertex of one cell, and divides itself among the
+strategies by shares that are each at an end of their range. Share i is x_i / (x_0 + ... + x_i), so
+that a new strategy leaves the older shares alone.
+
+For duals v_i of the flow equations and prices y of the cuts, strategy i's part of a column in
+state s has the reduced cost
+
+    r_i = vertex . (discount P_i v_i + sum of y c over its cuts) - v_i(s).
+
+The whole column's is linear in each share, so the best shares follow one by one. Each strategy's
+occupancy has a known mass, so for *any* duals, with y >= 0,
+
+    objective >= v . source - y . limits + strategies * mass * (least reduced cost of any column).
+
+This is the Lagrangian bound of column generation (Desrosiers and Luebbecke, A Primer in Column
+Generation, 2005). It is all that a proof uses, so the simplex method need not be trusted.
 """
 
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from rgu_opt.compiled.loops import helper, inlined
+from rgu_opt.compiled.primitives import unsigned
 from rgu_opt.model.arrays import Bools, Floats, Ints
 
-# What a place in the basis holds.
-POINT, SLACK, DEPTH, SHORT, OVER = range(5)
+# The kinds of column. The last two are artificial: +1 or -1 in one row.
+VERTEX, SLACK, GAP, ARTIFICIAL, SURPLUS = range(5)
 
 
 class NodeLP(NamedTuple):
@@ -22,25 +35,29 @@ class NodeLP(NamedTuple):
     row_start: Ints
     successor: Ints
     discount: float
+    mass: float  # of one strategy's occupancy
     cell_start: Ints  # states + 1 offsets into the cells
-    point_start: Ints  # cells + 1 offsets into the points
-    point_cell: Ints
+    vertex_start: Ints  # cells + 1 offsets into the vertices
+    vertex_cell: Ints
     cell_state: Ints
-    points: Floats  # (points, most actions)
-    kernels: Floats  # (scenarios, most cells, entries)
-    costs: Floats  # (cuts, most cells, rows); a cut says that its mean cost is at most 0
+    vertices: Floats  # (vertices, most actions)
+    kernels: Floats  # (strategies, most cells, entries)
+    cut_costs: Floats  # (cuts, most cells, rows), less the cut's limit
     cut_strategy: Ints
-    soft: Bools  # per cut: whether the depth is measured against it
-    largest_cost: Floats  # per cut
+    measures_gap: Bools  # per cut: whether the gap's column is in it
+    cut_size: Floats  # of the terms in its costs
     right: Floats
     rounding: float  # of a reduced cost, relative to its terms
     allowed: Bools  # per cell
-    low: Floats  # (states, scenarios)
+    low: Floats  # (states, strategies): the ranges of the shares
     high: Floats
 
 
 class ShareObjective(NamedTuple):
-    """Minimise sign * (x_i - level * (x_0 + ... + x_i)) in a state; or nothing, with state -1."""
+    """sign * (x_i - level * (x_0 + ... + x_i)) in one state, for strategy i. State -1 means none.
+
+    Where that cannot be negative, the share lies on the side `sign` of `level`.
+    """
 
     state: int
     strategy: int
@@ -49,118 +66,118 @@ class ShareObjective(NamedTuple):
 
 
 @inlined
-def share_cost(objective_: ShareObjective, strategy: int) -> float:
-    if strategy > objective_.strategy:
+def share_cost(share: ShareObjective, strategy: int) -> float:
+    if strategy > share.strategy:
         return 0.0
-    return objective_.sign * (1.0 * (strategy == objective_.strategy) - objective_.level)
+    return share.sign * (1.0 * (strategy == share.strategy) - share.level)
 
 
 @helper
-def advantages(
-    lp: NodeLP, dual: Floats, objective_: ShareObjective, cell: int, out: Floats
+def _price_actions(
+    lp: NodeLP, dual: Floats, share: ShareObjective, cell: int, reduced: Floats
 ) -> None:
-    """out[scenario, action]: the reduced cost of a unit of that scenario's occupancy."""
+    """Write reduced[strategy, action], for a unit of that strategy's occupancy."""
     states, state = len(lp.cell_start) - 1, lp.cell_state[cell]
     slot, first = cell - lp.cell_start[state], lp.state_start[state]
     strategies, actions = len(lp.kernels), lp.state_start[state + 1] - first
+    row_start, successor = lp.row_start, lp.successor
     for strategy in range(strategies):
         kernel, values = lp.kernels[strategy, slot], dual[strategy * states :]
-        own = (share_cost(objective_, strategy) if objective_.state == state else 0.0) - values[
-            state
-        ]
+        own = (share_cost(share, strategy) if share.state == state else 0.0) - values[state]
         for action in range(actions):
             total = 0.0
-            for entry in range(lp.row_start[first + action], lp.row_start[first + action + 1]):
-                at = np.uint64(entry)
-                total += kernel[at] * values[np.uint32(lp.successor[at])]
-            out[strategy, action] = own + lp.discount * total
-    for cut in range(len(lp.soft)):
+            for entry in range(row_start[first + action], row_start[first + action + 1]):
+                at = unsigned(entry)
+                total += kernel[at] * values[unsigned(successor[at])]
+            reduced[strategy, action] = own + lp.discount * total
+    for cut in range(len(lp.cut_strategy)):
         weight = dual[strategies * states + cut]
         if weight != 0:
-            costs, line = lp.costs[cut, slot], out[lp.cut_strategy[cut]]
+            costs, line = lp.cut_costs[cut, slot], reduced[lp.cut_strategy[cut]]
             for action in range(actions):
-                line[np.uint64(action)] -= weight * costs[np.uint64(first + action)]
+                line[unsigned(action)] -= weight * costs[unsigned(first + action)]
 
 
 @inlined
-def _mean(lp: NodeLP, point: int, values: Floats, strategy: int, actions: int) -> float:
-    total = 0.0
+def _at_vertex(lp: NodeLP, vertex: int, reduced: Floats, strategy: int, actions: int) -> float:
+    total, policy, line = 0.0, unsigned(vertex), unsigned(strategy)
     for action in range(actions):
-        at = np.uint64(action)
-        total += lp.points[np.uint64(point), at] * values[np.uint64(strategy), at]
+        at = unsigned(action)
+        total += lp.vertices[policy, at] * reduced[line, at]
     return total
 
 
 @helper
-def cheapest(
-    lp: NodeLP, dual: Floats, objective_: ShareObjective, state: int, work: Floats
+def cheapest_column(
+    lp: NodeLP, dual: Floats, share: ShareObjective, state: int, reduced: Floats
 ) -> tuple[float, int]:
-    """The least reduced cost among a state's columns, and its point."""
+    """The least reduced cost among a state's columns, and its vertex."""
     actions = lp.state_start[state + 1] - lp.state_start[state]
     least, best, low, high = math.inf, -1, lp.low[state], lp.high[state]
     for cell in range(lp.cell_start[state], lp.cell_start[state + 1]):
         if not lp.allowed[cell]:
             continue
-        advantages(lp, dual, objective_, cell, work)
-        for point in range(lp.point_start[cell], lp.point_start[cell + 1]):
-            cost = _mean(lp, point, work, 0, actions)
+        _price_actions(lp, dual, share, cell, reduced)
+        for vertex in range(lp.vertex_start[cell], lp.vertex_start[cell + 1]):
+            cost = _at_vertex(lp, vertex, reduced, 0, actions)
             for strategy in range(1, len(low)):
-                rise = _mean(lp, point, work, strategy, actions) - cost
-                cost += min(low[np.uint64(strategy)] * rise, high[np.uint64(strategy)] * rise)
+                rise = _at_vertex(lp, vertex, reduced, strategy, actions) - cost
+                cost += min(low[unsigned(strategy)] * rise, high[unsigned(strategy)] * rise)
             if cost < least:
-                least, best = cost, point
+                least, best = cost, vertex
     return least, best
 
 
 @helper
 def best_shares(
-    lp: NodeLP, dual: Floats, objective_: ShareObjective, point: int, work: Floats, out: Floats
+    lp: NodeLP, dual: Floats, share: ShareObjective, vertex: int, reduced: Floats, out: Floats
 ) -> None:
-    state = lp.cell_state[lp.point_cell[point]]
+    state = lp.cell_state[lp.vertex_cell[vertex]]
     actions = lp.state_start[state + 1] - lp.state_start[state]
-    advantages(lp, dual, objective_, lp.point_cell[point], work)
-    cost, out[0] = _mean(lp, point, work, 0, actions), 1.0
+    _price_actions(lp, dual, share, lp.vertex_cell[vertex], reduced)
+    cost, out[0] = _at_vertex(lp, vertex, reduced, 0, actions), 1.0
     for strategy in range(1, len(out)):
-        rise = _mean(lp, point, work, strategy, actions) - cost
+        rise = _at_vertex(lp, vertex, reduced, strategy, actions) - cost
         out[strategy] = lp.low[state, strategy] if rise > 0 else lp.high[state, strategy]
         cost += out[strategy] * rise
 
 
 @helper
 def write_column(lp: NodeLP, kind: int, which: int, shares: Floats, out: Floats) -> None:
+    """`which` is a vertex, or the row of a slack or an artificial column."""
     states, strategies = len(lp.cell_start) - 1, len(lp.kernels)
+    flows = strategies * states
     for row in range(len(out)):
-        out[row] = 1.0 * (
-            kind == DEPTH and row >= strategies * states and lp.soft[row - strategies * states]
-        )
-    if kind != POINT:
-        if kind != DEPTH:
-            out[which] = -1.0 if kind == OVER else 1.0
+        out[row] = 1.0 if kind == GAP and row >= flows and lp.measures_gap[row - flows] else 0.0
+    if kind != VERTEX:
+        if kind != GAP:
+            out[which] = -1.0 if kind == SURPLUS else 1.0
         return
-    state = lp.cell_state[lp.point_cell[which]]
-    slot, first = lp.point_cell[which] - lp.cell_start[state], lp.state_start[state]
+    state = lp.cell_state[lp.vertex_cell[which]]
+    slot, first = lp.vertex_cell[which] - lp.cell_start[state], lp.state_start[state]
     rest = 1.0
     for strategy in range(strategies - 1, -1, -1):
         mass, base = rest * shares[strategy], strategy * states
         rest -= mass
         out[base + state] += mass
         for row in range(first, lp.state_start[state + 1]):
-            played = mass * lp.points[which, row - first]
+            played = mass * lp.vertices[which, row - first]
             if played == 0:
                 continue
             for entry in range(lp.row_start[row], lp.row_start[row + 1]):
-                moved = lp.discount * played * lp.kernels[strategy, slot, entry]
-                out[base + lp.successor[entry]] -= moved
-            for cut in range(len(lp.soft)):
+                out[base + lp.successor[entry]] -= (
+                    lp.discount * played * lp.kernels[strategy, slot, entry]
+                )
+            for cut in range(len(lp.cut_strategy)):
                 if lp.cut_strategy[cut] == strategy:
-                    out[strategies * states + cut] += played * lp.costs[cut, slot, row]
+                    out[flows + cut] += played * lp.cut_costs[cut, slot, row]
 
 
 @helper
-def proved(lp: NodeLP, dual: Floats, objective_: ShareObjective, work: Floats) -> float:
-    """No point of the relaxation takes the aim below this, whatever the dual is.
+def lagrangian_bound(lp: NodeLP, dual: Floats, share: ShareObjective, reduced: Floats) -> float:
+    """No point with a gap of 0 or more takes `share` below this, whatever the dual is.
 
-    Each scenario's occupancy sums to 1, so the least reduced cost is paid once for each.
+    A cut's dual of the wrong sign is set to 0 first.
     """
     states, strategies = len(lp.cell_start) - 1, len(lp.kernels)
     total = size = 0.0
@@ -169,8 +186,8 @@ def proved(lp: NodeLP, dual: Floats, objective_: ShareObjective, work: Floats) -
     for row in range(strategies * states, len(dual)):
         dual[row] = min(dual[row], 0.0)
         total += dual[row] * lp.right[row]
-        size -= dual[row] * lp.largest_cost[row - strategies * states]
+        size -= dual[row] * lp.cut_size[row - strategies * states]
     least = math.inf
     for state in range(states):
-        least = min(least, cheapest(lp, dual, objective_, state, work)[0])
-    return total + strategies * (least - lp.rounding * (size + abs(objective_.sign)))
+        least = min(least, cheapest_column(lp, dual, share, state, reduced)[0])
+    return total + strategies * lp.mass * (least - lp.rounding * (size + abs(share.sign)))

@@ -1,4 +1,4 @@
-"""The global solver: first bounds, local search, and then trees until the gap closes."""
+"""A run of the global solver: first bounds, local search, and then trees until the gap closes."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from rgu_opt.checker.fields import Uncheckable
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import whole_number
 from rgu_opt.problem import Instance
-from rgu_opt.solvers.lagrangian.first_bounds import estimate_prices, first_bounds, search_locally
-from rgu_opt.solvers.search import Method, Search
-
-_MOST_ENTRIES = 400_000
-_FEW_ROWS = 16  # then a tree costs little more than its cells, so the first aims at the gap
+from rgu_opt.solvers.global_solver.branching import BranchAndBound
+from rgu_opt.solvers.global_solver.settings import TUNING
+from rgu_opt.solvers.lagrangian.first_bounds import first_bounds
+from rgu_opt.solvers.local_search.method import estimate_prices, search_locally
+from rgu_opt.solvers.method import Method
+from rgu_opt.solvers.search import Search
 
 
 @dataclass(frozen=True)
@@ -30,61 +31,67 @@ class Global(Method):
 
     def _run(self, search: Search, start: Floats | None) -> None:
         clock, small = search.clock, _suits_a_tree(search.instance)
-        exact = search.instance.objective.function.as_linear() is not None
+        local_share, scoring_share = TUNING.local_search_share, TUNING.incumbent_scoring_share
+        if not small:
+            local_share = scoring_share = TUNING.share_without_tree
+            if search.instance.objective.function.as_linear() is None:
+                local_share = TUNING.share_without_tree_if_curved
         lagrangian = first_bounds(search, start)
-        budget = clock.share(0.25 if small else 0.95 if exact else 0.5)
-        search_locally(search, lagrangian, start, self.restarts, budget)
-        search.sharpen(clock.share(0.3 if small else 0.95))
+        search_locally(search, lagrangian, start, self.restarts, clock.share(local_share))
+        search.refine_scores(clock.share(scoring_share))
         if small and not search.over:
             with suppress(Uncheckable):  # a set so thin that no kernel can be placed in it
-                _grow_trees(search, lagrangian.policy)
-        search.polish()
+                _decide_feasibility(search, lagrangian.policy)
+                _close_gap(search)
+        search.finish_scoring()
         estimate_prices(search)
 
 
 def _suits_a_tree(instance: Instance) -> bool:
-    from rgu_opt.solvers.global_solver.strategies import MOST_ROWS
-
     model = instance.model
     entries = model.entry_count if model.support_complete else model.row_count * model.state_count
     rows = model.state_count * (1 if instance.unambiguous else 2)
     convex = instance.unambiguous and not instance.deterministic
     size = max(entries, model.row_count * model.most_actions)
-    return rows <= MOST_ROWS and size <= _MOST_ENTRIES and not convex
+    return rows <= TUNING.most_lp_rows and size <= TUNING.most_entries and not convex
 
 
-def _grow_trees(search: Search, guess: Floats) -> None:
-    """A low cutoff narrows the shares far better, so each tree aims a few times nearer."""
-    from rgu_opt.solvers.global_solver.branching import BranchAndBound
+def _decide_feasibility(search: Search, guess: Floats) -> None:
+    """Without an incumbent, a tree finds one or proves that there is none."""
+    for retry in (False, True):
+        if search.best is not None or search.over:
+            return
+        tree = BranchAndBound(search, search.admissible(guess), search.gap, search.clock, retry)
+        tree.grow(search.clock)
+        if not tree.stuck_on_perturbation:
+            return
 
-    clock = search.clock
-    for thin in (False, True):
-        if search.best is None and not search.over:
-            (
-                tree := BranchAndBound(search, search.admissible(guess), search.gap, clock, thin)
-            ).grow(clock)
-            if not tree.stuck_on_spill:
-                break
-    direct = search.instance.model.row_count <= _FEW_ROWS
-    stride, failed, thin = 8.0, 0.0, False
+
+def _close_gap(search: Search) -> None:
+    """A low cutoff tightens the shares far better, so each tree aims only a few times nearer."""
+    clock, unambiguous = search.clock, search.instance.unambiguous
+    tiny = search.instance.model.row_count <= TUNING.few_rows
+    factor, failed_gap, retry = TUNING.first_gap_factor, 0.0, False
     while search.best is not None and not search.over:
         search.rescale()
         reached, value = min(search.reached_gap, 1.0), search.value
-        gap = max(reached / stride, math.sqrt(failed * reached))
-        if ((gap < 2 * search.gap or direct) and not failed) or search.instance.unambiguous:
+        gap = max(reached / factor, math.sqrt(failed_gap * reached))
+        if ((gap < 2 * search.gap or tiny) and not failed_gap) or unambiguous:
             gap = search.gap
-        timer = clock.share(0.5)
-        tree = BranchAndBound(search, search.best.policy, gap, clock, thin)
+        timer = clock.share(TUNING.tree_share)
+        tree = BranchAndBound(search, search.best.policy, gap, clock, retry)
         tree.grow(timer)
-        if not tree.finished and (direct or search.reached_gap < math.sqrt(gap * reached)):
-            search.sharpen(clock.share(0.2))
+        half_way = search.reached_gap < math.sqrt(gap * reached)
+        if not tree.finished and (tiny or half_way):
+            search.refine_scores(clock.share(TUNING.rescoring_share_within_tree))
             tree.grow(clock)
         search.cut_short |= not tree.finished
-        search.sharpen(clock.share(0.5))
-        stride = 5.0 if timer.elapsed < clock.remaining / 30 else 2.0
-        if tree.stuck_on_spill and not thin:
-            thin = True
+        search.refine_scores(clock.share(TUNING.rescoring_share_between_trees))
+        quick = timer.elapsed < TUNING.quick_tree_share * clock.remaining
+        factor = TUNING.gap_factor_after_quick_tree if quick else TUNING.gap_factor_after_slow_tree
+        if tree.stuck_on_perturbation and not retry:
+            retry = True
         elif not (tree.closed and search.reached_gap < reached) and search.value == value:
-            failed = gap
-            if min(search.reached_gap, 1.0) < 1.3 * gap or search.instance.unambiguous:
+            failed_gap = gap
+            if min(search.reached_gap, 1.0) < TUNING.closest_retry * gap or unambiguous:
                 return

@@ -1,4 +1,20 @@
-"""One node's relaxation: its scenarios, cuts and ranges, and the steps that prove its changes."""
+"""A node's relaxation, and the proof steps that record each change to it.
+
+A strategy i of nature fixes a kernel P_i for every policy, so each policy has an occupancy x_i
+under it, and every goal must hold there. With tangents c of the goals:
+
+    maximise    gap
+    subject to  the flow equations of P_i, for x_i               for each strategy i
+                c . x_i <= limit                                 for each cut of a constraint
+                c . x_i + gap <= cutoff                          for each cut of the objective
+                low <= x_i(s, a) / (x_0 + ... + x_i)(s, a) <= high     for each i, s and a
+
+The ratio in the last line is strategy i's *share*. Under one policy it is the same for all actions
+of a state. The relaxation asks only that it lie in the state's range, and is exact once the range
+is a point. If the largest gap is negative, no policy of the node reaches the cutoff. Without an
+incumbent, the gap is measured in the constraints instead. `columns.py` has the form that is
+solved.
+"""
 
 from __future__ import annotations
 
@@ -15,26 +31,24 @@ from rgu_opt.bellman.operator import Bellman
 from rgu_opt.checker.steps import RepairedKernel
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import EPSILON, Floats, Ints, sums
-from rgu_opt.model.occupancy import Kernel
+from rgu_opt.model.mdp import Kernel
 from rgu_opt.problem import Instance
 from rgu_opt.proofs.tree import (
     CellSplit,
     Cut,
     DualBound,
     KeptCuts,
-    Node,
     ShareSplit,
     ShareTightening,
     Strategy,
+    TreeNode,
 )
 from rgu_opt.solvers.global_solver import simplex
-from rgu_opt.solvers.global_solver.basis import Basis, Work, workspace
+from rgu_opt.solvers.global_solver.basis import Basis, SimplexWorkspace, simplex_workspace
 from rgu_opt.solvers.global_solver.cells import Cells
-from rgu_opt.solvers.global_solver.columns import OVER, SHORT, SLACK, NodeLP
-from rgu_opt.terms.linear import Linear
-
-_MOST_CUTS = 60
-_ROWS_FOR_TWO_LANES = 36
+from rgu_opt.solvers.global_solver.columns import ARTIFICIAL, SLACK, SURPLUS, NodeLP
+from rgu_opt.solvers.global_solver.settings import TUNING
+from rgu_opt.terms.function import Linear
 
 
 @dataclass
@@ -43,14 +57,14 @@ class TreeContext:
 
     instance: Instance
     cells: Cells
-    perturbation: float
-    level: float | None
+    perturbation: float  # the share of the start that is spread over all states
+    level: float | None  # the first cutoff, from which the objective's cuts are measured
     cutoff: float | None
     bellman: Bellman
     units: Floats  # per goal: a power of 2
     caps: list[float]  # per goal: on its advantages, or infinite to use its own costs
     clock: Clock
-    numbers: int = 0  # in the proof
+    proof_numbers: int = 0
 
     def allowed(self, goal: int) -> float:
         if goal:
@@ -62,25 +76,25 @@ class TreeContext:
         return float(self.units[goal])
 
 
-class _Row(NamedTuple):
+class _CutRow(NamedTuple):
     cut: Cut
     costs: Floats
     size: float  # of the terms that went into the costs
 
 
 class NodeRelaxation:
-    def __init__(self, frame: TreeContext) -> None:
-        self.frame, self.node, self.bound = frame, Node(), -math.inf
-        model = frame.instance.model
-        self.kernels = np.empty((0, len(frame.cells.anchors), model.entry_count))
-        self.goals: list[tuple[int, ...]] = []  # per scenario: those whose cuts it holds
-        # Per scenario: its kernels as the checker takes them, and the one that values come from.
+    def __init__(self, context: TreeContext) -> None:
+        self.context, self.proof, self.bound = context, TreeNode(), -math.inf
+        model = context.instance.model
+        self.kernels = np.empty((0, len(context.cells.anchors), model.entry_count))
+        self.goals: list[tuple[int, ...]] = []  # per strategy: those whose cuts it holds
+        # Per strategy: its kernels as the checker takes them, and the one that values come from.
         self._members: list[tuple[list[RepairedKernel], Floats]] = []
-        self._rows: list[_Row] = []
+        self._rows: list[_CutRow] = []
         self.low, self.high = np.empty((2, model.state_count, 0))
-        self.allowed = np.ones(len(frame.cells.state), dtype=bool)
+        self.allowed = np.ones(len(context.cells.state), dtype=bool)
         self.basis = Basis(np.empty(0, np.int64), np.empty(0, np.int64), np.empty((0, 0)))
-        self._loaded: tuple[NodeLP, Work, float | None] | None = None
+        self._loaded: tuple[NodeLP, SimplexWorkspace, float | None] | None = None
 
     @property
     def cuts(self) -> list[Cut]:
@@ -88,6 +102,7 @@ class NodeRelaxation:
 
     @property
     def flows(self) -> int:
+        """The number of flow equations. The cuts' rows come after them."""
         return self.low.size
 
     def _extend_basis(self, kind: int, rows: Ints) -> None:
@@ -99,11 +114,11 @@ class NodeRelaxation:
         self._loaded = None
 
     def _is_cut_row(self) -> Floats:
-        return np.isin(self.basis.kind, (SLACK, OVER)) & (self.basis.which >= self.flows)
+        return np.isin(self.basis.kind, (SLACK, SURPLUS)) & (self.basis.which >= self.flows)
 
     def add_strategy(self, given: Floats, saddle: Floats, goals: tuple[int, ...]) -> int:
-        """`given` has a kernel per cell. A wide goal's advantages are measured under `saddle`."""
-        bellman = self.frame.bellman
+        """`given` has a kernel per cell. An ill-scaled goal's advantages are measured under `saddle`."""
+        bellman = self.context.bellman
         witnessed = [bellman.witnessed(Kernel(own, bellman.model.successor)) for own in given]
         members = list(map(bellman.member, witnessed))
         kernels = np.array([member.probability for member in members])
@@ -113,63 +128,71 @@ class NodeRelaxation:
         self.low = np.column_stack((self.low, np.full(states, 0.0 if first else 1.0)))
         self.high = np.column_stack((self.high, np.ones(states)))
         self.kernels, self.goals = np.concatenate((self.kernels, [kernels])), [*self.goals, goals]
-        self._extend_basis(SHORT, first + np.arange(states))
-        self.node.steps.append(Strategy(witnessed))
-        self.frame.numbers += kernels.size // 4
+        self._extend_basis(ARTIFICIAL, first + np.arange(states))
+        self.proof.steps.append(Strategy(witnessed))
+        self.context.proof_numbers += kernels.size // 4
         return len(self.kernels) - 1
 
     def add_cut(self, strategy: int, goal: int, dual_point: Floats, anchors: Floats) -> None:
-        frame, model = self.frame, self.frame.instance.model
-        tangent = frame.instance.goals[goal].function.tangent(dual_point)
+        context, model = self.context, self.context.instance.model
+        tangent = context.instance.goals[goal].function.tangent(dual_point)
         values, cap, size = None, 0.0, 0.0
-        if frame.caps[goal] < math.inf:
+        if context.caps[goal] < math.inf:
             values, advantages = self._advantages(strategy, tangent)
-            cap = min(frame.caps[goal], float(advantages.max()) + frame.unit(goal))
-            terms = np.r_[(1 - model.discount) * model.initial * values, tangent.constant]
+            cap = min(context.caps[goal], float(advantages.max()) + context.unit(goal))
+            terms = np.r_[model.criterion.source() * values, tangent.constant]
             base, error = (
                 terms.sum(),
-                4 * frame.bellman.checker.arithmetic.error(np.abs(terms).sum()),
+                4 * context.bellman.checker.arithmetic.error(np.abs(terms).sum()),
             )
-            costs, dearest = base - error + np.minimum(advantages, cap), base + error + cap
+            costs, costliest = base - error + np.minimum(advantages, cap), base + error + cap
         else:
-            costs = np.tile(tangent.row + tangent.constant, (len(anchors), 1))
+            costs = np.tile(
+                tangent.row + tangent.constant / model.criterion.mass, (len(anchors), 1)
+            )
             if len(tangent.entry):
                 costs += sums(self.kernels[strategy] * tangent.entry, model.row_start)
-            dearest = float(tangent.feature_bounds()[1][0])
+            costliest = float(tangent.feature_bounds()[1][0])
             size = abs(tangent.constant) + tangent.largest_entry_cost
-        softened = tangent.entropy > 0 and frame.cells.keys is not None
+        softened = tangent.entropy > 0 and context.cells.keys is not None
         if softened:
             costs += tangent.entropy * np.log(anchors)
-        limit = frame.allowed(goal) if goal or frame.level is None else frame.level
-        # The spilt share of the start costs at most the dearest row.
-        limit += frame.perturbation * (dearest - limit)
+        limit = context.allowed(goal) if goal or context.level is None else context.level
+        # The perturbed share of the start costs at most the costliest row.
+        limit += context.perturbation * (costliest - limit)
         cut = Cut(
-            strategy, goal, dual_point, frame.unit(goal), anchors if softened else None, values, cap
+            strategy,
+            goal,
+            dual_point,
+            context.unit(goal),
+            anchors if softened else None,
+            values,
+            cap,
         )
         size += np.abs(costs).max() + abs(limit)
         self._extend_basis(SLACK, np.array([self.flows + len(self._rows)]))
-        self._rows = [*self._rows, _Row(cut, (costs - limit) / cut.unit, size / cut.unit)]
-        self.node.steps.append(cut)
-        frame.numbers += len(dual_point) + softened * anchors.size
+        self._rows = [*self._rows, _CutRow(cut, (costs - limit) / cut.unit, size / cut.unit)]
+        self.proof.steps.append(cut)
+        context.proof_numbers += len(dual_point) + softened * anchors.size
 
     def _advantages(self, strategy: int, cost: Linear) -> tuple[Floats, Floats]:
         """Optimal values, and per cell and row a little less than the checker's advantage."""
-        frame, (members, saddle) = self.frame, self._members[strategy]
-        model, checker = frame.instance.model, frame.bellman.checker
+        context, (members, saddle) = self.context, self._members[strategy]
+        model, checker = context.instance.model, context.bellman.checker
         fixed = under_one_kernel(model, Kernel(saddle, model.successor))
-        values = least_values(fixed, replace(cost, entropy=0.0), frame.clock)
+        values = least_values(fixed, replace(cost, entropy=0.0), context.clock)
         ahead = np.array(
             [checker.action_values(checker.cost(cost), own, values) for own in members]
         )
         ahead -= checker.arithmetic.error(np.abs(ahead) / 2)
-        return values, np.where(frame.cells.played_rows, ahead - values[model.row_state], 0.0)
+        return values, np.where(context.cells.played_rows, ahead - values[model.row_state], 0.0)
 
-    def drop_idle_cuts(self) -> None:
+    def drop_slack_cuts(self) -> None:
         """The oldest that are slack, once there are too many."""
-        if len(self._rows) <= _MOST_CUTS:
+        if len(self._rows) <= TUNING.most_cuts:
             return
         basis, slack = self.basis, self._is_cut_row() & (self.basis.kind == SLACK)
-        idle = np.sort(basis.which[slack])[: _MOST_CUTS // 3]
+        idle = np.sort(basis.which[slack])[: TUNING.most_cuts // 3]
         kept = np.setdiff1d(np.arange(len(self._rows)), idle - self.flows)
         which = np.where(
             self._is_cut_row(), basis.which - np.searchsorted(idle, basis.which), basis.which
@@ -177,94 +200,114 @@ class NodeRelaxation:
         stays = ~(slack & np.isin(basis.which, idle))
         self.basis = Basis(basis.kind[stays], which[stays], basis.shares[stays])
         self._rows, self._loaded = [self._rows[place] for place in kept], None
-        self.node.steps.append(KeptCuts(kept))
+        self.proof.steps.append(KeptCuts(kept))
 
-    def loaded(self) -> tuple[NodeLP, Work]:
-        if self._loaded is None or self._loaded[2] != self.frame.cutoff:
-            lp = self._table()
-            self._loaded = lp, workspace(lp), self.frame.cutoff
+    def loaded(self) -> tuple[NodeLP, SimplexWorkspace]:
+        if self._loaded is None or self._loaded[2] != self.context.cutoff:
+            lp = self._linear_program()
+            self._loaded = lp, simplex_workspace(lp), self.context.cutoff
             simplex.load(lp, self.basis, self._loaded[1])
         return self._loaded[:2]
 
     def unload(self) -> None:
         self._loaded = None
 
-    def _table(self) -> NodeLP:
-        frame, cells, cuts = self.frame, self.frame.cells, self.cuts
-        model = frame.instance.model
-        start = (1 - frame.perturbation) * model.initial + frame.perturbation / model.state_count
-        soft = np.array([frame.level is None or cut.goal == 0 for cut in cuts])
+    def _linear_program(self) -> NodeLP:
+        context, cells, cuts = self.context, self.context.cells, self.cuts
+        model = context.instance.model
+        start = (
+            1 - context.perturbation
+        ) * model.initial + context.perturbation / model.state_count
+        measures_gap = np.array([context.level is None or cut.goal == 0 for cut in cuts])
         drop = (
             0.0
-            if frame.level is None
-            else (1 - frame.perturbation) * (frame.allowed(0) - frame.level)
+            if context.level is None
+            else (1 - context.perturbation) * (context.allowed(0) - context.level)
         )
         right = np.r_[
-            np.tile((1 - model.discount) * start, len(self.kernels)), soft * drop / frame.unit(0)
+            np.tile(model.criterion.source(start), len(self.kernels)),
+            measures_gap * drop / context.unit(0),
         ]
-        # The points of the cells are as exact as their vertex enumeration.
+        # The vertices of the cells are as exact as their vertex enumeration.
         terms = model.longest_row + model.most_actions + len(cuts) + len(self.kernels)
         rounding = terms * EPSILON + 2e-13
         return NodeLP(
-            *(model.state_start, model.row_start, model.successor, model.discount),
-            *(cells.start, cells.point_start, cells.point_cell, cells.state, cells.points),
-            self.kernels,
-            np.array([row.costs for row in self._rows]),
-            np.array([cut.strategy for cut in cuts]),
-            soft,
-            np.array([row.size for row in self._rows]),
-            right,
-            rounding,
-            *(self.allowed, self.low, self.high),
+            state_start=model.state_start,
+            row_start=model.row_start,
+            successor=model.successor,
+            discount=model.criterion.discount,
+            mass=model.criterion.mass,
+            cell_start=cells.start,
+            vertex_start=cells.vertex_start,
+            vertex_cell=cells.vertex_cell,
+            cell_state=cells.state,
+            vertices=cells.vertices,
+            kernels=self.kernels,
+            cut_costs=np.array([row.costs for row in self._rows]),
+            cut_strategy=np.array([cut.strategy for cut in cuts]),
+            measures_gap=measures_gap,
+            cut_size=np.array([row.size for row in self._rows]),
+            right=right,
+            rounding=rounding,
+            allowed=self.allowed,
+            low=self.low,
+            high=self.high,
         )
 
     def solve(self, clock: Clock) -> float:
-        """Raises `bound`. Returns how far, in units, the relaxation gets below the soft cuts."""
-        (lp, work), frame = self.loaded(), self.frame
-        height = simplex.deepest(lp, self.basis, work, clock)
-        weight = float(-work.dual[self.flows :] @ lp.soft) * (1 - frame.perturbation)
-        bound = math.inf if height > 0 else -math.inf
-        if height <= 0 and weight > 1e-9 and math.isfinite(height):
-            bound = height / weight
-            if frame.cutoff is not None:
-                bound = frame.cutoff + bound * frame.unit(0) - 2 * EPSILON * abs(frame.cutoff)
+        """Raises `bound`. Returns a proved upper bound on the program's gap, in units."""
+        (lp, work), context = self.loaded(), self.context
+        gap = simplex.largest_gap(lp, self.basis, work, clock)
+        # The duals of the objective's cuts sum to 1 at an optimum, but need not in the proof.
+        weight = float(-work.dual[self.flows :] @ lp.measures_gap) * (1 - context.perturbation)
+        bound = math.inf if gap < 0 else -math.inf
+        if 0 <= gap < math.inf and weight > 1e-9:
+            bound = -gap / weight
+            if context.cutoff is not None:
+                bound = context.cutoff + bound * context.unit(0) - 2 * EPSILON * abs(context.cutoff)
         if bound > self.bound:
             self.bound = bound
-            self.node.steps.append(DualBound(work.dual.copy(), bound))
-        return -height
+            self.proof.steps.append(DualBound(work.dual.copy(), bound))
+        return gap
 
-    def narrow(self, clock: Clock) -> None:
-        """One round over all shares. Two lanes take half each, whatever the number of cores."""
+    def mean_share_ranges(self) -> Floats:
+        """Per strategy but the first, whose share is 1."""
+        return (self.high - self.low).mean(axis=0)[1:]
+
+    def tighten(self, clock: Clock) -> None:
+        """Minimise and maximise every share. Two threads take half each, on any number of cores."""
         lp, work = self.loaded()
-        open_ = np.argwhere((self.high - self.low > 1e-8) & self._has_choice()[:, None])
+        open_ = np.argwhere(
+            (self.high - self.low > TUNING.narrowest_tightened) & self._has_choice()[:, None]
+        )
         sides = [np.column_stack((open_, np.full(len(open_), sign))) for sign in (1, -1)]
-        if len(lp.right) < _ROWS_FOR_TWO_LANES:
-            found = _narrowed(lp, self.basis, work, np.vstack(sides), clock)
+        if len(lp.right) < TUNING.lp_rows_for_two_threads:
+            found = _tightened(lp, self.basis, work, np.vstack(sides), clock)
         else:
             own = lp._replace(low=self.low.copy(), high=self.high.copy())
             lane = own, copy.deepcopy(self.basis), copy.deepcopy(work)
             halves = [np.vstack([side[first::2] for side in sides]) for first in (0, 1)]
             with ThreadPoolExecutor(1) as pool:
-                other = pool.submit(_narrowed, *lane, halves[1], clock)
-                found = _narrowed(lp, self.basis, work, halves[0], clock) + other.result()
+                other = pool.submit(_tightened, *lane, halves[1], clock)
+                found = _tightened(lp, self.basis, work, halves[0], clock) + other.result()
             np.maximum(self.low, own.low, out=self.low)
             np.minimum(self.high, own.high, out=self.high)
         if found and len(
             (step := ShareTightening(*map(np.concatenate, zip(*found, strict=True)))).jobs
         ):
-            self.node.steps.append(step)
-            self.frame.numbers += step.duals.size
+            self.proof.steps.append(step)
+            self.context.proof_numbers += step.duals.size
 
     def _has_choice(self) -> Floats:
-        """Per state. With one point left, its shares restrict nothing."""
-        cells = self.frame.cells
-        return np.bincount(cells.state, self.allowed * np.diff(cells.point_start)) > 1
+        """Per state. With one vertex left, its shares restrict nothing."""
+        cells = self.context.cells
+        return np.bincount(cells.state, self.allowed * np.diff(cells.vertex_start)) > 1
 
     def halves(self, split: ShareSplit | CellSplit) -> list[NodeRelaxation]:
         self.unload()
         first, second = halves = [copy.copy(self), copy.copy(self)]
         for half in halves:
-            half.node, half.basis = Node(), copy.deepcopy(self.basis)
+            half.proof, half.basis = TreeNode(), copy.deepcopy(self.basis)
             half.low, half.high, half.allowed = (
                 self.low.copy(),
                 self.high.copy(),
@@ -275,26 +318,26 @@ class NodeRelaxation:
                 split.at
             )
         else:
-            start, end = self.frame.cells.start[split.state : split.state + 2]
+            start, end = self.context.cells.start[split.state : split.state + 2]
             chosen = np.isin(np.arange(end - start), split.cells)
             first.allowed[start:end] &= chosen
             second.allowed[start:end] &= ~chosen
-        self.node.split, self.node.halves = split, (first.node, second.node)
-        self.frame.numbers += 4 * len(self.basis.kind) + 200
+        self.proof.split, self.proof.halves = split, (first.proof, second.proof)
+        self.context.proof_numbers += 4 * len(self.basis.kind) + 200
         return halves
 
 
-def _narrowed(
-    lp: NodeLP, basis: Basis, work: Work, jobs: Ints, clock: Clock
+def _tightened(
+    lp: NodeLP, basis: Basis, work: SimplexWorkspace, jobs: Ints, clock: Clock
 ) -> list[ShareTightening]:
     rows, found = len(lp.right), []
-    size = max(20_000_000 // rows**3, 1)  # a few hundredths of a second
+    size = max(TUNING.operations_per_batch // rows**3, 1)
     for first in range(0, len(jobs), size):
         if clock.expired:
             break
         part = np.ascontiguousarray(jobs[first : first + size])
         levels, duals = np.empty(len(part)), np.empty((len(part), rows))
-        simplex.narrow(lp, basis, work, part, levels, duals)
+        simplex.tighten(lp, basis, work, part, levels, duals)
         gained = np.isfinite(levels)
         found.append(ShareTightening(part[gained], levels[gained], duals[gained]))
     return found

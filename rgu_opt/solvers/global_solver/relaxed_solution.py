@@ -1,182 +1,242 @@
-"""What a relaxation's optimum says: a policy, and where it cheats."""
+"""What a node's optimum says: a policy, how far it is from being one, and where to branch.
+
+The optimum is a set of columns, each a state playing one vertex of a cell. Its policy is their
+weighted mean in each state. It is not a true policy where the columns of a state
+
+    have different shares, so that the strategies play different mixtures of them; or
+    lie in different cells, so that nature answers their mean with the wrong kernel.
+
+Each state's part of the error is estimated to first order, by the reduced costs, and the worst
+one is split. All errors are in the units of the node's gap.
+"""
 
 from __future__ import annotations
 
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
 
-from rgu_opt.bellman.flow import occupancies_of, systems
-from rgu_opt.model.arrays import Floats, maxima, normalised, spread, sums
-from rgu_opt.model.occupancy import Kernel, Occupancy
+from rgu_opt.bellman.flow import FlowEquations
+from rgu_opt.model.arrays import Bools, Floats, Ints, maxima, normalised, spread, sums
+from rgu_opt.model.mdp import Kernel
+from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.proofs.tree import CellSplit, ShareSplit
-from rgu_opt.solvers.global_solver.columns import POINT
+from rgu_opt.solvers.global_solver.columns import VERTEX
 from rgu_opt.solvers.global_solver.relaxation import NodeRelaxation
+from rgu_opt.solvers.global_solver.settings import TUNING
+
+_NO_ERROR = 1e-14
+
+
+class _Columns(NamedTuple):
+    """The columns that the optimum uses. Every array but the last has one line for each."""
+
+    weight: Floats
+    state: Ints
+    cell: Ints  # counted within the state
+    played: Floats  # its vertex, in the rows of the whole model
+    shares: Floats  # per strategy
+    pooled: Floats  # per strategy i: x_0 + ... + x_i
+    mass: Floats  # per strategy i: x_i
+    by_state: Bools  # (states, columns): multiplying by it sums each state's columns
+
+
+def _used_columns(node: NodeRelaxation) -> _Columns:
+    (_, work), basis = node.loaded(), node.basis
+    cells, model = node.context.cells, node.context.instance.model
+    used = (basis.kind == VERTEX) & (work.values > 0)
+    weight, shares, vertex = work.values[used], basis.shares[used], basis.which[used]
+    state = cells.state[cells.vertex_cell[vertex]]
+
+    played = np.zeros((len(state), model.row_count + model.most_actions))
+    rows = model.state_start[state, None] + np.arange(model.most_actions)
+    np.put_along_axis(played, rows, cells.vertices[vertex], axis=1)
+
+    left_by_later = np.cumprod(1 - shares[:, :0:-1], axis=1)[:, ::-1]
+    pooled = weight[:, None] * np.column_stack((left_by_later, np.ones(len(state))))
+    return _Columns(
+        weight=weight,
+        state=state,
+        cell=cells.vertex_cell[vertex] - cells.start[state],
+        played=played[:, : model.row_count],
+        shares=shares,
+        pooled=pooled,
+        mass=pooled * shares,
+        by_state=np.arange(model.state_count)[:, None] == state,
+    )
+
+
+def _reduced_costs(node: NodeRelaxation, cut_prices: Floats) -> Floats:
+    """(strategies, most cells, rows): of a unit of a strategy's occupancy of a row."""
+    (lp, work), model = node.loaded(), node.context.instance.model
+    values = work.dual[: node.flows].reshape(len(node.kernels), -1)
+    future = sums(node.kernels * values[:, None, model.successor], model.row_start)
+    reduced = lp.discount * future - values[:, None, model.row_state]
+    for cut in np.flatnonzero(cut_prices):
+        reduced[lp.cut_strategy[cut]] += cut_prices[cut] * lp.cut_costs[cut]
+    return reduced
 
 
 class RelaxedSolution:
-    """Errors are first-order estimates, in the units of the depth, of what honesty would cost."""
+    def __init__(self, node: NodeRelaxation, gap: float) -> None:
+        self.gap = gap
+        self._node, self._cells, self._model = node, node.context.cells, node.context.instance.model
+        self._columns = columns = _used_columns(node)
+        self.policy = normalised(columns.weight @ columns.played, self._model.state_start)
 
-    def __init__(self, node_: NodeRelaxation, depth: float) -> None:
-        self.depth = depth
-        self._program, self._cells = node_, node_.frame.cells
-        self._model = model = node_.frame.instance.model
-        (lp, work), basis, cells = node_.loaded(), node_.basis, self._cells
-        used = (basis.kind == POINT) & (work.values > 0)
-        self._weight, self._shares = work.values[used], basis.shares[used]
-        self._cell = cells.point_cell[basis.which[used]]
-        self._state = cells.state[self._cell]
-        self._slot = self._cell - cells.start[self._state]
-        # Each column's policy, spread over the rows of the whole model.
-        self._played = np.zeros((len(self._state), model.row_count + model.most_actions))
-        rows = model.state_start[self._state, None] + np.arange(model.most_actions)
-        np.put_along_axis(self._played, rows, cells.points[basis.which[used]], axis=1)
-        self._played = self._played[:, : model.row_count]
-        rest = np.cumprod(1 - self._shares[:, :0:-1], axis=1)[:, ::-1]
-        self._pooled = self._weight[:, None] * np.column_stack((rest, np.ones(len(rest))))
-        self._mass = self._pooled * self._shares
-        self.policy = normalised(self._weight @ self._played, model.state_start)
-        prices = np.maximum(-work.dual[node_.flows :], 0.0)
-        goals = [cut.goal for cut in node_.cuts]
-        self._prices = np.bincount(goals, prices, len(node_.frame.instance.goals))
-        values = work.dual[: node_.flows].reshape(len(node_.kernels), -1)
-        future = sums(node_.kernels * values[:, None, model.successor], model.row_start)
-        self._advantages = model.discount * future - values[:, None, model.row_state]
-        for cut in np.flatnonzero(prices):
-            self._advantages[lp.cut_strategy[cut]] += prices[cut] * lp.costs[cut]
-        self._own = (self._advantages[:, self._slot] * self._played).sum(axis=2).T
-        self._by_state = np.arange(model.state_count)[:, None] == self._state
-        self._mean_shares = (self._by_state @ self._mass) / np.maximum(
-            self._by_state @ self._pooled, 1e-300
-        )
-        self._cell_costs = cell_costs = sums(self._advantages * self.policy, model.state_start)
-        self._visits = self._by_state @ self._mass
-        self._holding = self._cells_holding_policy()
-        self._honest_costs = np.where(
-            self._holding, np.einsum("ijs,si->js", cell_costs, self._visits), np.inf
-        )
-        self._strays = self._by_state @ ~self._holding[self._slot, self._state]
-        self.held = self._held()
-        self.dishonesty = max(float(self.held.sum()), 0.0)
+        cut_prices = np.maximum(-node.loaded()[1].dual[node.flows :], 0.0)
+        goals = [cut.goal for cut in node.cuts]
+        self._goal_prices = np.bincount(goals, cut_prices, len(node.context.instance.goals))
+        self._reduced = _reduced_costs(node, cut_prices)
 
-    def shortfall(self, goal: int, value: float) -> float:
-        """How much of the depth would go if the relaxation knew that the goal is at `value`."""
-        frame = self._program.frame
-        excess = (value - frame.allowed(goal)) / frame.unit(goal)
-        if goal == 0 or frame.level is None:
-            return excess + self.depth
-        return excess * (self._prices[goal] or 1.0)
+        # Per goal: the part of the gap that would go if all strategies played `policy`.
+        self.errors = self._errors_of_one_policy()
+        self.relaxation_error = max(float(self.errors.sum()), 0.0)
 
-    def _held(self) -> Floats:
-        """Per goal: the shortfall if the scenarios shared one policy."""
-        node_, held = self._program, np.where(self._prices > 0, -np.inf, 0.0)
-        for goals, occupancy in zip(node_.goals, self._honest_occupancies(), strict=True):
-            for goal in goals:
-                value = node_.frame.instance.goals[goal].function.value(occupancy)
-                held[goal] = max(held[goal], self.shortfall(goal, value))
-        return held
+    def gain_from(self, goal: int, value: float) -> float:
+        """How much of the gap would go if the relaxation knew that the goal is at `value`."""
+        context = self._node.context
+        excess = (value - context.allowed(goal)) / context.unit(goal)
+        if goal == 0 or context.level is None:
+            return excess + self.gap
+        return excess * (self._goal_prices[goal] or 1.0)
 
-    def _cells_holding_policy(self) -> Floats:
-        """(most cells, states). Of pure cells, those of the likeliest action."""
-        cells = self._cells
-        heights = sums(
-            (cells.anchors if cells.keys is None else cells.keys) * self.policy,
-            self._model.state_start,
-        )
-        heights[np.arange(len(heights))[:, None] >= cells.counts] = -np.inf
-        return heights >= heights.max(axis=0) - 1e-6
-
-    def _honest_occupancies(self) -> list[Occupancy]:
-        """Of the one policy, in each scenario."""
-        model, policy = self._model, self.policy
-        weights = np.zeros(self._holding.shape)
-        np.add.at(weights, (self._slot, self._state), self._weight)
-        chosen = np.arange(len(weights))[:, None] == self._honest_costs.argmin(axis=0)
-        if self._cells.keys is None:
-            policy = (chosen[:, model.row_state] * self._cells.anchors).sum(axis=0)
-        weights = np.where(self._strays | (weights.sum(axis=0) == 0), chosen, weights)
-        kernels = (
-            self._program.kernels * spread(weights / weights.sum(axis=0), model.entry_start)
-        ).sum(axis=1)
-        visits = occupancies_of(model, systems(model, policy, kernels))
-        return [
-            Occupancy(model, policy, Kernel(kernel, model.successor), own)
-            for kernel, own in zip(kernels, visits, strict=True)
-        ]
-
-    def _share_errors(self) -> Floats:
-        own = self._own
-        earlier = np.cumsum(self._mass * own, axis=1) / np.maximum(self._pooled, 1e-300)
-        rise = np.abs(own - np.column_stack((own[:, 0], earlier[:, :-1])))
-        astray = np.abs(self._shares - self._mean_shares[self._state])
-        # A goal without a price shows no cost, so disagreement itself breaks ties.
-        own_rows = self._by_state.T[:, self._model.row_state]
-        rise += 1e-6 * np.abs(self._played - self.policy * own_rows).sum(axis=1)[:, None]
-        return self._by_state @ (self._pooled * astray * rise)
-
-    def _cell_errors(self) -> Floats:
-        """Of playing the mean policy in a cell that holds it, rather than a mixture over cells."""
-        start, visits = self._model.state_start, self._visits.sum(axis=1)
-        if self._cells.keys is None:
-            regret = sums(np.abs(self._advantages).max(axis=(0, 1)), start) + 1e-9
-            mixing = 1 - maxima(self.policy, start)
-            return visits * mixing * (mixing > 1e-9) * regret
-        mixed = (
-            self._by_state
-            @ (self._weight[:, None] * self._own)
-            / np.maximum(visits, 1e-300)[:, None]
-        )
-        honest = self._cell_costs[:, self._honest_costs.argmin(axis=0), np.arange(len(visits))].T
-        change = self._visits * (honest - mixed)
-        strayed = self._by_state @ (self._weight * ~self._holding[self._slot, self._state])
-        # The duals level what they can, so changes that cancel count a little too.
-        errors = (
-            np.maximum(change.sum(axis=1), 0.0) + 0.3 * np.abs(change).sum(axis=1) + 1e-7 * strayed
-        )
-        return errors * (strayed > 1e-9 * visits) * self._several_cells()
-
-    def _several_cells(self) -> Floats:
-        return (
-            np.bincount(self._cells.state[np.unique(self._cell)], minlength=len(self._visits)) > 1
-        )
-
-    def used_cells(self) -> Floats:
+    def used_cells(self) -> Bools:
         """(most cells, rows): whether the optimum plays in that cell of the row's state."""
         used = np.zeros((len(self._cells.anchors), self._model.state_count), dtype=bool)
-        used[self._slot, self._state] = True
+        used[self._columns.cell, self._columns.state] = True
         return used[:, self._model.row_state]
 
     def occupancy(self, strategy: int) -> Occupancy:
-        model, kernels = self._model, self._program.kernels[strategy]
-        by_slot = np.zeros((len(kernels), model.row_count))
-        np.add.at(by_slot, self._slot, self._mass[:, strategy, None] * self._played)
-        flow = (by_slot[:, model.entry_row] * kernels).sum(axis=0)
-        of_row = by_slot.sum(axis=0)
+        """As the relaxation has it, with a policy of the strategy's own."""
+        model, kernels, columns = self._model, self._node.kernels[strategy], self._columns
+        by_cell = np.zeros((len(kernels), model.row_count))
+        np.add.at(by_cell, columns.cell, columns.mass[:, strategy, None] * columns.played)
+        flow, of_row = (by_cell[:, model.entry_row] * kernels).sum(axis=0), by_cell.sum(axis=0)
         of_state = sums(of_row, model.state_start)
+        of_state = of_state / (of_state.sum() / model.criterion.mass or 1)
         kernel = Kernel(normalised(flow, model.row_start), model.successor)
-        return Occupancy(
-            model, normalised(of_row, model.state_start), kernel, of_state / (of_state.sum() or 1)
-        )
+        return Occupancy(model, normalised(of_row, model.state_start), kernel, of_state)
 
     def split(self) -> ShareSplit | CellSplit | None:
-        """None if the optimum is an honest policy of the scenarios."""
-        node_, pure = self._program, self._cells.keys is None
-        errors = self._share_errors() * (node_.high - node_.low > 1e-9)
-        cell_errors = self._cell_errors()
-        unexplained = errors.sum() + cell_errors.sum() < 0.3 * self.dishonesty
-        if cell_errors.max() > (0.0 if pure or unexplained else max(errors.max(), 1e-14)):
+        """None if the optimum is a true policy against the strategies."""
+        node, pure = self._node, self._cells.keys is None
+        share_errors = self._share_errors() * (node.high - node.low > TUNING.narrowest_split)
+        cell_errors = self._mixing_errors() if pure else self._cell_errors()
+        explained = share_errors.sum() + cell_errors.sum()
+        cells_first = pure or explained < TUNING.unexplained_error * self.relaxation_error
+        if cell_errors.max() > (0.0 if cells_first else max(share_errors.max(), _NO_ERROR)):
             return self._cell_split(int(cell_errors.argmax()))
-        if errors.max() <= 1e-14:
+        if share_errors.max() <= _NO_ERROR:
             return None
-        at = np.unravel_index(errors.argmax(), errors.shape)
-        middle = (node_.low[at] + node_.high[at]) / 2
-        mean = np.clip(self._mean_shares[at], node_.low[at], node_.high[at])
+        at = np.unravel_index(share_errors.argmax(), share_errors.shape)
+        middle = (node.low[at] + node.high[at]) / 2
+        mean = np.clip(self._mean_shares[at], node.low[at], node.high[at])
         return ShareSplit(int(at[0]), int(at[1]), float((mean + middle) / 2))
+
+    @cached_property
+    def _visits(self) -> Floats:
+        """(states, strategies)"""
+        return self._columns.by_state @ self._columns.mass
+
+    @cached_property
+    def _mean_shares(self) -> Floats:
+        """(states, strategies)"""
+        return self._visits / np.maximum(self._columns.by_state @ self._columns.pooled, 1e-300)
+
+    @cached_property
+    def _column_costs(self) -> Floats:
+        """(columns, strategies): the reduced cost of each column's vertex."""
+        return (self._reduced[:, self._columns.cell] * self._columns.played).sum(axis=2).T
+
+    @cached_property
+    def _policy_costs(self) -> Floats:
+        """(strategies, most cells, states): the reduced cost of `policy` under each cell's kernel."""
+        return sums(self._reduced * self.policy, self._model.state_start)
+
+    @cached_property
+    def _holds_policy(self) -> Bools:
+        """(most cells, states). Of pure cells, those of the likeliest action."""
+        cells = self._cells
+        planes = cells.anchors if cells.keys is None else cells.keys
+        heights = sums(planes * self.policy, self._model.state_start)
+        heights[np.arange(len(heights))[:, None] >= cells.counts] = -np.inf
+        return heights >= heights.max(axis=0) - 1e-6
+
+    @cached_property
+    def _policy_cell(self) -> Ints:
+        """Per state: the cheapest cell that holds `policy`."""
+        costs = np.einsum("ijs,si->js", self._policy_costs, self._visits)
+        return np.where(self._holds_policy, costs, np.inf).argmin(axis=0)
+
+    @cached_property
+    def _in_wrong_cell(self) -> Bools:
+        """Per column: whether its cell does not hold `policy`."""
+        return ~self._holds_policy[self._columns.cell, self._columns.state]
+
+    def _errors_of_one_policy(self) -> Floats:
+        node, errors = self._node, np.where(self._goal_prices > 0, -np.inf, 0.0)
+        for goals, occupancy in zip(node.goals, self._true_occupancies(), strict=True):
+            for goal in goals:
+                value = node.context.instance.goals[goal].function.value(occupancy)
+                errors[goal] = max(errors[goal], self.gain_from(goal, value))
+        return errors
+
+    def _true_occupancies(self) -> list[Occupancy]:
+        """Of `policy`, against each strategy. On the border of cells, their kernels are mixed."""
+        model, policy, columns = self._model, self.policy, self._columns
+        chosen = np.arange(len(self._holds_policy))[:, None] == self._policy_cell
+        if self._cells.keys is None:
+            policy = (chosen[:, model.row_state] * self._cells.anchors).sum(axis=0)
+        weights = np.zeros(chosen.shape)
+        np.add.at(weights, (columns.cell, columns.state), columns.weight)
+        unusable = columns.by_state @ self._in_wrong_cell | (weights.sum(axis=0) == 0)
+        weights = np.where(unusable, chosen, weights)
+        weights = spread(weights / weights.sum(axis=0), model.entry_start)
+        return FlowEquations(model).occupancies(policy, (self._node.kernels * weights).sum(axis=1))
+
+    def _share_errors(self) -> Floats:
+        """(states, strategies): each column's distance from the mean share, times its cost."""
+        columns, costs = self._columns, self._column_costs
+        earlier = np.cumsum(columns.mass * costs, axis=1) / np.maximum(columns.pooled, 1e-300)
+        slope = np.abs(costs - np.column_stack((costs[:, 0], earlier[:, :-1])))
+        # A goal without a price shows no cost, so disagreement itself breaks ties.
+        own_rows = columns.by_state.T[:, self._model.row_state]
+        slope += 1e-6 * np.abs(columns.played - self.policy * own_rows).sum(axis=1)[:, None]
+        distance = np.abs(columns.shares - self._mean_shares[columns.state])
+        return columns.by_state @ (columns.pooled * distance * slope)
+
+    def _mixing_errors(self) -> Floats:
+        """Per state, among deterministic policies: the cost of mixing actions at all."""
+        start = self._model.state_start
+        regret = sums(np.abs(self._reduced).max(axis=(0, 1)), start) + 1e-9
+        mixing = 1 - maxima(self.policy, start)
+        return self._visits.sum(axis=1) * mixing * (mixing > 1e-9) * regret
+
+    def _cell_errors(self) -> Floats:
+        """Per state: the cost of playing `policy` in its own cell, not a mixture over cells."""
+        columns, visits = self._columns, self._visits.sum(axis=1)
+        mixed = columns.by_state @ (columns.weight[:, None] * self._column_costs)
+        mixed /= np.maximum(visits, 1e-300)[:, None]
+        true = self._policy_costs[:, self._policy_cell, np.arange(len(visits))].T
+        change = self._visits * (true - mixed)
+        misplaced = columns.by_state @ (columns.weight * self._in_wrong_cell)
+        # The duals level what they can, so changes that cancel count a little too.
+        errors = np.maximum(change.sum(axis=1), 0.0)
+        errors = (
+            errors + TUNING.cancelling_cell_errors * np.abs(change).sum(axis=1) + 1e-7 * misplaced
+        )
+        several_cells = self.used_cells()[:, self._model.state_start[:-1]].sum(axis=0) > 1
+        return errors * (misplaced > 1e-9 * visits) * several_cells
 
     def _cell_split(self, state: int) -> CellSplit:
         """Between the two heaviest cells. Each other cell goes with the nearer."""
-        own, count = self._state == state, self._cells.counts[state]
-        heavy, light = np.argsort(-np.bincount(self._slot[own], self._weight[own], count))[:2]
+        columns, count = self._columns, self._cells.counts[state]
+        own = columns.state == state
+        heavy, light = np.argsort(-np.bincount(columns.cell[own], columns.weight[own], count))[:2]
         anchors = self._cells.anchors[:count, self._model.rows_of(state)]
-        distances = [np.abs(anchors - anchors[slot]).sum(axis=1) for slot in (heavy, light)]
+        distances = [np.abs(anchors - anchors[cell]).sum(axis=1) for cell in (heavy, light)]
         chosen = distances[0] < distances[1]
         chosen[heavy], chosen[light] = True, False
         return CellSplit(state, np.flatnonzero(chosen).tolist())

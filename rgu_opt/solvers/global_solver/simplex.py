@@ -1,7 +1,11 @@
-"""A primal simplex method for the relaxation. Only `proved` vouches for what it finds.
+"""A primal simplex method for a node's linear program, which `columns.py` defines.
 
-When a range narrows, the columns outside it stay in the basis as artificial ones. So every
-basis is feasible, and every solve starts warm.
+It has three objectives: the sum of the artificial columns, the gap, and one share. A share is a
+ratio, so it is minimised by Dinkelbach's method: minimise x_i - level * (x_0 + ... + x_i), and move
+the level past each point met (Dinkelbach, On Nonlinear Fractional Programming, 1967).
+
+When a range shrinks, the columns outside it stay in the basis as artificial ones. So every basis is
+feasible, and every solve starts warm. Only `lagrangian_bound` vouches for what is found.
 """
 
 import math
@@ -9,81 +13,97 @@ import math
 import numpy as np
 
 from rgu_opt.clock import Clock
-from rgu_opt.compiled.loops import compiled, helper, merged
-from rgu_opt.compiled.reference import by_reference
+from rgu_opt.compiled.loops import compiled, helper, inlined
+from rgu_opt.compiled.primitives import add_multiple, by_reference
 from rgu_opt.model.arrays import Floats, Ints
-from rgu_opt.oracles.compiled.steps import inner
-from rgu_opt.solvers.global_solver.basis import Basis, Work, add_multiple, exchange, factorise
+from rgu_opt.solvers.global_solver.basis import (
+    LAST_PRICED_STATE,
+    PIVOT_LIMIT,
+    PIVOTS,
+    PIVOTS_SINCE_FACTORISATION,
+    Basis,
+    SimplexWorkspace,
+    exchange,
+    factorise,
+    solve_for,
+)
 from rgu_opt.solvers.global_solver.columns import (
-    DEPTH,
-    OVER,
-    POINT,
-    SHORT,
+    ARTIFICIAL,
+    GAP,
     SLACK,
+    SURPLUS,
+    VERTEX,
     NodeLP,
     ShareObjective,
     best_shares,
-    cheapest,
-    proved,
+    cheapest_column,
+    lagrangian_bound,
     share_cost,
     write_column,
 )
+from rgu_opt.solvers.global_solver.settings import TUNING
 
-FEASIBLE, DEEPEST, EXTREME = range(3)  # what a run is after
-_PIVOTS_PER_FACTORISATION = 400
-_STATES_PER_PRICING = 4
-_OPERATIONS_PER_CALL = 1_500_000_000
-_LOAD, _DEEPEN, _NARROW = range(3)
+_FEASIBILITY, _GAP, _SHARE = range(3)  # the objectives
+_LOAD, _MAXIMISE_GAP, _TIGHTEN = range(3)  # the tasks
 _NO_JOBS = np.zeros((0, 3), np.int64), np.zeros(0), np.zeros((0, 0))
+_ZERO = 1e-13  # of a variable, or of a reduced cost
+# Compiled code reads these as constants.
+_PIVOTS_PER_FACTORISATION = TUNING.pivots_per_factorisation
+_STATES_PER_PRICING = TUNING.states_per_pricing
+_WIDE_RANGE = TUNING.wide_range
+_GAIN_IF_WIDE, _GAIN_IF_NARROW = TUNING.least_gain_if_wide, TUNING.least_gain_if_narrow
 
 
-@merged
-def _load(lp: NodeLP, basis: Basis, work: Work) -> None:
+@inlined
+def _state_of(lp: NodeLP, basis: Basis, place: int) -> int:
+    """-1 for a column that is no vertex."""
+    return lp.cell_state[lp.vertex_cell[basis.which[place]]] if basis.kind[place] == VERTEX else -1
+
+
+@helper
+def _load(lp: NodeLP, basis: Basis, work: SimplexWorkspace) -> None:
     """A basis that is singular or far from feasible gives way to an artificial one."""
     rows, flows = len(work.values), len(lp.kernels) * (len(lp.cell_start) - 1)
     for attempt in range(3):
         for place in range(rows):
             if attempt == 2:
-                kind = SHORT if place < flows else SLACK if lp.right[place] >= 0 else OVER
+                kind = ARTIFICIAL if place < flows else SLACK if lp.right[place] >= 0 else SURPLUS
                 basis.kind[place], basis.which[place] = kind, place
             write_column(
-                lp,
-                basis.kind[place],
-                basis.which[place],
-                basis.shares[place],
-                work.columns[place],
+                lp, basis.kind[place], basis.which[place], basis.shares[place], work.column
             )
+            for row in range(rows):
+                work.matrix[row, place] = work.column[row]
         sound = factorise(lp, work)
         for place in range(rows):
-            if work.values[place] < -1e-13 and basis.kind[place] == SLACK:
-                basis.kind[place], sound = OVER, False
-            sound &= work.values[place] > -1e-11
+            if work.values[place] < -_ZERO and basis.kind[place] == SLACK:
+                basis.kind[place], sound = SURPLUS, False
+            sound &= work.values[place] > -100 * _ZERO
             work.values[place] = max(work.values[place], 0.0)
         if sound:
             return
 
 
-@merged
-def _mark_stale(lp: NodeLP, basis: Basis, work: Work) -> None:
+@helper
+def _mark_artificial(lp: NodeLP, basis: Basis, work: SimplexWorkspace) -> None:
     for place in range(len(work.values)):
-        stale = basis.kind[place] >= SHORT
-        if basis.kind[place] == POINT:
-            cell = lp.point_cell[basis.which[place]]
-            state, stale = lp.cell_state[cell], not lp.allowed[cell]
+        artificial, state = basis.kind[place] >= ARTIFICIAL, _state_of(lp, basis, place)
+        if state >= 0:
+            artificial = not lp.allowed[lp.vertex_cell[basis.which[place]]]
             for strategy in range(1, len(lp.kernels)):
                 share = basis.shares[place, strategy]
-                stale |= not lp.low[state, strategy] <= share <= lp.high[state, strategy]
-        work.stale[place] = stale
+                artificial |= not lp.low[state, strategy] <= share <= lp.high[state, strategy]
+        work.artificial[place] = artificial
 
 
-@merged
-def _share_of(
-    lp: NodeLP, basis: Basis, work: Work, state: int, strategy: int
+@helper
+def _present_share(
+    lp: NodeLP, basis: Basis, work: SimplexWorkspace, state: int, strategy: int
 ) -> tuple[float, float]:
-    """Its numerator and denominator at the present point."""
+    """Its numerator and its denominator."""
     own = pooled = 0.0
     for place in range(len(work.values)):
-        if basis.kind[place] == POINT and lp.cell_state[lp.point_cell[basis.which[place]]] == state:
+        if _state_of(lp, basis, place) == state:
             rest = work.values[place]
             for later in range(strategy + 1, len(lp.kernels)):
                 rest *= 1 - basis.shares[place, later]
@@ -92,242 +112,258 @@ def _share_of(
 
 
 @helper
-def _price_basis(
-    lp: NodeLP, basis: Basis, work: Work, purpose: int, objective_: ShareObjective
+def _compute_duals(
+    lp: NodeLP, basis: Basis, work: SimplexWorkspace, objective: int, share: ShareObjective
 ) -> float:
-    """Write the duals, and return the objective."""
-    cost, objective = work.vectors[2], 0.0
+    """Returns the objective's value."""
+    total = 0.0
     for row in range(len(work.dual)):
         work.dual[row] = 0.0
-    for place in range(len(cost)):
-        cost[place] = 1.0 * (purpose == FEASIBLE and work.stale[place])
-        if purpose == DEEPEST and basis.kind[place] == DEPTH:
-            cost[place] = -1.0
-        elif (
-            purpose == EXTREME
-            and basis.kind[place] == POINT
-            and lp.cell_state[lp.point_cell[basis.which[place]]] == objective_.state
-        ):
+    for place in range(len(work.cost)):
+        cost = 1.0 if objective == _FEASIBILITY and work.artificial[place] else 0.0
+        if objective == _GAP and basis.kind[place] == GAP:
+            cost = -1.0
+        elif objective == _SHARE and _state_of(lp, basis, place) == share.state:
             for strategy in range(len(lp.kernels)):
-                share = basis.shares[place, strategy]
-                cost[place] += share * (share_cost(objective_, strategy) - cost[place])
-        if cost[place] != 0:
-            add_multiple(work.dual, cost[place], work.inverse[place])
-            objective += cost[place] * work.values[place]
-    return objective
-
-
-@merged
-def _refine(work: Work) -> None:
-    """One step of iterative refinement of the duals."""
-    cost, miss = work.vectors[2], work.vectors[3]
-    for place in range(len(cost)):
-        miss[place] = cost[place] - inner(work.columns[place], work.dual)
-    for place in range(len(cost)):
-        add_multiple(work.dual, miss[place], work.inverse[place])
-
-
-@merged
-def _entering(
-    lp: NodeLP, work: Work, purpose: int, objective_: ShareObjective, tolerance: float
-) -> tuple[int, int]:
-    """The kind of the column to bring in, which is -1 at an optimum, and which one it is."""
-    states = len(lp.cell_start) - 1
-    flows, kind, which, least = len(lp.kernels) * states, -1, 0, -tolerance
-    depth = -1.0 * (purpose == DEEPEST)
-    for cut in range(len(lp.soft)):
-        depth -= work.dual[flows + cut] * lp.soft[cut]
-        if -work.dual[flows + cut] < least:
-            kind, which, least = SLACK, flows + cut, -work.dual[flows + cut]
-    if depth < least and purpose == DEEPEST:
-        kind, least = DEPTH, depth
-    for seen in range(states):
-        if kind >= 0 and seen >= _STATES_PER_PRICING:
-            break
-        work.counters[2] = (work.counters[2] + 1) % states
-        cost, point = cheapest(lp, work.dual, objective_, work.counters[2], work.advantages)
-        if cost < least:
-            kind, which, least = POINT, point, cost
-    return kind, which
-
-
-@merged
-def _pivot(lp: NodeLP, basis: Basis, work: Work, kind: int, which: int, hold_stale: bool) -> bool:
-    column, change = work.vectors[1], work.vectors[0]
-    write_column(lp, kind, which, work.entering, column)
-    ratio, largest = math.inf, 0.0
-    for place in range(len(change)):
-        change[place] = inner(work.inverse[place], column)
-        largest = max(largest, abs(change[place]))
-    # Harris's test: of the places that tie up to rounding, the largest pivot.
-    for place in range(len(change)):
-        size = abs(change[place]) if hold_stale and work.stale[place] else change[place]
-        if size > 1e-10 * largest:
-            ratio = min(ratio, (work.values[place] + 1e-13) / size)
-    leaving, pivot = -1, 1e-10 * largest
-    for place in range(len(change)):
-        size = abs(change[place]) if hold_stale and work.stale[place] else change[place]
-        if size > pivot and work.values[place] <= ratio * size:
-            leaving, pivot = place, size
-    if leaving < 0:
-        return False
-    step = max(work.values[leaving] / change[leaving], 0.0)
-    for place in range(len(change)):
-        work.values[place] = max(work.values[place] - step * change[place], 0.0)
-        work.columns[leaving, place] = column[place]
-    work.values[leaving], work.stale[leaving] = step, False
-    basis.kind[leaving], basis.which[leaving] = kind, which
-    for strategy in range(len(work.entering)):
-        basis.shares[leaving, strategy] = work.entering[strategy]
-    exchange(work, leaving, change)
-    work.counters[0] += 1
-    work.counters[1] += 1
-    if work.counters[1] >= _PIVOTS_PER_FACTORISATION + 4 * len(change):
-        sound = factorise(lp, work)
-        for place in range(len(change)):
-            work.values[place] = max(work.values[place], 0.0)
-        return sound
-    return True
+                cost += basis.shares[place, strategy] * (share_cost(share, strategy) - cost)
+        work.cost[place] = cost
+        if cost != 0:
+            add_multiple(work.dual, cost, work.inverse[place])
+            total += cost * work.values[place]
+    return total
 
 
 @helper
-def run(
+def _refine_duals(work: SimplexWorkspace) -> None:
+    """One step of iterative refinement."""
+    residual = work.dual_residual
+    for place in range(len(residual)):
+        residual[place] = work.cost[place]
+    for row in range(len(residual)):
+        add_multiple(residual, -work.dual[row], work.matrix[row])
+    for place in range(len(residual)):
+        add_multiple(work.dual, residual[place], work.inverse[place])
+
+
+@helper
+def _entering(
+    lp: NodeLP, work: SimplexWorkspace, objective: int, share: ShareObjective, tolerance: float
+) -> tuple[int, int]:
+    """The kind of the column to bring in, which is -1 at an optimum, and which one it is."""
+    states, counters = len(lp.cell_start) - 1, work.counters
+    flows, kind, which, least = len(lp.kernels) * states, -1, 0, -tolerance
+    gap_cost = -1.0
+    for cut in range(len(lp.cut_strategy)):
+        gap_cost -= work.dual[flows + cut] * lp.measures_gap[cut]
+        if -work.dual[flows + cut] < least:
+            kind, which, least = SLACK, flows + cut, -work.dual[flows + cut]
+    if objective == _GAP and gap_cost < least:
+        kind, least = GAP, gap_cost
+    for priced in range(states):
+        if kind >= 0 and priced >= _STATES_PER_PRICING:
+            break
+        counters[LAST_PRICED_STATE] = state = (counters[LAST_PRICED_STATE] + 1) % states
+        cost, vertex = cheapest_column(lp, work.dual, share, state, work.reduced)
+        if cost < least:
+            kind, which, least = VERTEX, vertex, cost
+    return kind, which
+
+
+@helper
+def _leaving(work: SimplexWorkspace, hold_artificials: bool) -> int:
+    """Harris's ratio test: of the places that tie up to rounding, the largest pivot. -1 if none."""
+    coordinates, ratio, largest = work.coordinates, math.inf, 0.0
+    for place in range(len(coordinates)):
+        largest = max(largest, abs(coordinates[place]))
+    leaving, pivot = -1, 1e-10 * largest
+    for place in range(len(coordinates)):
+        held = hold_artificials and work.artificial[place]
+        size = abs(coordinates[place]) if held else coordinates[place]
+        if size > pivot:
+            ratio = min(ratio, (work.values[place] + _ZERO) / size)
+    for place in range(len(coordinates)):
+        held = hold_artificials and work.artificial[place]
+        size = abs(coordinates[place]) if held else coordinates[place]
+        if size > pivot and work.values[place] <= ratio * size:
+            leaving, pivot = place, size
+    return leaving
+
+
+@helper
+def _pivot(
+    lp: NodeLP, basis: Basis, work: SimplexWorkspace, kind: int, which: int, hold_artificials: bool
+) -> bool:
+    """False if no place can leave, or the basis has become singular."""
+    values, coordinates, counters = work.values, work.coordinates, work.counters
+    write_column(lp, kind, which, work.shares, work.column)
+    solve_for(work, work.column, coordinates)
+    leaving = _leaving(work, hold_artificials)
+    if leaving < 0:
+        return False
+    step = max(values[leaving] / coordinates[leaving], 0.0)
+    for place in range(len(values)):
+        values[place] = max(values[place] - step * coordinates[place], 0.0)
+        work.matrix[place, leaving] = work.column[place]
+    values[leaving], work.artificial[leaving] = step, False
+    basis.kind[leaving], basis.which[leaving] = kind, which
+    for strategy in range(len(work.shares)):
+        basis.shares[leaving, strategy] = work.shares[strategy]
+    exchange(work, leaving)
+    counters[PIVOTS] += 1
+    counters[PIVOTS_SINCE_FACTORISATION] += 1
+    if counters[PIVOTS_SINCE_FACTORISATION] < _PIVOTS_PER_FACTORISATION + 4 * len(values):
+        return True
+    sound = factorise(lp, work)
+    for place in range(len(values)):
+        values[place] = max(values[place], 0.0)
+    return sound
+
+
+@helper
+def _minimise(
     lp: NodeLP,
     basis: Basis,
-    work: Work,
-    purpose: int,
-    objective_: ShareObjective,
+    work: SimplexWorkspace,
+    objective: int,
+    share: ShareObjective,
     margin: float,
     useless: float,
 ) -> float:
-    """Pivot to an optimum, and leave its duals. Returns the aim's last level.
+    """Pivot to an optimum, and leave its duals. Returns the share's last level.
 
-    For an extreme share, the level stays `margin` beyond every share met on the way. The run is
-    given up, with NaN, once the level passes `useless`.
+    That level stays `margin` beyond every share met on the way. The run is given up, with NaN,
+    once it passes `useless`.
     """
     for _ in range(200 + 30 * len(work.values)):
-        if purpose == EXTREME:
-            own, pooled = _share_of(lp, basis, work, objective_.state, objective_.strategy)
-            if pooled > 0 and objective_.sign * (own / pooled - objective_.level) < 0.5 * margin:
-                objective_ = ShareObjective(
-                    objective_.state,
-                    objective_.strategy,
-                    objective_.sign,
-                    own / pooled - objective_.sign * margin,
-                )
-            if objective_.sign * (objective_.level - useless) < 0:
+        if objective == _SHARE:
+            own, pooled = _present_share(lp, basis, work, share.state, share.strategy)
+            if pooled > 0 and share.sign * (own / pooled - share.level) < 0.5 * margin:
+                level = own / pooled - share.sign * margin
+                share = ShareObjective(share.state, share.strategy, share.sign, level)
+            if share.sign * (share.level - useless) < 0:
                 return math.nan
-        objective = _price_basis(lp, basis, work, purpose, objective_)
-        if purpose == FEASIBLE and objective <= 1e-13:
-            return objective_.level
-        # Reduced costs this small cannot turn the objective's sign.
-        tolerance = max(
-            abs(objective) * (0.3 if purpose != DEEPEST else 1e-3) / len(lp.kernels), 1e-13
-        )
-        kind, which = _entering(lp, work, purpose, objective_, tolerance)
-        if kind < 0 or work.counters[0] >= work.counters[3]:
+        value = _compute_duals(lp, basis, work, objective, share)
+        if objective == _FEASIBILITY and value <= _ZERO:
+            return share.level
+        # Reduced costs this small cannot turn the objective's sign, or change the gap by 0.1%.
+        tolerance = abs(value) * (1e-3 if objective == _GAP else 0.3) / (len(lp.kernels) * lp.mass)
+        kind, which = _entering(lp, work, objective, share, max(tolerance, _ZERO))
+        if kind < 0 or work.counters[PIVOTS] >= work.counters[PIVOT_LIMIT]:
             break
-        if kind == POINT:
-            best_shares(lp, work.dual, objective_, which, work.advantages, work.entering)
-        if not _pivot(lp, basis, work, kind, which, purpose != FEASIBLE):
+        if kind == VERTEX:
+            best_shares(lp, work.dual, share, which, work.reduced, work.shares)
+        if not _pivot(lp, basis, work, kind, which, objective != _FEASIBILITY):
             break
-    _price_basis(lp, basis, work, purpose, objective_)
-    _refine(work)
-    return objective_.level
+    _compute_duals(lp, basis, work, objective, share)
+    _refine_duals(work)
+    return share.level
 
 
-@merged
-def _deepest(lp: NodeLP, basis: Basis, work: Work) -> float:
-    """Go as far below the soft cuts as can be. The result is positive if there is no point."""
-    nothing = ShareObjective(-1, 0, 0.0, 0.0)
-    _mark_stale(lp, basis, work)
-    for purpose in (FEASIBLE, DEEPEST):
-        run(lp, basis, work, purpose, nothing, 0.0, 0.0)
-        left = 0.0
+@helper
+def _maximise_gap(lp: NodeLP, basis: Basis, work: SimplexWorkspace) -> float:
+    """The two phases. The result is negative if the program has no point."""
+    no_share = ShareObjective(-1, 0, 0.0, 0.0)
+    _mark_artificial(lp, basis, work)
+    for objective in (_FEASIBILITY, _GAP):
+        _minimise(lp, basis, work, objective, no_share, 0.0, 0.0)
+        infeasibility = 0.0
         for place in range(len(work.values)):
-            left += work.values[place] * work.stale[place]
-        if purpose == DEEPEST or left > 1e-13:
-            found = proved(lp, work.dual, nothing, work.advantages)
-            if found > 0 or purpose == DEEPEST:
-                return found
-    return -math.inf
+            infeasibility += work.values[place] * work.artificial[place]
+        if objective == _GAP or infeasibility > _ZERO:
+            bound = lagrangian_bound(lp, work.dual, no_share, work.reduced)
+            if bound > 0 or objective == _GAP:
+                return -bound
+    return math.inf
 
 
-@merged
-def _shorten(dual: Floats, out: Floats) -> None:
-    """Round to 21 binary digits, which a certificate stores in half the room."""
+@helper
+def _proves(lp: NodeLP, work: SimplexWorkspace, share: ShareObjective, dual: Floats) -> bool:
+    """Write a dual that proves the share's level: if it can, in 21 bits, which pack in half the room."""
     for row in range(len(dual)):
-        fraction, exponent = math.frexp(dual[row])
-        out[row] = math.ldexp(np.rint(fraction * 2.0**21), exponent - 21)
+        fraction, exponent = math.frexp(work.dual[row])
+        dual[row] = math.ldexp(np.rint(fraction * 2.0**21), exponent - 21)
+    if lagrangian_bound(lp, dual, share, work.reduced) >= 0:
+        return True
+    for row in range(len(dual)):
+        dual[row] = work.dual[row]
+    return lagrangian_bound(lp, dual, share, work.reduced) >= 0
 
 
-@merged
-def _narrow(
-    lp: NodeLP, basis: Basis, work: Work, wanted: Ints, levels: Floats, duals: Floats
+@helper
+def _tighten(
+    lp: NodeLP, basis: Basis, work: SimplexWorkspace, jobs: Ints, levels: Floats, duals: Floats
 ) -> None:
-    """Try each (state, scenario, sign) of `wanted`. A level is NaN where nothing was gained."""
-    for job in range(len(wanted)):
-        state, strategy, sign = wanted[job, 0], wanted[job, 1], 1.0 * wanted[job, 2]
+    for job in range(len(jobs)):
+        state, strategy, sign = jobs[job, 0], jobs[job, 1], 1.0 * jobs[job, 2]
         low, high = lp.low[state, strategy], lp.high[state, strategy]
         near, far = (low, high) if sign > 0 else (high, low)
-        # A wide range gains little at a time, and needs all of it.
-        least_gain = (0.003 if high - low > 0.3 else 0.03) * (high - low)
+        least_gain = (_GAIN_IF_WIDE if high - low > _WIDE_RANGE else _GAIN_IF_NARROW) * (high - low)
         margin, useless = least_gain / 2 + 1e-9, near + sign * least_gain
-        levels[job] = level = run(
-            lp, basis, work, EXTREME, ShareObjective(state, strategy, sign, far), margin, useless
-        )
-        if math.isnan(level):
-            continue
-        objective_ = ShareObjective(state, strategy, sign, level)
-        _shorten(work.dual, duals[job])
-        if proved(lp, duals[job], objective_, work.advantages) < 0:
-            if proved(lp, work.dual, objective_, work.advantages) < 0:
-                levels[job] = math.nan
-                continue
-            for row in range(len(work.dual)):
-                duals[job, row] = work.dual[row]
-        if sign > 0:
+        share = ShareObjective(state, strategy, sign, far)
+        level = _minimise(lp, basis, work, _SHARE, share, margin, useless)
+        share = ShareObjective(state, strategy, sign, level)
+        proved = not math.isnan(level) and _proves(lp, work, share, duals[job])
+        levels[job] = level if proved else math.nan
+        if proved and sign > 0:
             lp.low[state, strategy] = level
-        else:
+        elif proved:
             lp.high[state, strategy] = level
 
 
-@compiled
+def _operations_per_pivot(lp: NodeLP) -> int:
+    return 3 * len(lp.right) ** 2 + len(lp.kernels) * lp.vertices.size // 4
+
+
+def _expected_operations(
+    task: int, lp: NodeLP, basis: Basis, work: SimplexWorkspace, jobs: Ints, *_: Floats
+) -> int:
+    return _operations_per_pivot(lp) * (len(lp.right) + 5 * len(jobs))
+
+
+@compiled(seconds=10.0, per_unit=1e-6, work=_expected_operations)
 def _perform(
-    task: int, lp: NodeLP, basis: Basis, work: Work, wanted: Ints, levels: Floats, duals: Floats
+    task: int,
+    lp: NodeLP,
+    basis: Basis,
+    work: SimplexWorkspace,
+    jobs: Ints,
+    levels: Floats,
+    duals: Floats,
 ) -> float:
     """One entry for all tasks, so that what they share is compiled once."""
     given = by_reference(lp), by_reference(basis), by_reference(work)
-    if task == _DEEPEN:
-        return _deepest(given[0], given[1], given[2])
+    if task == _MAXIMISE_GAP:
+        return _maximise_gap(given[0], given[1], given[2])
     if task == _LOAD:
         _load(given[0], given[1], given[2])
     else:
-        _narrow(given[0], given[1], given[2], wanted, levels, duals)
+        _tighten(given[0], given[1], given[2], jobs, levels, duals)
     return 0.0
 
 
-def load(lp: NodeLP, basis: Basis, work: Work) -> None:
+def _allow_pivots(lp: NodeLP, work: SimplexWorkspace) -> None:
+    allowed = max(TUNING.operations_per_call // _operations_per_pivot(lp), 20)
+    work.counters[PIVOT_LIMIT] = work.counters[PIVOTS] + allowed
+
+
+def load(lp: NodeLP, basis: Basis, work: SimplexWorkspace) -> None:
     _perform(_LOAD, lp, basis, work, *_NO_JOBS)
 
 
-def _allow_pivots(lp: NodeLP, work: Work) -> None:
-    """As many as take about a second, since compiled code cannot see the clock."""
-    operations = 3 * len(lp.right) ** 2 + len(lp.kernels) * lp.points.size // 4
-    work.counters[3] = work.counters[0] + max(_OPERATIONS_PER_CALL // operations, 20)
-
-
-def deepest(lp: NodeLP, basis: Basis, work: Work, clock: Clock) -> float:
-    enough = work.counters[0] + 400 + 60 * len(lp.right)
+def largest_gap(lp: NodeLP, basis: Basis, work: SimplexWorkspace, clock: Clock) -> float:
+    """As the duals left in `work` bound it."""
+    counters = work.counters
+    enough = counters[PIVOTS] + 400 + 60 * len(lp.right)
     while True:
         _allow_pivots(lp, work)
-        height = _perform(_DEEPEN, lp, basis, work, *_NO_JOBS)
-        if not work.counters[3] <= work.counters[0] < enough or clock.expired:
-            return height
+        gap = _perform(_MAXIMISE_GAP, lp, basis, work, *_NO_JOBS)
+        if not counters[PIVOT_LIMIT] <= counters[PIVOTS] < enough or clock.expired:
+            return gap
 
 
-def narrow(
-    lp: NodeLP, basis: Basis, work: Work, wanted: Ints, levels: Floats, duals: Floats
+def tighten(
+    lp: NodeLP, basis: Basis, work: SimplexWorkspace, jobs: Ints, levels: Floats, duals: Floats
 ) -> None:
+    """A job is (state, strategy, sign). Its level is NaN where nothing was gained."""
     _allow_pivots(lp, work)
-    _perform(_NARROW, lp, basis, work, wanted, levels, duals)
+    _perform(_TIGHTEN, lp, basis, work, jobs, levels, duals)

@@ -1,4 +1,13 @@
-"""Nature's rules for a tree: the cells, and the scenarios that play in them."""
+"""Finds the strategies of nature that a tree's relaxations hold.
+
+A strategy gives a kernel of the set for each cell of each state. Any such choice is valid. A good
+one is found from a policy's worst case: keep that evaluation's values v, and in each cell take
+
+    the kernel that maximises  anchor . q(kernel, v),
+
+where the anchor is a policy inside the cell. This is one step of nature's policy iteration, so it
+answers nearby policies almost as she would.
+"""
 
 from __future__ import annotations
 
@@ -19,17 +28,14 @@ from rgu_opt.solvers.global_solver.cells import (
     pure_cells,
 )
 from rgu_opt.solvers.global_solver.relaxation import NodeRelaxation
+from rgu_opt.solvers.global_solver.settings import TUNING
 from rgu_opt.solvers.local_search.iterate import Linearizer
 from rgu_opt.solvers.local_search.stationary import stationary
 from rgu_opt.solvers.search import Search
 
-MOST_ROWS = 1000  # states x scenarios
-MOST_STRATEGIES = 12
-_HUGE = 100.0  # times a goal's unit
-
 
 class StrategyOracle:
-    """A scenario answers every policy as nature answers `point`, the last policy surveyed."""
+    """Its strategies come from the worst case of `iterate`, the last policy scored."""
 
     def __init__(self, search: Search, policy: Floats, clock: Clock) -> None:
         self._search, self._instance = search, search.instance.with_all_successors
@@ -37,87 +43,105 @@ class StrategyOracle:
         self._linearizer = Linearizer(self._instance, self.bellman, search.random)
         self._clock, self._affordable_rows = clock, search.scales.affordable_rows(clock)
         self.caps = [search.scales.advantage_cap(goal) for goal in range(len(self._instance.goals))]
-        self.point = self._linearizer.linearize(self._cleaned(policy), [], clock)
-        self.most_strategies = min(MOST_ROWS // self._instance.model.state_count, MOST_STRATEGIES)
+        self.iterate = self._linearizer.linearize(self._usable(policy), [], clock)
+        self.most_strategies = min(
+            TUNING.most_lp_rows // self._instance.model.state_count, TUNING.most_strategies
+        )
         if self._instance.unambiguous:
             self.most_strategies = 1
-        self.weights, self._first = search.weights, self._first_goals()
-        self._home: dict[int, Floats] = {}
+        self.weights, self._root_goals = search.weights, self._active_goals()
+        # An optimal policy sits on a tie between several worst kernels. Per goal, this is their
+        # mixture against which no small change of the policy gains. Any one of them alone would
+        # leave the relaxation a direction of descent.
+        self._saddle_kernels: dict[int, Floats] = {}
         self.cells = (
-            pure_cells(self._instance.model) if self._instance.deterministic else self._fit(clock)
+            pure_cells(self._instance.model)
+            if self._instance.deterministic
+            else self._fitted_cells(clock)
         )
 
-    def _cleaned(self, policy: Floats) -> Floats:
+    def _usable(self, policy: Floats) -> Floats:
         return self._search.admissible(self._search.scales.restricted(policy, self._clock))
 
-    def _first_goals(self) -> list[int]:
-        """A constraint with room to spare gets its scenario once a node breaks it."""
+    def _active_goals(self) -> list[int]:
+        """A constraint with room to spare gets its strategy once a node breaks it."""
         limits = np.array([goal.limit for goal in self._instance.goals])
-        room = (limits - self.point.levels) / self._search.scales.units
-        least = 1e-3 if self._optimising else max(min(room[1:]), 0.0)
+        room = (limits - self.iterate.levels) / self._search.scales.units
+        least = TUNING.active_constraint_slack if self._optimising else max(min(room[1:]), 0.0)
         close = [place for place in np.argsort(room).tolist() if place and room[place] <= least]
         return ([0] * self._optimising + close)[: self.most_strategies]
 
-    def _worst(self, goal: int) -> int:
-        return int(np.argmax([p.level if p.goal == goal else -np.inf for p in self.point.pieces]))
+    def _worst_piece(self, goal: int) -> int:
+        return int(np.argmax([p.level if p.goal == goal else -np.inf for p in self.iterate.pieces]))
 
-    def _stance(self, goal: int) -> BestResponse:
-        bad = self.point.pieces[self._worst(goal)].bad
+    def _answer(self, goal: int) -> BestResponse:
+        worst = self.iterate.pieces[self._worst_piece(goal)].worst
         return BestResponse(
-            bad.cost, bad.evaluation.values, self._home.get(goal), self._affordable_rows
+            worst.cost,
+            worst.evaluation.values,
+            self._saddle_kernels.get(goal),
+            self._affordable_rows,
         )
 
-    def _fit(self, clock: Clock) -> Cells:
-        units, given = self._search.scales.units, (self._search, self.bellman, self.point, clock)
+    def _fitted_cells(self, clock: Clock) -> Cells:
+        units, given = self._search.scales.units, (self._search, self.bellman, self.iterate, clock)
         if self._optimising and (found := stationary(*given)) is not None:
-            self._home = {goal: found.kernels[self._worst(goal)] for goal in self._first}
+            self._saddle_kernels = {
+                goal: found.kernels[self._worst_piece(goal)] for goal in self._root_goals
+            }
             self.weights = np.where(np.isnan(found.prices), self.weights, found.prices)
-        stances = [
-            (max(self.weights[k], 0.1 * units[0] / units[k]), self._stance(k)) for k in self._first
+        answers = [
+            (max(self.weights[k], TUNING.least_goal_weight * units[0] / units[k]), self._answer(k))
+            for k in self._root_goals
         ]
-        return fitted_cells(self.bellman, stances, self.point.policy, clock.share(0.2))
+        return fitted_cells(
+            self.bellman, answers, self.iterate.policy, clock.share(TUNING.cells_share)
+        )
 
-    def start(self, root: NodeRelaxation) -> None:
-        for goal in self._first:
+    def add_first_strategies(self, root: NodeRelaxation) -> None:
+        for goal in self._root_goals:
             self.add_strategy(root, goal, self.cells.anchors)
-        self._home = {}
+        self._saddle_kernels = {}
 
-    def linearize(self, policy: Floats, clock: Clock) -> Floats:
+    def score(self, policy: Floats, clock: Clock) -> Floats:
         """Each goal's worst level found."""
-        self.point = self._linearizer.linearize(self._cleaned(policy), self.point.pieces, clock)
-        return self.point.levels
+        self.iterate = self._linearizer.linearize(self._usable(policy), self.iterate.pieces, clock)
+        return self.iterate.levels
 
-    def _steady_where_rare(self, goal: int, stance: BestResponse, kernels: Floats) -> Floats:
+    def _fix_where_ill_scaled(self, goal: int, answer: BestResponse, kernels: Floats) -> Floats:
         """Where values are huge, every cell gets the saddle point's kernel, which is returned.
 
         Under any other, some action would have a huge negative advantage there.
         """
-        model, nature = self._instance.model, self._instance.nature
+        model, nature = self._instance.model, self.bellman.nature
         if self.caps[goal] == np.inf:
             return nature.center
         bellman = Bellman(DeterministicNature(nature) if self._instance.deterministic else nature)
-        cost = replace(stance.cost, entropy=0.0)
+        cost = replace(answer.cost, entropy=0.0)
         values = least_values(bellman, cost, self._clock)
         saddle = bellman.saved_kernel().probability
-        huge = (1 - model.discount) * np.abs(values) > _HUGE * self._search.scales.units[goal]
-        steady = [saddle] * len(kernels)
+        huge = (
+            model.criterion.per_step(np.abs(values))
+            > TUNING.ill_scaled_value * self._search.scales.units[goal]
+        )
+        fixed = [saddle] * len(kernels)
         if self._instance.deterministic:
-            steady = [
+            fixed = [
                 BestResponse(cost, values, None, self._affordable_rows).response(bellman, pure)
                 for pure in self.cells.anchors
             ]
-        np.copyto(kernels, steady, where=spread(huge, model.entry_start))
+        np.copyto(kernels, fixed, where=spread(huge, model.entry_start))
         return saddle
 
-    def add_strategy(self, node_: NodeRelaxation, goal: int, anchors: Floats) -> None:
-        instance, stance = self._instance, self._stance(goal)
-        kernels = np.array([stance.kernel(self.bellman, anchor) for anchor in anchors])
-        if stance.home is not None:
-            kernels[0] = stance.guarded(self.bellman, stance.home, anchors[0])
-        saddle = self._steady_where_rare(goal, stance, kernels)
+    def add_strategy(self, node: NodeRelaxation, goal: int, anchors: Floats) -> None:
+        instance, answer = self._instance, self._answer(goal)
+        kernels = np.array([answer.kernel(self.bellman, anchor) for anchor in anchors])
+        if answer.at_incumbent is not None:
+            kernels[0] = answer.guarded(self.bellman, answer.at_incumbent, anchors[0])
+        saddle = self._fix_where_ill_scaled(goal, answer, kernels)
         every = tuple(range(not self._optimising, len(instance.goals)))
-        strategy = node_.add_strategy(kernels, saddle, every if instance.unambiguous else (goal,))
-        for own in node_.goals[strategy]:
-            occupancy = self.point.pieces[self._worst(own)].bad.occupancy
+        strategy = node.add_strategy(kernels, saddle, every if instance.unambiguous else (goal,))
+        for own in node.goals[strategy]:
+            occupancy = self.iterate.pieces[self._worst_piece(own)].worst.occupancy
             dual_point = instance.goals[own].function.dual_point_at(occupancy)
-            node_.add_cut(strategy, own, dual_point, entropy_anchor(instance.model, anchors))
+            node.add_cut(strategy, own, dual_point, entropy_anchor(instance.model, anchors))

@@ -12,10 +12,9 @@ from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import number
 from rgu_opt.solvers.certification import certify_policy
-from rgu_opt.solvers.search import Method, Search
-
-# For the bound, or as long as the descent took.
-_BOUNDING_SECONDS = 3.0
+from rgu_opt.solvers.gradient.settings import TUNING
+from rgu_opt.solvers.method import Method
+from rgu_opt.solvers.search import Search
 
 
 def check_positive(name: str, value: object) -> None:
@@ -41,13 +40,13 @@ class Iterates:
     def add(self, policy: Floats, levels: Floats, **columns: float) -> None:
         search, constraints = self._search, self._search.instance.constraints
         excess = levels[1:] - [goal.limit for goal in constraints]
-        breach = float(np.sum(np.maximum(excess, 0) / search.scales.units[1:]))
+        violation = float(np.sum(np.maximum(excess, 0) / search.scales.units[1:]))
         self.last = policy
-        if (breach, levels[0]) < self._rank:
-            self.best, self._rank = policy, (breach, levels[0])
+        if (violation, levels[0]) < self._rank:
+            self.best, self._rank = policy, (violation, levels[0])
         row = {"iteration": len(search.history), "seconds": search.clock.elapsed, **columns}
         row["worst_found"] = search.instance.objective.sign * float(levels[0])
-        search.history.append(row | ({"breach": breach} if constraints else {}))
+        search.history.append(row | ({"breach": violation} if constraints else {}))
         search.report()
 
 
@@ -58,8 +57,8 @@ class GradientMethod(Method):
     def _descend(self, search: Search, start: Floats, clock: Clock) -> Floats: ...
 
     def _run(self, search: Search, start: Floats | None) -> None:
-        clock = search.clock.share(0.7)
+        clock = search.clock.share(TUNING.descent_share)
         first = search.instance.model.uniform_policy() if start is None else start
         policy = self._descend(search, first, clock)
         search.cut_short |= clock.expired
-        certify_policy(search, policy, max(_BOUNDING_SECONDS, clock.elapsed))
+        certify_policy(search, policy, max(TUNING.bounding_seconds, clock.elapsed))

@@ -1,4 +1,4 @@
-"""Direct and softmax policies, and the direct kernel."""
+"""Direct and softmax policies."""
 
 from __future__ import annotations
 
@@ -14,17 +14,14 @@ from rgu_opt.model.arrays import Floats, maxima, spread, sums
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.parameters import Parameterisation, centred
 from rgu_opt.oracles.compiled.projection import onto_box
-from rgu_opt.sets.base import Nature
-
-# A starting policy's zeros are raised to this, or a softmax could never leave them.
-_LEAST_AT_START = 1e-4
+from rgu_opt.solvers.gradient.settings import TUNING
 
 
 class DirectPolicy(Parameterisation):
     def __init__(self, model: Model, policy: Floats) -> None:
         self._start, self.start = model.state_start, policy
         self._box = np.zeros(len(policy)), np.ones(len(policy))
-        self.stride = 0.3 * math.sqrt(model.state_count)
+        self.stride = TUNING.direct_stride * math.sqrt(model.state_count)
 
     def probabilities(self, parameters: Floats) -> Floats:
         return parameters
@@ -45,8 +42,8 @@ class SoftmaxPolicy(Parameterisation):
     ) -> None:
         self._start, self._box = model.state_start, box
         self._features = None if features is None else centred(features.T, self._start).T
-        scores = centred(np.log(np.maximum(policy, _LEAST_AT_START)), self._start)
-        self.stride = 2 * math.sqrt(model.state_count)
+        scores = centred(np.log(np.maximum(policy, TUNING.least_start_probability)), self._start)
+        self.stride = TUNING.softmax_stride * math.sqrt(model.state_count)
         if self._features is not None:
             scores = np.linalg.lstsq(self._features, scores)[0]
             self.stride *= math.sqrt(len(scores)) / (float(np.linalg.norm(self._features)) or 1.0)
@@ -67,51 +64,33 @@ class SoftmaxPolicy(Parameterisation):
         return np.clip(parameters, -self._box, self._box)
 
 
-class DirectKernel(Parameterisation):
-    def __init__(self, nature: Nature) -> None:
-        self._nature, self.start = nature, np.array(nature.center)
-        far = nature.project(self.start + np.random.default_rng(0).normal(size=len(self.start)))
-        self.stride = float(np.linalg.norm(far - self.start))
-
-    def probabilities(self, parameters: Floats) -> Floats:
-        return parameters
-
-    def pull_back(self, parameters: Floats, gradient: Floats) -> Floats:
-        return centred(gradient, self._nature.model.row_start)
-
-    def project(self, parameters: Floats) -> Floats:
-        return self._nature.project(parameters)
-
-
-def kernel_parameters(nature: Nature) -> Parameterisation:
-    return nature.shared_parameters or DirectKernel(nature)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class FeaturePolicy:
     """A softmax of features: an array (states, actions, features), or names of signals."""
 
     features: Any
 
-    def _matrix(self, model: Model) -> Floats:
-        given = [self.features] if isinstance(self.features, str) else self.features
-        if isinstance(given, list | tuple) and given and all(isinstance(n, str) for n in given):
-            return np.array([model.row_signal(name, "a feature").values for name in given]).T
-        array, shape = (
-            checks.float_array(given, "features"),
-            (model.state_count, len(model.actions)),
-        )
-        if (
-            array.ndim != 3
-            or array.shape[:2] != shape
-            or not array.size
-            or not np.isfinite(array).all()
-        ):
-            raise InputError(
-                f"features has shape {array.shape}. Give finite numbers of shape "
-                f"({shape[0]}, {shape[1]}, features), or a list of signal names."
-            )
-        return array[model.row_state, model.row_action]
-
     def __repr__(self) -> str:
         return "FeaturePolicy"
+
+
+def feature_matrix(policy: FeaturePolicy, model: Model) -> Floats:
+    """(rows, features)"""
+    given = [policy.features] if isinstance(policy.features, str) else policy.features
+    if isinstance(given, list | tuple) and given and all(isinstance(n, str) for n in given):
+        return np.array([model.row_signal(name, "a feature").values for name in given]).T
+    array, shape = (
+        checks.float_array(given, "features"),
+        (model.state_count, len(model.actions)),
+    )
+    if (
+        array.ndim != 3
+        or array.shape[:2] != shape
+        or not array.size
+        or not np.isfinite(array).all()
+    ):
+        raise InputError(
+            f"features has shape {array.shape}. Give finite numbers of shape "
+            f"({shape[0]}, {shape[1]}, features), or a list of signal names."
+        )
+    return array[model.row_state, model.row_action]

@@ -1,7 +1,13 @@
 """Bounds from the Lagrangian: one robust MDP whose cost is a weighted sum of tangents.
 
-Any weights and any tangents give a valid bound. Without ambiguity the best one is the optimum.
-With it a gap stays, as the objective and the constraints are made to share one kernel.
+For any weights w >= 0, and any tangents c_k of the goals,
+
+    optimum >= min over policies, max over kernels of  c_0 . x + sum of w_k (c_k . x - limit_k).
+
+If that is positive without the objective's term, no policy meets the constraints. Without ambiguity
+the best weights and tangents give the optimum. With it a gap stays, as all goals are made to share
+one kernel. The weights come from a convex program, or from Dantzig-Wolfe column generation
+(Altman, Constrained Markov Decision Processes, 1999).
 """
 
 import math
@@ -13,22 +19,13 @@ from rgu_opt.bellman.answers import SaddlePoint
 from rgu_opt.bellman.iteration import optimise
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats, normalised, sums
-from rgu_opt.model.occupancy import Kernel
+from rgu_opt.model.mdp import Kernel
 from rgu_opt.proofs.parts import Tangent
-from rgu_opt.results.outcome import Bound
+from rgu_opt.proofs.scores import Bound
 from rgu_opt.solvers.finishing import lagrangian_cost
 from rgu_opt.solvers.lagrangian.programs import Column, FlowProgram, MixtureProgram, ProgramSolution
+from rgu_opt.solvers.lagrangian.settings import TUNING
 from rgu_opt.solvers.search import Search
-
-# A program over all occupancies can fill in to states x states, and its steps are then long.
-_MOST_STATES_IN_A_PROGRAM = 300
-_MOST_STATES_IF_SMOOTH = 1500
-_MOST_ROWS_IN_A_PROGRAM, _MOST_ENTRIES_IN_A_PROGRAM = 30_000, 500_000
-_ALTERNATIONS = 12
-_MOST_PRICINGS = 300
-_MOST_COLUMNS = 60
-_MOST_RESCALINGS = 6
-_LEAST_VISITS = 1e-9  # below this, the flow program sees nothing of a state
 
 
 class Lagrangian:
@@ -52,7 +49,9 @@ class Lagrangian:
                 return
             self._last = None
             found = self._price(
-                [Tangent(place, 1.0, goal.function.dual_point_at(plain))], clock, 1e-11
+                [Tangent(place, 1.0, goal.function.dual_point_at(plain))],
+                clock,
+                TUNING.each_goal_gap,
             )
             self.extremes.append(found.policy)
             best = self._columns[-1]
@@ -62,89 +61,102 @@ class Lagrangian:
         """Solve the convex program under one kernel, and let nature answer its duals."""
         search, model = self._search, self._search.instance.model
         smooth = any(goal.function.smooth_in_states for goal in self._goals)
-        most = _MOST_STATES_IF_SMOOTH if smooth else _MOST_STATES_IN_A_PROGRAM
-        large = model.row_count > _MOST_ROWS_IN_A_PROGRAM
-        if model.state_count > most or large or model.entry_count > _MOST_ENTRIES_IN_A_PROGRAM:
+        most = TUNING.most_states_if_smooth if smooth else TUNING.most_states
+        large = model.row_count > TUNING.most_rows
+        if model.state_count > most or large or model.entry_count > TUNING.most_entries:
             return
         kernel, reached = search.bellman.center, -math.inf
-        for _ in range(1 if search.instance.unambiguous else _ALTERNATIONS):
+        for _ in range(1 if search.instance.unambiguous else TUNING.alternations):
             if clock.expired or search.settled:
                 return
             program = FlowProgram(model, kernel, self._scales, clock)
-            if (plan := program.solve(self._goals, self._limits, clock)) is None:
+            if (solved := program.solve(self._goals, self._limits, clock)) is None:
                 return
-            found = self._price(plan.tangents, clock)
-            self.policy = self._scales.restricted(self._policy_of(plan, _LEAST_VISITS), clock)
+            found = self._price(solved.tangents, clock)
+            self.policy = self._scales.restricted(
+                self._policy_of(solved, TUNING.least_visits), clock
+            )
             self._add_column(self.policy, kernel)
-            if not plan.feasible or found.bound - reached <= search.gap / 10 * abs(found.bound):
+            if (
+                not solved.feasible
+                or found.bound - reached <= search.gap * TUNING.alternation_gain * abs(found.bound)
+            ):
                 return
             kernel, reached = found.kernel, found.bound
 
     def generate_columns(
-        self, clock: Clock, limits: Sequence[float] | None = None, most: int = _MOST_PRICINGS
+        self, clock: Clock, limits: Sequence[float] | None = None, most: int = TUNING.most_pricings
     ) -> None:
         """Mix the saddle points found so far, and price the mixture's duals for another."""
         search, limits = self._search, self._limits if limits is None else limits
-        proved, accuracy = -math.inf, search.gap / 100
+        proved, accuracy = -math.inf, search.gap * TUNING.accuracy
         for _ in range(most):
             if clock.expired or search.settled:
                 return
-            program, plan = self._best_mixture(limits, clock)
-            if plan is None:
+            program, solved = self._best_mixture(limits, clock)
+            if solved is None:
                 return
             self._drop_unused(program.weights.value)
-            found = self._price(plan.tangents, clock)
-            self.policy = self._policy_of(self._without_capped(program, plan, limits, clock))
-            # The pricing was for the true limits, and the plan is for these.
+            found = self._price(solved.tangents, clock)
+            self.policy = self._policy_of(self._without_capped(program, solved, limits, clock))
+            # The pricing was for the true limits, and the program was for these.
             moved = sum(
                 weight * (self._allowed(goal) - limits[goal - 1])
-                for goal, weight, _ in plan.tangents
+                for goal, weight, _ in solved.tangents
                 if goal
             )
-            if not plan.feasible:
-                if found.bound + moved >= plan.level * (1 - 1e-6):
+            if not solved.feasible:
+                if found.bound + moved >= solved.level * (1 - 1e-6):
                     return
                 continue
             proved = max(proved, found.bound + moved)
-            if plan.level - proved <= accuracy * abs(proved) + 4 * found.roundoff:
+            if solved.level - proved <= accuracy * abs(proved) + 4 * found.roundoff:
                 return
 
     def _best_mixture(
         self, limits: Sequence[float], clock: Clock
     ) -> tuple[MixtureProgram, ProgramSolution | None]:
         """Solved again whenever its answer shows that a goal was badly scaled."""
-        for _ in range(_MOST_RESCALINGS):
+        for _ in range(TUNING.most_rescalings):
             program = MixtureProgram(self._columns, self._scales)
-            if (plan := program.solve(self._goals, limits, clock)) is None or not plan.feasible:
+            if (solved := program.solve(self._goals, limits, clock)) is None or not solved.feasible:
                 break
             goals = range(len(self._goals))
-            changed = [self._scales.learn(k, program.magnitude_met, plan.level) for k in goals]
+            changed = [self._scales.learn(k, program.magnitude_met, solved.level) for k in goals]
             if not any(changed):
                 break
-        return program, plan
+        return program, solved
 
     def _without_capped(
-        self, program: MixtureProgram, plan: ProgramSolution, limits: Sequence[float], clock: Clock
+        self,
+        program: MixtureProgram,
+        solved: ProgramSolution,
+        limits: Sequence[float],
+        clock: Clock,
     ) -> ProgramSolution:
         """A trace of a capped column would bring its whole cost into the policy."""
         if program.capped.all() or not (program.weights.value[program.capped] > 0).any():
-            return plan
+            return solved
         kept = [
             own for own, capped in zip(program.columns, program.capped, strict=True) if not capped
         ]
-        return MixtureProgram(kept, self._scales).solve(self._goals, limits, clock) or plan
+        return MixtureProgram(kept, self._scales).solve(self._goals, limits, clock) or solved
 
     def _drop_unused(self, weights: Floats) -> None:
-        if len(self._columns) > _MOST_COLUMNS:
+        if len(self._columns) > TUNING.most_columns:
             kept = np.sort(
-                np.argsort(weights + 1e-12 * np.arange(len(weights)))[-_MOST_COLUMNS + 10 :]
+                np.argsort(weights + 1e-12 * np.arange(len(weights)))[
+                    -TUNING.most_columns + TUNING.columns_dropped :
+                ]
             )
             self._columns = [self._columns[place] for place in kept]
 
     def _allowed(self, goal: int) -> float:
         return self._goals[goal].allowed if goal else 0.0
 
-    def _price(self, tangents: list[Tangent], clock: Clock, gap: float = 1e-9) -> SaddlePoint:
+    def _price(
+        self, tangents: list[Tangent], clock: Clock, gap: float = TUNING.pricing_gap
+    ) -> SaddlePoint:
         search = self._search
         cost = lagrangian_cost(self._goals, tangents)
         start = None if self._last is None else self._last.values
@@ -156,11 +168,11 @@ class Lagrangian:
         self._add_column(found.policy, found.kernel)
         return found
 
-    def _policy_of(self, plan: ProgramSolution, least_visits: float = 0.0) -> Floats:
-        """Where the plan never goes, the policy of the last pricing."""
+    def _policy_of(self, solved: ProgramSolution, least_visits: float = 0.0) -> Floats:
+        """Where the solution never goes, the policy of the last pricing."""
         assert self._last is not None
         model = self._search.instance.model
-        visits = sums(plan.of_row, model.state_start)[model.row_state]
-        played = np.where(plan.of_row > 1e-11 * visits, plan.of_row, 0.0)
+        visits = sums(solved.of_row, model.state_start)[model.row_state]
+        played = np.where(solved.of_row > 1e-11 * visits, solved.of_row, 0.0)
         seen = visits > max(least_visits, 1e-200)
         return normalised(np.where(seen, played, self._last.policy), model.state_start)

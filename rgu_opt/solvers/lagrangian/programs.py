@@ -1,6 +1,9 @@
-"""The convex program in the occupancy: under one kernel, or over mixtures of known occupancies.
+"""The convex program in the occupancy x: under one kernel, or over mixtures of known occupancies.
 
-Its answers are suggestions. Policies are scored, and its duals are priced by dynamic programming.
+    minimise  f(x) + penalty * violation   subject to   g_k(x) <= limit_k + violation
+
+Its answers are suggestions. Policies are scored, and its duals are priced by dynamic programming
+(Dantzig and Wolfe, Decomposition Principle for Linear Programs, 1960).
 """
 
 from __future__ import annotations
@@ -10,26 +13,21 @@ from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-import cvxpy as cp
 import numpy as np
-from scipy import sparse
 
+from rgu_opt.bellman.flow import FlowEquations
 from rgu_opt.clock import Clock
-from rgu_opt.model.arrays import Floats, spread
+from rgu_opt.deferred import cp
+from rgu_opt.model.arrays import Floats
 from rgu_opt.model.cone_form import row_sums
-from rgu_opt.model.mdp import Model
-from rgu_opt.model.occupancy import Kernel, Occupancy
+from rgu_opt.model.mdp import Kernel, Model
+from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.problem import Goal
 from rgu_opt.proofs.parts import Tangent
 from rgu_opt.solvers.conic import solve_within
+from rgu_opt.solvers.lagrangian.settings import TUNING
 from rgu_opt.solvers.scales import Scales
-from rgu_opt.terms.function import Function
-from rgu_opt.terms.linear import Linear
-
-# The price of breaking the constraints, with every goal scaled to vary by about 1.
-_PENALTY = 1e4
-_BROKEN = 1e-8
-_MOST_ESTIMATES = 30
+from rgu_opt.terms.function import Function, Linear
 
 
 class ProgramSolution(NamedTuple):
@@ -79,17 +77,17 @@ class OccupancyProgram(ABC):
         self, goals: Sequence[Goal], limits: Sequence[float], clock: Clock
     ) -> ProgramSolution | None:
         """None if the solver fails."""
-        plan, broken = self._fitted(goals, limits, True, clock)
-        if broken > _BROKEN:
+        solved, broken = self._fitted(goals, limits, True, clock)
+        if broken > TUNING.least_violation:
             feasibility, broken = self._fitted(goals, limits, False, clock)
-            return feasibility if broken > _BROKEN / 10 else plan
-        return plan
+            return feasibility if broken > TUNING.least_violation / 10 else solved
+        return solved
 
     def _fitted(
         self, goals: Sequence[Goal], limits: Sequence[float], optimising: bool, clock: Clock
     ) -> tuple[ProgramSolution | None, float]:
         best: tuple[ProgramSolution | None, float] = None, 0.0
-        for _ in range(_MOST_ESTIMATES):
+        for _ in range(TUNING.most_quadratic_models):
             self.checks = []
             if (found := self._solve(goals, limits, optimising, clock))[0] is None:
                 break
@@ -102,19 +100,21 @@ class OccupancyProgram(ABC):
         self, goals: Sequence[Goal], limits: Sequence[float], optimising: bool, clock: Clock
     ) -> tuple[ProgramSolution | None, float]:
         self._constraints = self._own_constraints()
-        breach = cp.Variable(nonneg=True)
+        violation = cp.Variable(nonneg=True)
         forms = {k: goal.function.conic(self) for k, goal in enumerate(goals) if k or optimising}
         ranges = {k: self._range(goals[k].function) for k in forms}
         units = {
             k: max(high - low, 1e-9 * self._scales.units[k]) for k, (low, high) in ranges.items()
         }
         caps = {
-            k: self.require((forms[k].expression - limit) / units[k] <= breach)
+            k: self.require((forms[k].expression - limit) / units[k] <= violation)
             for k, limit in enumerate(limits, 1)
         }
-        cost = breach
+        cost = violation
         if optimising:
-            cost = (forms[0].expression - ranges[0][0]) / units[0] + _PENALTY * breach
+            cost = (forms[0].expression - ranges[0][0]) / units[
+                0
+            ] + TUNING.violation_penalty * violation
         problem = cp.Problem(cp.Minimize(cost), self._constraints)
         if not solve_within(problem, clock):
             return None, 0.0
@@ -124,10 +124,10 @@ class OccupancyProgram(ABC):
         tangents = [Tangent(k, w, forms[k].dual_point()) for k, w in weights.items() if w > 0]
         if not all(np.isfinite(tangent.dual_point).all() for tangent in tangents):
             return None, 0.0
-        plan = ProgramSolution(
+        solved = ProgramSolution(
             np.maximum(self.of_row.value, 0.0), tangents, level + unit * problem.value
         )
-        return plan, float(breach.value)
+        return solved, float(violation.value)
 
 
 class FlowProgram(OccupancyProgram):
@@ -157,11 +157,11 @@ class FlowProgram(OccupancyProgram):
         return cp.sum(cp.rel_entr(self._visits, self._totals[model.row_state])) / model.state_count
 
     def linear(self, function: Linear) -> Any:
-        cost = self._costs(function)
+        cost, mass = self._costs(function), self.model.criterion.mass
         middle = float(np.median(cost))
         if self._scales.ill_scaled(function):  # most rows may be capped
             middle = float(cost[np.abs(cost).argmin()])
-        expression = (cost - middle) @ self.of_row + (middle + function.constant)
+        expression = (cost - middle) @ self.of_row + (mass * middle + function.constant)
         if function.entropy:
             if not any(own is self._summed for own in self._constraints):
                 self.require(self._summed)
@@ -172,12 +172,8 @@ class FlowProgram(OccupancyProgram):
         return self._scales.span(function)
 
     def _own_constraints(self) -> list[Any]:
-        model, kernel = self.model, self._kernel
-        rows = spread(np.arange(model.row_count), model.row_start)
-        shape = model.state_count, model.row_count
-        arrivals = sparse.csr_array((kernel.probability, (kernel.successor, rows)), shape=shape)
-        balance = row_sums(model.state_start) - model.discount * arrivals
-        return [balance @ self._visits == (1 - model.discount) * model.state_count * model.initial]
+        flow = FlowEquations(self.model)
+        return [flow.over_rows(self._kernel) @ self._visits == self.model.state_count * flow.source]
 
 
 class Column:

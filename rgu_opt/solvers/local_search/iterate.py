@@ -11,11 +11,9 @@ from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats
 from rgu_opt.problem import Instance
+from rgu_opt.solvers.local_search.settings import TUNING
 from rgu_opt.solvers.scoring.ascent import BadKernel, ascend, random_cost, respond_to
-from rgu_opt.terms.linear import Linear
-
-_FIRST_ASCENTS = 6
-_PIECE_BUDGET = 600  # pieces x states, for one curved case
+from rgu_opt.terms.function import Linear
 
 
 class Piece(NamedTuple):
@@ -23,11 +21,11 @@ class Piece(NamedTuple):
 
     goal: int
     case: int
-    bad: BadKernel
+    worst: BadKernel
 
     @property
     def level(self) -> float:
-        return self.bad.evaluation.high
+        return self.worst.evaluation.high
 
 
 class Iterate(NamedTuple):
@@ -43,29 +41,32 @@ class Linearizer:
         self._unambiguous, self._bellman, self._random = instance.unambiguous, bellman, random
         self._cases = [goal.function.cases() for goal in instance.goals]
         self.exact = instance.is_piecewise_linear
-        self._most_pieces = min(max(_PIECE_BUDGET // instance.model.state_count, 4), 40)
+        self._most_pieces = min(
+            max(TUNING.piece_budget // instance.model.state_count, TUNING.least_pieces),
+            TUNING.most_pieces,
+        )
 
     def linearize(self, policy: Floats, near: Sequence[Piece], clock: Clock) -> Iterate:
         pieces = []
         for goal, cases in enumerate(self._cases):
             for place, case in enumerate(cases):
-                earlier = [piece.bad for piece in near if piece[:2] == (goal, place)]
+                earlier = [piece.worst for piece in near if piece[:2] == (goal, place)]
                 if (cost := case.as_linear()) is None:
                     bad_kernels = self._bad_kernels(goal, place, policy, earlier, clock)
                 else:
                     start = earlier[0].evaluation.values if earlier else None
                     bad_kernels = [respond_to(self._bellman, case, policy, cost, clock, start)]
-                pieces += [Piece(goal, place, bad) for bad in bad_kernels]
+                pieces += [Piece(goal, place, worst) for worst in bad_kernels]
         return self._point(policy, pieces)
 
-    def informed(self, point: Iterate, trial: Iterate, clock: Clock) -> Iterate:
+    def with_pieces_of(self, point: Iterate, trial: Iterate, clock: Clock) -> Iterate:
         """The point, with the tangents that spoilt a step from it."""
         pieces = list(point.pieces)
         for goal, cases in enumerate(self._cases):
             own = (piece for piece in trial.pieces if piece.goal == goal)
-            _, place, bad = max(own, key=lambda piece: piece.level)
+            _, place, worst = max(own, key=lambda piece: piece.level)
             if cases[place].as_linear() is None and len(pieces) < 2 * len(trial.pieces) + 8:
-                given = cases[place], point.policy, bad.cost, clock, bad.evaluation.values
+                given = cases[place], point.policy, worst.cost, clock, worst.evaluation.values
                 pieces.append(Piece(goal, place, respond_to(self._bellman, *given)))
         return self._point(point.policy, pieces)
 
@@ -80,24 +81,24 @@ class Linearizer:
     ) -> list[BadKernel]:
         bellman, case = self._bellman, self._cases[goal][place]
         starts: list[tuple[Linear, Floats | None]]
-        starts = [(bad.cost, bad.evaluation.values) for bad in earlier]
+        starts = [(worst.cost, worst.evaluation.values) for worst in earlier]
         if not earlier:
             starts.append((case.tangent_at(bellman.occupancy(policy, bellman.center)), None))
         if not self._unambiguous:
-            fresh = 1 if earlier else _FIRST_ASCENTS
+            fresh = 1 if earlier else TUNING.first_ascents
             starts += [(random_cost(case, self._random), None) for _ in range(fresh)]
         bad_kernels: list[BadKernel] = []
         for cost, values in starts:
-            bad = ascend(
+            worst = ascend(
                 bellman, case, respond_to(bellman, case, policy, cost, clock, values), clock
             )
-            visits = bad.occupancy.of_state
+            visits = worst.occupancy.of_state
             if all(
                 np.abs(visits - other.occupancy.of_state).sum() > 1e-6
-                or abs(bad.value - other.value) > 1e-8 * abs(bad.value)
+                or abs(worst.value - other.value) > 1e-8 * abs(worst.value)
                 for other in bad_kernels
             ):
-                bad_kernels.append(bad)
+                bad_kernels.append(worst)
             if clock.expired:
                 break
-        return sorted(bad_kernels, key=lambda bad: -bad.value)[: self._most_pieces]
+        return sorted(bad_kernels, key=lambda worst: -worst.value)[: self._most_pieces]

@@ -8,13 +8,14 @@ from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats, normalised
 from rgu_opt.solvers.local_search.descent import Descent
 from rgu_opt.solvers.local_search.iterate import Linearizer
+from rgu_opt.solvers.local_search.settings import TUNING
 from rgu_opt.solvers.local_search.swaps import descend_by_swaps
 from rgu_opt.solvers.search import Search
 
-_BACK_OFFS = 4
 
-
-def descend(search: Search, policy: Floats, clock: Clock, radius: float = 0.25) -> None:
+def descend(
+    search: Search, policy: Floats, clock: Clock, radius: float = TUNING.first_radius
+) -> None:
     if clock.expired:
         return
     policy = search.scales.restricted(policy, search.clock)
@@ -26,22 +27,27 @@ def descend(search: Search, policy: Floats, clock: Clock, radius: float = 0.25) 
     limits = np.array([goal.limit for goal in constraints])
     point = linearizer.linearize(policy, [], clock)
     search.cut_short |= clock.expired
-    for _ in range(0 if clock.expired else _BACK_OFFS):
+    for _ in range(0 if clock.expired else TUNING.back_offs):
         descent = Descent(search, linearizer, point, limits)
-        descent.run(clock if linearizer.exact else clock.share(0.6), radius)
+        descent.run(clock if linearizer.exact else clock.share(TUNING.curved_descent_share), radius)
         search.cut_short |= clock.expired
         if linearizer.exact or descent.best is None or descent.best.levels[0] >= search.value:
             return
         point = descent.best
-        scores = search.offer(point.policy, clock.share(0.6), score_all=True)
-        # A curved constraint is proved only up to its scoring gap, so leave room for that.
+        scores = search.offer(
+            point.policy, clock.share(TUNING.curved_descent_share), score_all=True
+        )
         excess = np.array([s.high - g.limit for s, g in zip(scores, constraints, strict=True)])
         failed = np.array([not s.meets(g) for s, g in zip(scores, constraints, strict=True)], bool)
         if not failed.any() or clock.expired:
             return
         limits, radius = (
-            np.where(failed, np.minimum(limits, point.levels[1:]) - 1.2 * excess, limits),
-            0.05,
+            np.where(
+                failed,
+                np.minimum(limits, point.levels[1:]) - TUNING.back_off_factor * excess,
+                limits,
+            ),
+            TUNING.radius_after_back_off,
         )
 
 
@@ -61,6 +67,6 @@ def random_policies(search: Search, count: int) -> Iterator[Floats]:
     for turn in range(count):
         policy = normalised(random.exponential(size=model.row_count) ** 3, model.state_start)
         if turn % 2 and search.best is not None:
-            redrawn = random.random(model.state_count) < 0.3
+            redrawn = random.random(model.state_count) < TUNING.redrawn_states
             policy = np.where(redrawn[model.row_state], policy, search.best.policy)
         yield policy

@@ -8,7 +8,8 @@ from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats
 from rgu_opt.solvers.local_search.iterate import Iterate
-from rgu_opt.solvers.local_search.step import ELASTIC, StepProgram
+from rgu_opt.solvers.local_search.settings import TUNING
+from rgu_opt.solvers.local_search.step import StepProgram
 from rgu_opt.solvers.search import Search
 
 
@@ -19,12 +20,14 @@ class Stationary(NamedTuple):
 
 def stationary(search: Search, bellman: Bellman, point: Iterate, clock: Clock) -> Stationary | None:
     instance, units = search.instance, search.scales.units
-    reach = 1e-3 * search.scales.affordable_rows(clock)
+    reach = TUNING.pricing_radius * search.scales.affordable_rows(clock)
     program = StepProgram(bellman, point, reach, units, np.ones(len(units)), search.random, clock)
     move = program.solve(
         np.r_[point.levels[0], [goal.limit for goal in instance.constraints]], clock
     )
     if move is None:
         return None
-    prices = np.where(move.prices < 0.99 * ELASTIC, move.prices * units[0] / units, np.nan)
+    prices = np.where(
+        move.prices < 0.99 * TUNING.largest_penalty, move.prices * units[0] / units, np.nan
+    )
     return Stationary(prices, list(map(program.stationary_kernel, range(len(point.pieces)))))

@@ -1,8 +1,13 @@
-"""One step's linear program.
+"""One step's linear program, in the change from the old policy to a new one.
 
-A piece's value V changes by D(s) = max_p [new . q(p) - V(s) + discount * old . p D], to first
-order. Each kernel p of a state gives one row, and nature supplies those that matter. So all
-tied worst kernels count at once, which is where gradient steps would zigzag.
+A *piece* is a linear function's worst case. To first order, its values V change by D, where
+
+    D(s) >= new(s) . q(p) - V(s) + discount * old(s) . p D      for every kernel p of the state.
+
+The program minimises the objective's largest piece, keeps each constraint's within its limit, and
+limits the change of each probability. Nature supplies the kernels whose rows matter, as in Kelley's
+cutting-plane method (1960). So all tied worst kernels count at once, which is where gradient steps
+would zigzag.
 """
 
 from __future__ import annotations
@@ -12,20 +17,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from rgu_opt.bellman.flow import FlowEquations
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
 from rgu_opt.linear_program import LinearProgram
 from rgu_opt.model.arrays import Floats, Ints, minima, normalised, spread, sums
 from rgu_opt.model.cone_form import row_sums
-from rgu_opt.model.occupancy import Kernel
+from rgu_opt.model.mdp import Kernel
 from rgu_opt.solvers.local_search.iterate import Iterate, Piece
-
-ELASTIC = 1e5
-# Pieces x states. Past it, D(s) is weighted by a fixed occupancy, and states separate.
-_MOST_COUPLED = 900
-_MOST_OPEN_STATES = 1200
-_CUT_ROUNDS = 8
-_LARGEST_COEFFICIENT = 1e9
+from rgu_opt.solvers.local_search.settings import TUNING
 
 
 class Move(NamedTuple):
@@ -53,25 +53,25 @@ class StepProgram:
         model = bellman.model
         self._bellman, self._point, self._reach, self._units = bellman, point, reach, units
         self._radius, self._program = float(reach.max()), LinearProgram()
-        self._coupled = len(point.pieces) * model.state_count <= _MOST_COUPLED
+        self._coupled = len(point.pieces) * model.state_count <= TUNING.most_coupled
         self._entropy_slope = np.log(np.maximum(point.policy, reach / 8) + (reach == 0))
-        self._gains = [self._gain(p, p.bad.evaluation.kernel) for p in point.pieces]
+        self._gains = [self._gain(p, p.worst.evaluation.kernel) for p in point.pieces]
         self._states = self._open_states(prices, random)
         self._rows = np.flatnonzero(np.isin(model.row_state, self._states))
-        self._by_state = row_sums(model.state_start)
+        self._by_state, self._flow = row_sums(model.state_start), FlowEquations(model)
         self._cuts: list[tuple[int, Floats, Ints, int]] = []  # piece, kernel, states, first row
         self._build(clock)
 
     def _gain(self, piece: Piece, kernel: Kernel) -> tuple[Floats, Floats]:
         """Under a kernel and in units: each row's advantage, and each state's value."""
-        model, policy, cost = self._bellman.model, self._point.policy, piece.bad.cost
-        values = self._bellman.action_values(cost, kernel, piece.bad.evaluation.values)
+        model, policy, cost = self._bellman.model, self._point.policy, piece.worst.cost
+        values = self._bellman.action_values(cost, kernel, piece.worst.evaluation.values)
         values /= self._units[piece.goal]
         of_state = sums(policy * values, model.state_start)
         advantage = values - spread(of_state, model.state_start)
         advantage += cost.entropy / self._units[piece.goal] * self._entropy_slope
         advantage *= self._reach > 0
-        return np.clip(advantage, -_LARGEST_COEFFICIENT, _LARGEST_COEFFICIENT), of_state
+        return np.clip(advantage, -TUNING.largest_coefficient, TUNING.largest_coefficient), of_state
 
     def _blend(self, weights: Floats) -> Floats:
         return weights @ np.array([gain[0] for gain in self._gains])
@@ -79,7 +79,7 @@ class StepProgram:
     def _open_states(self, prices: Floats, random: np.random.Generator) -> Ints:
         """On a large model, those that mix or could gain most, and some others."""
         model, point = self._bellman.model, self._point
-        most = max(2 * _MOST_OPEN_STATES // max(len(point.pieces), 2), 50)
+        most = max(2 * TUNING.most_open_states // max(len(point.pieces), 2), 50)
         if self._coupled or model.state_count <= most:
             return np.arange(model.state_count)
         tops = [p.level >= point.levels[p.goal] for p in point.pieces]
@@ -99,11 +99,10 @@ class StepProgram:
         program.add_columns(np.zeros(len(point.pieces) * len(states)), -np.inf, np.inf)
         self._first_level = program.column_count
         lowest = np.r_[-np.inf, np.zeros(goals - 1)]
-        program.add_columns(np.r_[1.0, np.full(goals - 1, ELASTIC)], lowest, np.inf)
+        program.add_columns(np.r_[1.0, np.full(goals - 1, TUNING.largest_penalty)], lowest, np.inf)
         self._weights = np.zeros((len(point.pieces), program.column_count))
         for place, piece in enumerate(point.pieces):
-            start = (1 - model.discount) * model.initial
-            weights = start if self._coupled else piece.bad.occupancy.of_state
+            weights = self._flow.source if self._coupled else piece.worst.occupancy.of_state
             self._weights[place, self._changes(place)] = weights[states]
         totals = self._weights.copy()
         totals[np.arange(len(totals)), [self._first_level + p.goal for p in point.pieces]] = -1
@@ -115,9 +114,9 @@ class StepProgram:
         for place, piece in enumerate(point.pieces):
             if clock.expired:
                 return
-            self._cut(place, piece.bad.evaluation.kernel, None)
-            self._bellman.respond(piece.bad.cost, blurred, piece.bad.evaluation.values)
-            if not np.array_equal(self._bellman.kernel[0], piece.bad.evaluation.kernel[0]):
+            self._cut(place, piece.worst.evaluation.kernel, None)
+            self._bellman.respond(piece.worst.cost, blurred, piece.worst.evaluation.values)
+            if not np.array_equal(self._bellman.kernel[0], piece.worst.evaluation.kernel[0]):
                 self._cut(place, self._bellman.kernel, None)
 
     def _changes(self, place: int) -> slice:
@@ -138,20 +137,18 @@ class StepProgram:
             ),
         ]
         if self._coupled:
-            flow = spread(self._point.policy, model.row_start) * kernel.probability
-            used = np.flatnonzero(flow)
-            origin = model.row_state[model.entry_row[used]]
-            blocks.append((-model.discount * flow[used], origin, first + kernel.successor[used]))
+            weights, origin, target = self._flow.moves(self._point.policy, kernel)
+            blocks.append((-weights, origin, first + target))
         data, row, column = map(np.concatenate, zip(*blocks, strict=True))
         shape = len(states), self._program.column_count
         matrix = sparse.csr_array((data, (row, column)), shape=shape)
-        floor = np.minimum(of_state - self._gains[place][1], 0.0)[states] / self._radius
+        least = np.minimum(of_state - self._gains[place][1], 0.0)[states] / self._radius
         if primal is not None:
-            broken = np.flatnonzero(matrix @ primal < floor - 1e-6)
-            matrix, floor, states = matrix[broken], floor[broken], states[broken]
+            broken = np.flatnonzero(matrix @ primal < least - 1e-6)
+            matrix, least, states = matrix[broken], least[broken], states[broken]
         self._cuts.append((place, kernel.probability.copy(), states, self._program.row_count))
-        self._program.add_rows(matrix, floor, np.inf)
-        return len(floor)
+        self._program.add_rows(matrix, least, np.inf)
+        return len(least)
 
     def solve(self, limits: Floats, clock: Clock) -> Move | None:
         """`limits` are per goal; the objective's is its present level."""
@@ -161,7 +158,7 @@ class StepProgram:
         for place, piece in enumerate(point.pieces):
             room = (limits[piece.goal] - piece.level) / scale[piece.goal]
             program.set_row_bounds(place, -np.inf, min(max(room, -1e12), 1e12))
-        for remaining in reversed(range(_CUT_ROUNDS)):
+        for remaining in reversed(range(TUNING.cut_rounds)):
             if (optimum := program.solve(clock)) is None:
                 return None
             policy = point.policy.copy()
@@ -181,7 +178,7 @@ class StepProgram:
     def stationary_kernel(self, place: int) -> Floats:
         """The mixture of a piece's tied worst kernels against which the last move was best."""
         model = self._bellman.model
-        total = 1e-12 * self._point.pieces[place].bad.evaluation.kernel.probability
+        total = 1e-12 * self._point.pieces[place].worst.evaluation.kernel.probability
         for piece, kernel, states, first in self._cuts:
             if piece == place:
                 weights = np.zeros(model.state_count)
@@ -191,18 +188,18 @@ class StepProgram:
 
     def _separate(self, policy: Floats, primal: Floats) -> int:
         added = 0
-        for place, (goal, _, bad) in enumerate(self._point.pieces):
-            values = bad.evaluation.values
+        for place, (goal, _, worst) in enumerate(self._point.pieces):
+            values = worst.evaluation.values
             if self._coupled:
                 values = values + primal[self._changes(place)] * self._radius * self._units[goal]
-            self._bellman.respond(bad.cost, policy, values)
+            self._bellman.respond(worst.cost, policy, values)
             added += self._cut(place, self._bellman.kernel, primal)
         return added
 
     def _greedy_where_unvisited(self, policy: Floats, duals: Floats) -> Floats:
         """The program cannot see those states, yet a later step may want to enter them."""
         start, point = self._bellman.model.state_start, self._point
-        visited = np.any([piece.bad.occupancy.of_state > 1e-14 for piece in point.pieces], axis=0)
+        visited = np.any([piece.worst.occupancy.of_state > 1e-14 for piece in point.pieces], axis=0)
         if visited.all():
             return policy
         blend = np.where(self._reach > 0, self._blend(duals), np.inf)

@@ -11,16 +11,29 @@ from dataclasses import dataclass
 from typing import Any
 
 from rgu_opt.clock import Clock
+from rgu_opt.deferred import pyo
 from rgu_opt.errors import InputError, warn
 from rgu_opt.model.arrays import Floats
-from rgu_opt.results.outcome import Bound
-from rgu_opt.solvers.search import Method, Search
+from rgu_opt.proofs.scores import Bound
+from rgu_opt.solvers.lagrangian.bound import Lagrangian
+from rgu_opt.solvers.local_search.starts import descend
+from rgu_opt.solvers.method import Method
+from rgu_opt.solvers.pyomo_solver.model import policy_of, pyomo_model
+from rgu_opt.solvers.search import Search
 
-# Of the objective's size: about the tolerance that solvers work to.
-_SOLVER_TOLERANCE = 1e-6
-_MOST_SECONDS = 1e7  # solvers take no infinite limit
-_RESCORING_SECONDS = 1.0  # also after Ctrl-C, or the solver's policy would be lost
-_CONSTRAINTS_AT_ONCE = 500
+
+@dataclass(frozen=True)
+class PyomoTuning:
+    solver_share: float = 0.9  # of the time
+    solver_gap: float = 1 / 2  # of the requested gap
+    solver_tolerance: float = 1e-6  # of the objective's size: about what solvers work to
+    most_seconds: float = 1e7  # solvers take no infinite limit
+    rescoring_seconds: float = 1.0  # also after Ctrl-C, or the solver's policy would be lost
+    repair_radius: float = 1e-3  # of the descent from a policy that just misses a limit
+    constraints_at_once: int = 500  # loaded between looks at the clock
+
+
+TUNING = PyomoTuning()
 _REDIRECTING = threading.Lock()
 
 
@@ -37,43 +50,36 @@ class Pyomo(Method):
             raise InputError(f'solver cannot be {self.solver!r}. Give a name, such as "scip".')
 
     def _run(self, search: Search, start: Floats | None) -> None:
-        from rgu_opt.solvers.pyomo_solver.model import policy_of, pyomo_model
-
         instance, clock = search.instance, search.clock
-        budget = clock.share(0.9)
+        budget = clock.share(TUNING.solver_share)
         top = pyomo_model(instance, budget)
-        solved, claim = _solve(self.solver, top, budget, search.gap / 2)
+        solved, claim = _solve(self.solver, top, budget, search.gap * TUNING.solver_gap)
         search.cut_short |= budget.expired
         if solved:
             _rescore(search, policy_of(top, instance.model, strict=False))
         if claim is None or math.isinf(claim):
             # Its word is not enough to call a problem infeasible.
-            from rgu_opt.solvers.lagrangian.bound import Lagrangian
-
             return Lagrangian(search).each_goal_alone(clock)
-        bound = instance.objective.sign * claim - _SOLVER_TOLERANCE * abs(claim)
-        if bound > search.value + _SOLVER_TOLERANCE * max(abs(search.value), 1.0):
+        bound = instance.objective.sign * claim - TUNING.solver_tolerance * abs(claim)
+        if bound > search.value + TUNING.solver_tolerance * max(abs(search.value), 1.0):
             return warn(f"{self.solver} gave a bound that a policy beats, so it is left out.")
         return search.offer_bound(Bound(min(bound, search.value), None))
 
 
 def _rescore(search: Search, policy: Floats) -> None:
-    from rgu_opt.solvers.local_search.starts import descend
-
     clock = search.clock
-    if clock.remaining < _RESCORING_SECONDS:
-        search.clock = clock.extended(_RESCORING_SECONDS)
+    if clock.remaining < TUNING.rescoring_seconds:
+        search.clock = clock.extended(TUNING.rescoring_seconds)
     try:
         scores = zip(search.offer(policy, search.clock), search.instance.constraints, strict=False)
         if not all(score.meets(goal) for score, goal in scores):
-            descend(search, policy, search.clock, radius=1e-3)  # it met them to its tolerance only
+            descend(search, policy, search.clock, TUNING.repair_radius)
     finally:
         search.clock = clock
 
 
 def _solve(name: str, top: Any, clock: Clock, gap: float) -> tuple[bool, float | None]:
     """Whether a solution was loaded, and the solver's bound."""
-    import pyomo.environ as pyo
     from pyomo.contrib.solver.common.factory import SolverFactory
     from pyomo.contrib.solver.common.results import TerminationCondition
 
@@ -89,7 +95,7 @@ def _solve(name: str, top: Any, clock: Clock, gap: float) -> tuple[bool, float |
             solver.config.solver_options["display/verblevel"] = 0
             solver.config.auto_updates.set_value(dict.fromkeys(solver.config.auto_updates, False))
             _load_in_parts(solver, top, clock)
-        if top is None or (seconds := min(clock.remaining, _MOST_SECONDS)) == 0:
+        if top is None or (seconds := min(clock.remaining, TUNING.most_seconds)) == 0:
             return False, None
         if factory is not SolverFactory:
             results = solver.solve(top, load_solutions=False, timelimit=math.ceil(seconds))
@@ -116,16 +122,15 @@ def _solve(name: str, top: Any, clock: Clock, gap: float) -> tuple[bool, float |
 
 def _load_in_parts(solver: Any, top: Any, clock: Clock) -> None:
     """It gives up when the clock expires."""
-    import pyomo.environ as pyo
 
     constraints = list(top.component_data_objects(pyo.Constraint))
     for constraint in constraints:
         constraint.deactivate()
     solver.set_instance(top)
-    for first in range(0, len(constraints), _CONSTRAINTS_AT_ONCE):
+    for first in range(0, len(constraints), TUNING.constraints_at_once):
         if clock.expired:
             return
-        part = constraints[first : first + _CONSTRAINTS_AT_ONCE]
+        part = constraints[first : first + TUNING.constraints_at_once]
         for constraint in part:
             constraint.activate()
         solver.add_constraints(part)

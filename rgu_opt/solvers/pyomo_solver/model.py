@@ -1,21 +1,28 @@
-"""The exact model in Pyomo: each linear case's robust Bellman inequality, with nature dualised."""
+"""The exact model in Pyomo: each linear case's robust Bellman inequality, with nature dualised.
+
+    future(s) >= max over p in the state's set of  policy(s) . q(p)
+
+For a polyhedron {p: A p <= b}, the maximum equals  min b . y + sum of row prices,  over y >= 0 with
+policy(a) (cost + discount future(t)) <= row price(a) + (A' y)(a, t). What stays non-convex is the
+product of the policy and `future` (Wiesemann, Kuhn and Rustem, 2013).
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
-import pyomo.environ as pyo
 from scipy import sparse
 
 from rgu_opt.clock import Clock
+from rgu_opt.deferred import pyo
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats, first_true, minima, normalised, sums
 from rgu_opt.model.cone_form import ConeForm
 from rgu_opt.model.mdp import Model
 from rgu_opt.problem import Goal, Instance
 from rgu_opt.sets.entries import Entries
-from rgu_opt.terms.linear import Linear
+from rgu_opt.terms.function import Linear
 
 MOST_TERMS = 1_000_000  # transitions x linear cases
 _POLICY_TOLERANCE = 1e-3  # looser than any solver's feasibility tolerance
@@ -47,7 +54,7 @@ def pyomo_model(instance: Instance, clock: Clock | None = None) -> Any:
             'Use the method "auto".'
         )
     cases = [_linear_cases(goal) for goal in goals]
-    forms = [instance.nature.form(state) for state in range(model.state_count)]
+    forms = [instance.nature.as_rectangular().form(state) for state in range(model.state_count)]
     for state, form in zip(model.states, forms, strict=True):
         if not form.polyhedral:
             raise InputError(
@@ -95,7 +102,7 @@ def _bellman_inequality(
     block: Any, model: Model, forms: list[ConeForm], policy: list[Any], cost: Linear, clock: Clock
 ) -> None:
     """`future` is each state's worst case, on the goal's scale and as a cost."""
-    discount, states = model.discount, list(model.states)
+    criterion, states = model.criterion, list(model.states)
     low, high = (float(end[0]) - cost.constant for end in cost.feature_bounds())
     block.future = pyo.Var(states, bounds=(low, high))
     block.row_price = pyo.Var(_pairs(model), doc="Of each row's probabilities summing to 1")
@@ -127,14 +134,14 @@ def _bellman_inequality(
             entry = first + place
             row, fee = model.entry_row[entry], float(cost.entry[entry]) if len(cost.entry) else 0.0
             payoff = policy[row] * (
-                (1 - discount) * fee + discount * future[model.successor[entry]]
+                criterion.per_step(fee) + criterion.discount * future[model.successor[entry]]
             )
             outcomes[(name, *key, "1")[:4]] = payoff <= row_price[row] + paid[place]
         for count, total in enumerate(paid[form.size :], 1):
             if not isinstance(total, int):
                 auxiliaries[name, count] = total == 0
         now = sum(
-            (1 - discount) * float(cost.row[row]) * policy[row] + row_price[row] for row in rows
+            criterion.per_step(float(cost.row[row])) * policy[row] + row_price[row] for row in rows
         )
         bellman[name] = (
             now + sum(b * y for b, y in zip(form.constant.tolist(), prices, strict=True))

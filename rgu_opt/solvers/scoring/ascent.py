@@ -1,19 +1,23 @@
-"""Bad kernels for a convex function. They are attained values, not guarantees."""
+"""Bad kernels for a convex function f, by repeated linearisation.
+
+    P <- the worst kernel for the linear cost  grad f(occupancy of the policy under P)
+
+By convexity f never falls (the Frank-Wolfe method with full steps: Mangasarian, 1996). The result
+is a value that a kernel attains, and no guarantee.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from rgu_opt.bellman.answers import Evaluation
-from rgu_opt.bellman.iteration import EVALUATION_GAP, evaluate
+from rgu_opt.bellman.iteration import evaluate
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.occupancy import Occupancy
-from rgu_opt.terms.function import Function
-from rgu_opt.terms.linear import Linear
-
-_MOST_STEPS = 50
+from rgu_opt.solvers.scoring.settings import TUNING
+from rgu_opt.terms.function import Function, Linear
 
 
 class BadKernel(NamedTuple):
@@ -32,7 +36,7 @@ def respond_to(
     cost: Linear,
     clock: Clock,
     start: Floats | None = None,
-    gap: float = EVALUATION_GAP,
+    gap: float = TUNING.ascent_gap,
     absolute_gap: float = 0.0,
 ) -> BadKernel:
     """The function under the worst kernel for `cost`."""
@@ -42,19 +46,23 @@ def respond_to(
 
 
 def ascend(
-    bellman: Bellman, function: Function, bad: BadKernel, clock: Clock, gap: float = EVALUATION_GAP
+    bellman: Bellman,
+    function: Function,
+    worst: BadKernel,
+    clock: Clock,
+    gap: float = TUNING.ascent_gap,
 ) -> BadKernel:
-    """Push along the tangent while that helps. The result's cost is a tangent."""
-    policy = bad.occupancy.policy
-    for _ in range(_MOST_STEPS):
-        tangent = function.tangent_at(bad.occupancy)
-        before, bad = (
-            bad,
-            respond_to(bellman, function, policy, tangent, clock, bad.evaluation.values, gap),
+    """Respond to the tangent while that helps. The result's cost is a tangent."""
+    policy = worst.occupancy.policy
+    for _ in range(TUNING.most_ascent_steps):
+        tangent = function.tangent_at(worst.occupancy)
+        before, worst = (
+            worst,
+            respond_to(bellman, function, policy, tangent, clock, worst.evaluation.values, gap),
         )
-        if bad.value - before.value <= 10 * gap * abs(bad.value) or clock.expired:
+        if worst.value - before.value <= 10 * gap * abs(worst.value) or clock.expired:
             break
-    return bad
+    return worst
 
 
 def random_cost(function: Function, random: np.random.Generator) -> Linear:

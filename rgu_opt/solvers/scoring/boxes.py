@@ -1,4 +1,13 @@
-"""Branch and bound over boxes of features, for the worst case of a convex function."""
+"""The worst case of a convex function f under one policy, by branch and bound over its features.
+
+On a box of the features z, for any slopes,
+
+    max f <= intercept(slopes, box) + max over the set of slopes . z,
+
+and the last term is one robust policy evaluation. `master.py` suggests the slopes, and a box is
+split on the feature whose secant errs most (Falk and Soland, An Algorithm for Separable Nonconvex
+Programming Problems, 1969).
+"""
 
 from __future__ import annotations
 
@@ -17,22 +26,15 @@ from rgu_opt.model.arrays import EPSILON, Floats
 from rgu_opt.proofs.parts import BoxNode, FeatureTightening, LinearBound
 from rgu_opt.solvers.scoring.ascent import BadKernel, ascend, random_cost, respond_to
 from rgu_opt.solvers.scoring.master import KernelMaster, MasterSolution, StateMaster
+from rgu_opt.solvers.scoring.settings import TUNING
 from rgu_opt.terms.function import FeatureBox, Function
-
-# Of one tree's proof; this also caps its memory.
-MOST_NUMBERS = 4_000_000
-_MOST_STATES_BY_STATE = 400
-_MOST_PRICINGS = 40
-_ASCENTS = 4
-_WIDE = 1e4
-_OCCUPANCY_GAP = 1e-7  # on the range of a state's occupancy
 
 
 class _Leaf(NamedTuple):
     bound: float
     box: FeatureBox
     node: BoxNode
-    height: float  # of the cover's ceiling
+    height: float  # of the node's linear bound
 
 
 def tightened(
@@ -54,19 +56,20 @@ class BoxSearch:
         self._leaves: list[tuple[float, int, _Leaf]] = []
         self._order, self._settled = itertools.count(), -math.inf
         self._master: KernelMaster | None = None
-        self._numbers_per_ceiling = function.feature_count + bellman.model.state_count
+        self._numbers_per_bound = function.feature_count + bellman.model.state_count
         self._numbers = 0
         self._box = function.whole_box(policy)
         self._queue(self._leaf(self._box, self.root, math.inf))
         tangent = function.tangent_at(bellman.occupancy(policy, bellman.center))
-        self.bad = ascend(
+        self.worst = ascend(
             bellman, function, respond_to(bellman, function, policy, tangent, clock), clock
         )
         # Totals whose possible range dwarfs what this policy meets.
         self._ill_scaled = [
             place
             for place, total in function.linear_features()
-            if total.largest_cost > _WIDE * total.magnitudes().value(self.bad.occupancy)
+            if total.largest_cost
+            > TUNING.ill_scaled * total.magnitudes().value(self.worst.occupancy)
         ]
 
     @property
@@ -76,34 +79,44 @@ class BoxSearch:
     @property
     def exhausted(self) -> bool:
         """Whether more work cannot lower the bound."""
-        return self.bound == self._settled or self._numbers > MOST_NUMBERS
+        return self.bound == self._settled or self._numbers > TUNING.most_proof_numbers
 
     def open(self, random: np.random.Generator, clock: Clock) -> None:
         """Find each curved feature's range, and bound the function by its secants there."""
         bellman, function, policy = self._bellman, self._function, self._policy
-        box, narrowing = self._box, clock.share(0.8)
+        box, tightening_clock = self._box, clock.share(TUNING.root_tightening_share)
         secant_errors = function.secant_errors((box.lower + box.upper) / 2, box)
         wanted = dict.fromkeys([*self._ill_scaled, *np.flatnonzero(secant_errors > 0).tolist()])
         ends, totals = itertools.product(wanted, (1, -1)), dict(function.linear_features())
         extremes: list[BadKernel] = []
         for feature, direction in ends:
-            if narrowing.expired or self._numbers > MOST_NUMBERS * 0.8:
+            if (
+                tightening_clock.expired
+                or self._numbers > TUNING.most_proof_numbers * TUNING.root_tightening_share
+            ):
                 break
             slopes = np.zeros(function.feature_count)
             slopes[feature] = direction
-            cost, enough = function.combine(slopes), 0.0 if feature in totals else _OCCUPANCY_GAP
-            bad = respond_to(bellman, function, policy, cost, narrowing, absolute_gap=enough)
-            self.root.tightenings.append(tightened(box, feature, direction, bad.evaluation))
-            self._numbers += self._numbers_per_ceiling
-            extremes = heapq.nlargest(_ASCENTS, [*extremes, bad], key=lambda found: found.value)
+            cost, enough = (
+                function.combine(slopes),
+                0.0 if feature in totals else TUNING.occupancy_range_gap,
+            )
+            worst = respond_to(
+                bellman, function, policy, cost, tightening_clock, absolute_gap=enough
+            )
+            self.root.tightenings.append(tightened(box, feature, direction, worst.evaluation))
+            self._numbers += self._numbers_per_bound
+            extremes = heapq.nlargest(
+                TUNING.ascents, [*extremes, worst], key=lambda found: found.value
+            )
         slopes = function.secant_slopes(box)
-        bad = respond_to(bellman, function, policy, function.combine(slopes), clock)
-        self.root.linear_bound = bad.evaluation.linear_bound(slopes)
-        self.roundoff, self._leaves = bad.evaluation.roundoff, []
-        self._queue(self._leaf(box, self.root, bad.evaluation.high))
-        for start in [bad, *extremes]:
+        worst = respond_to(bellman, function, policy, function.combine(slopes), clock)
+        self.root.linear_bound = worst.evaluation.linear_bound(slopes)
+        self.roundoff, self._leaves = worst.evaluation.roundoff, []
+        self._queue(self._leaf(box, self.root, worst.evaluation.high))
+        for start in [worst, *extremes]:
             self._climb(start, clock)
-        for _ in range(_ASCENTS if function.feature_count > 2 else 0):
+        for _ in range(TUNING.ascents if function.feature_count > 2 else 0):
             self._climb(
                 respond_to(bellman, function, policy, random_cost(function, random), clock), clock
             )
@@ -111,14 +124,14 @@ class BoxSearch:
     def refine(self, threshold: float, clock: Clock) -> None:
         """Work on the highest leaf. One that falls to `threshold` is left alone."""
         leaf = heapq.heappop(self._leaves)[2]
-        leaf, master_solution = self._tightened(leaf, threshold, clock)
+        leaf, optimum = self._tightened(leaf, threshold, clock)
         if leaf.bound <= threshold or clock.expired:
             return self._queue(leaf)
         function, box = self._function, leaf.box
-        point = (box.lower + box.upper) / 2 if master_solution is None else master_solution.features
+        point = (box.lower + box.upper) / 2 if optimum is None else optimum.features
         secant_errors = function.secant_errors(point, box)
-        if master_solution is not None:
-            self._look_near(master_solution, box, secant_errors, clock)
+        if optimum is not None:
+            self._look_near(optimum, box, secant_errors, clock)
         if secant_errors.max() <= self.roundoff:
             secant_errors = function.secant_errors((box.lower + box.upper) / 2, box)
         if secant_errors.max() <= self.roundoff:
@@ -142,52 +155,52 @@ class BoxSearch:
         heapq.heappush(self._leaves, (-leaf.bound, next(self._order), leaf))
 
     def _climb(self, start: BadKernel, clock: Clock) -> None:
-        bad = start if clock.expired else ascend(self._bellman, self._function, start, clock)
-        self.bad = max(self.bad, start, bad, key=lambda found: found.value)
+        worst = start if clock.expired else ascend(self._bellman, self._function, start, clock)
+        self.worst = max(self.worst, start, worst, key=lambda found: found.value)
 
     def _tightened(
         self, leaf: _Leaf, threshold: float, clock: Clock
     ) -> tuple[_Leaf, MasterSolution | None]:
-        function, box, master_solution = self._function, leaf.box, None
+        function, box, optimum = self._function, leaf.box, None
         if self._master is None:
-            small = self._bellman.model.state_count <= _MOST_STATES_BY_STATE
+            small = self._bellman.model.state_count <= TUNING.most_states_for_state_columns
             kind = (
                 StateMaster
-                if small and function.feature_count > 3 and not self._ill_scaled
+                if small
+                and function.feature_count > TUNING.most_features_for_kernel_columns
+                and not self._ill_scaled
                 else KernelMaster
             )
             self._master = kind(self._bellman, function, self._box)
         slopes = function.secant_slopes(box)
         intercept = function.intercept(slopes, box)
-        for _ in range(_MOST_PRICINGS):
-            master_solution = self._master.master_solution(slopes, box, clock)
-            if master_solution is None:
+        for _ in range(TUNING.most_pricings):
+            optimum = self._master.solve(slopes, box, clock)
+            if optimum is None:
                 break
-            bound = self._under(master_solution.linear_bound, master_solution.height, box)
+            bound = self._under(optimum.linear_bound, optimum.height, box)
             if bound < leaf.bound:
-                leaf.node.linear_bound = master_solution.linear_bound
-                leaf = _Leaf(bound, box, leaf.node, master_solution.height)
-            reach = master_solution.reach + intercept
-            must_split = leaf.bound - reach < 0.5 * (reach - threshold)
-            if leaf.bound <= threshold or must_split or not master_solution.grew or clock.expired:
+                leaf.node.linear_bound = optimum.linear_bound
+                leaf = _Leaf(bound, box, leaf.node, optimum.height)
+            reach = optimum.reach + intercept
+            must_split = leaf.bound - reach < TUNING.least_pricing_gain * (reach - threshold)
+            if leaf.bound <= threshold or must_split or not optimum.grew or clock.expired:
                 break
-        return leaf, master_solution
+        return leaf, optimum
 
     def _look_near(
-        self, master_solution: MasterSolution, box: FeatureBox, secant_errors: Floats, clock: Clock
+        self, optimum: MasterSolution, box: FeatureBox, secant_errors: Floats, clock: Clock
     ) -> None:
-        """Climb from the program's point if the function seems higher there than at the peak."""
+        """Climb from the program's point if the function seems higher there than the worst found."""
         function = self._function
         estimate = (
-            master_solution.reach
+            optimum.reach
             + function.intercept(function.secant_slopes(box), box)
             - secant_errors.sum()
         )
-        if estimate <= self.bad.value + 1e-7 * abs(estimate) + self.roundoff:
+        if estimate <= self.worst.value + 1e-7 * abs(estimate) + self.roundoff:
             return
-        lower, upper = (
-            master_solution.features + 1e-3 * (end - master_solution.features) for end in box[:2]
-        )
+        lower, upper = (optimum.features + 1e-3 * (end - optimum.features) for end in box[:2])
         cost = function.combine(function.secant_slopes(FeatureBox(lower, upper, self._policy)))
         found = evaluate(self._bellman, cost, self._policy, clock)
         occupancy = self._bellman.occupancy(self._policy, found.kernel)
@@ -208,7 +221,7 @@ class BoxSearch:
             (BoxNode([], node.linear_bound), BoxNode([], node.linear_bound)),
         )
         node.linear_bound = None
-        self._numbers += self._numbers_per_ceiling
+        self._numbers += self._numbers_per_bound
         boxes = box._replace(upper=below), box._replace(lower=above)
         for half, part in zip(node.halves, boxes, strict=True):
             self._queue(self._leaf(part, half, leaf.height))

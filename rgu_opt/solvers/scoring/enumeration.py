@@ -1,21 +1,22 @@
-"""The worst case by trying every vertex, where a convex function must peak (Proposition 6)."""
+"""The worst case by trying every vertex of the set.
+
+A policy's reachable occupancies are convex, and their extreme points come from the set's vertices,
+so a convex function peaks at one (Chen, Wen, Hu and Huang, NeurIPS 2024, Proposition 6).
+"""
 
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from rgu_opt.bellman.flow import occupancies_of, systems
+from rgu_opt.bellman.flow import FlowEquations
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats
-from rgu_opt.model.mdp import Model
-from rgu_opt.model.occupancy import Kernel, Occupancy
+from rgu_opt.model.mdp import Kernel, Model
+from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.oracles.polytope.vertices import CLEAR_ERROR, Factor, Product
+from rgu_opt.solvers.scoring.settings import TUNING
 from rgu_opt.terms.function import Function
-
-MOST_VERTICES = 200_000
-MOST_STATES = 200
-_BATCH = 256
 
 
 class Enumeration:
@@ -29,7 +30,7 @@ class Enumeration:
             factors.append(Factor(entries, points[distinct]))
         product = Product(product.base, factors)
         self._model, self._function, self._policy = model, function, policy
-        self._batches: Iterator[Floats] = product.batches(_BATCH)
+        self._batches: Iterator[Floats] = product.batches(TUNING.enumeration_batch)
         self.count, self.done = product.count, False
         self.highest, self._lowest = -math.inf, math.inf
         self._peak: Occupancy | None = None
@@ -40,31 +41,30 @@ class Enumeration:
     def roundoff(self) -> float:
         """For the rounding of the vertices."""
         size = abs(self.highest) + self.highest - self._lowest
-        return CLEAR_ERROR * size / (1 - self._model.discount) + self._blur
+        return self._model.criterion.accumulated(CLEAR_ERROR * size) + self._blur
 
     def advance(self, clock: Clock) -> None:
-        model = self._model
+        flow = FlowEquations(self._model)
         for kernels in self._batches:
-            visits = occupancies_of(model, systems(model, self._policy, kernels))
-            for probability, of_state in zip(kernels, visits, strict=True):
-                kernel = Kernel(probability, model.successor)
-                occupancy = Occupancy(model, self._policy, kernel, of_state)
+            for occupancy in flow.occupancies(self._policy, kernels):
                 value = self._function.value(occupancy)
                 self._lowest = min(self._lowest, value)
                 if value > self.highest:
-                    self.highest, self.kernel, self._peak = value, kernel, occupancy
+                    self.highest, self.kernel, self._peak = value, occupancy.kernel, occupancy
             if clock.expired:
                 return
         if not self.done and self._peak is not None:
             self._blur = self._rise_near(self._peak)
         self.done = True
 
-    def _rise_near(self, bad: Occupancy) -> float:
+    def _rise_near(self, worst: Occupancy) -> float:
         """What the vertices' error could add, by moving occupancy from one state to another."""
         model, function = self._model, self._function
-        shift, rise = self._error / (1 - model.discount), 0.0
+        shift, rise = model.criterion.accumulated(self._error), 0.0
         for step in (shift, -shift):
-            nearby = np.maximum(bad.of_state + step * np.eye(model.state_count), 0.0)
-            values = (function.value(Occupancy(model, self._policy, bad.kernel, x)) for x in nearby)
+            nearby = np.maximum(worst.of_state + step * np.eye(model.state_count), 0.0)
+            values = (
+                function.value(Occupancy(model, self._policy, worst.kernel, x)) for x in nearby
+            )
             rise += max(values) - self.highest
-        return max(rise, 0.0) + self._error * function.tangent_at(bad).largest_entry_cost
+        return max(rise, 0.0) + self._error * function.tangent_at(worst).largest_entry_cost

@@ -1,6 +1,10 @@
-"""The features that a policy can reach, as a linear program whose columns come from nature.
+"""The features z that a policy can reach, as the master program of column generation.
 
-The program only suggests slopes. Bounds come from a Bellman step, and hold for any slopes.
+    maximise slopes . z   subject to   z in the box,   z a mixture of the known kernels' features
+
+Under a rectangular set the reachable occupancies are convex (Chen, Wen, Hu and Huang, NeurIPS 2024,
+Proposition 5), and nature's best response prices new columns. The program only suggests slopes.
+Bounds come from a Bellman step, and hold for any slopes.
 """
 
 from typing import NamedTuple
@@ -8,24 +12,23 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from rgu_opt.bellman.flow import FlowEquations
 from rgu_opt.bellman.iteration import evaluate
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
+from rgu_opt.linear_program import LinearProgram
 from rgu_opt.model.arrays import Floats, Ints, spread, sums
-from rgu_opt.model.occupancy import Kernel
+from rgu_opt.model.mdp import Kernel
 from rgu_opt.proofs.parts import LinearBound
+from rgu_opt.solvers.scoring.settings import TUNING
 from rgu_opt.terms.function import FeatureBox, Function
-
-# The price of leaving the box, against slopes scaled to at most 1.
-_ELASTIC = 1e3
-_MOST_COLUMNS_PER_ROW = 12
 
 
 class MasterSolution(NamedTuple):
     features: Floats
     reach: float  # of slopes . features within the box, by the columns so far
     linear_bound: LinearBound
-    height: float  # proved: no kernel takes the ceiling's slopes . features above it
+    height: float  # proved: no kernel takes the linear bound's slopes . features above it
     roundoff: float
     grew: bool
 
@@ -34,8 +37,6 @@ class KernelMaster:
     """A column is a whole kernel. Suits a few features, on a model of any size."""
 
     def __init__(self, bellman: Bellman, function: Function, box: FeatureBox) -> None:
-        from rgu_opt.linear_program import LinearProgram  # HiGHS is slow to import
-
         self._bellman, self._function, self._policy = bellman, function, box.policy
         count = function.feature_count
         self._scale = np.maximum(np.maximum(np.abs(box.lower), np.abs(box.upper)), 1e-200)
@@ -48,7 +49,7 @@ class KernelMaster:
         link = sparse.eye_array(len(right), count)
         self._program.add_columns(np.zeros(count), 0, 0, -link)
         self._program.add_columns(
-            np.full(2 * count, _ELASTIC), 0, np.inf, sparse.hstack((link, -link))
+            np.full(2 * count, TUNING.box_penalty), 0, np.inf, sparse.hstack((link, -link))
         )
         self._last_used, self._solves = np.empty(0), 0
         self.add(bellman.center)
@@ -66,9 +67,7 @@ class KernelMaster:
         features = np.clip(self._function.features(occupancy), self._box.lower, self._box.upper)
         self._append(features[None], np.ones((1, 1)))
 
-    def master_solution(
-        self, slopes: Floats, box: FeatureBox, clock: Clock
-    ) -> MasterSolution | None:
+    def solve(self, slopes: Floats, box: FeatureBox, clock: Clock) -> MasterSolution | None:
         """Maximise slopes . features in the box, and add the columns that its duals ask for."""
         program, count = self._program, len(self._features)
         unit = float(np.abs(slopes * self._scale).max()) or 1.0
@@ -98,7 +97,7 @@ class KernelMaster:
         self._solves += 1
         self._last_used[weights > 0] = self._solves
         self._last_used[: len(self._balance())] = self._solves  # these keep the program feasible
-        if len(weights) > _MOST_COLUMNS_PER_ROW * self._program.row_count + 50:
+        if len(weights) > TUNING.most_columns_per_row * self._program.row_count + 50:
             idle = self._last_used < np.median(self._last_used)
             self._program.delete_columns(np.flatnonzero(idle) + self._fixed_columns)
             self._last_used = self._last_used[~idle]
@@ -111,24 +110,24 @@ class StateMaster(KernelMaster):
         model, policy = bellman.model, box.policy
         units = [function.combine(unit) for unit in np.eye(function.feature_count)]
         costs = [sums(policy * unit.row_cost(policy), model.state_start) for unit in units]
-        self._by_state = np.array(costs).T + [unit.constant for unit in units]
+        self._by_state = np.array(costs).T + [
+            unit.constant / model.criterion.mass for unit in units
+        ]
         self._by_entry = {place: unit.entry for place, unit in enumerate(units) if len(unit.entry)}
         self._played = spread(policy, model.row_start)
-        self._cell = model.row_state[model.entry_row] * model.state_count
+        self._flow = FlowEquations(model)
         super().__init__(bellman, function, box)
 
     def _balance(self) -> Floats:
-        return (1 - self._bellman.model.discount) * self._bellman.model.initial
+        return self._flow.source
 
     def add(self, kernel: Kernel, states: Ints | None = None) -> None:
         model, flow = self._bellman.model, self._played * kernel.probability
-        count = model.state_count
         features = self._by_state.copy()
         for place, cost in self._by_entry.items():
             features[:, place] += sums(flow * cost, model.entry_start)
-        moves = np.bincount(self._cell + kernel.successor, flow, count * count).reshape(count, -1)
         chosen = slice(None) if states is None else states
-        self._append(features[chosen], (np.eye(count) - model.discount * moves)[chosen])
+        self._append(features[chosen], self._flow.system(self._policy, kernel)[chosen])
 
     def _price(
         self, prices: Floats, duals: Floats, tolerance: float, clock: Clock
@@ -137,7 +136,11 @@ class StateMaster(KernelMaster):
         self._values = duals - middle
         step = bellman.respond(cost, self._policy, self._values)
         self._multipliers = step.multipliers
-        gain = step.residual + cost.constant - (1 - bellman.model.discount) * middle
+        gain = (
+            step.residual
+            + cost.constant / bellman.criterion.mass
+            - bellman.criterion.per_step(middle)
+        )
         states = np.flatnonzero(gain > tolerance)
         if len(states):
             self.add(bellman.kernel, states)

@@ -1,53 +1,47 @@
-"""Picks the cheapest valid way to bound a function's worst case, and runs it."""
+"""Scoring under a rectangular set: picks the cheapest valid way to bound a worst case.
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
+The function is the largest of its cases, so   max over P of f = max over cases, max over P.
+
+    a linear case             one robust evaluation (`bellman/iteration.py`)
+    a curved case             branch and bound over its features (`boxes.py`)
+    a user's function         every vertex of the set, if they are few (`enumeration.py`)
+    a set of one kernel       the occupancy itself, and a box around it for its residual
+"""
+
 from functools import cached_property
 
 import numpy as np
 
 from rgu_opt.bellman.answers import Evaluation
+from rgu_opt.bellman.flow import FlowEquations
 from rgu_opt.bellman.iteration import evaluate
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.checker.arithmetic import step_rounding
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import EPSILON, Floats
-from rgu_opt.model.occupancy import Kernel
+from rgu_opt.model.mdp import Kernel
 from rgu_opt.problem import Instance
 from rgu_opt.proofs.parts import BoxNode, Guarantee
-from rgu_opt.results.outcome import Score
+from rgu_opt.proofs.scores import Score
 from rgu_opt.solvers.scoring.boxes import BoxSearch, tightened
-from rgu_opt.solvers.scoring.enumeration import MOST_STATES, MOST_VERTICES, Enumeration
+from rgu_opt.solvers.scoring.enumeration import Enumeration
+from rgu_opt.solvers.scoring.scorer import Scorer, StoppingRule
+from rgu_opt.solvers.scoring.settings import TUNING
 from rgu_opt.terms.function import MOST_CASES, FeatureBox, Function
 
-_FEW_VERTICES = 2000
 
-
-@dataclass(frozen=True)
-class StoppingRule:
-    """Scoring stops at the first of these."""
-
-    gap: float
-    low_enough: float = -math.inf  # the guarantee has fallen to this
-    too_high: float = math.inf  # a kernel attains more than this
-    report: Callable[[float, float], None] = lambda attained, bound: None
-
-
-def _linear_cover(found: Evaluation) -> BoxNode:
+def _linear_leaf(found: Evaluation) -> BoxNode:
     return BoxNode([], found.linear_bound(np.ones(1)))
 
 
 def linear_score(found: Evaluation) -> Score:
     attained = min(found.low + found.roundoff, found.high)
     return Score(
-        found.high, attained, found.roundoff, found.kernel, Guarantee(True, [_linear_cover(found)])
+        found.high, attained, found.roundoff, found.kernel, Guarantee(True, [_linear_leaf(found)])
     )
 
 
-class Scorer:
-    """One function under one policy. Each `run` goes on from where the last one stopped."""
-
+class RectangularScorer(Scorer):
     def __init__(
         self, bellman: Bellman, function: Function, policy: Floats, instance: Instance
     ) -> None:
@@ -92,34 +86,37 @@ class Scorer:
                 break
         attained, kernel = self._worst_found()
         trees = [
-            part.root if isinstance(part, BoxSearch) else _linear_cover(part)
-            for part in self._parts
+            part.root if isinstance(part, BoxSearch) else _linear_leaf(part) for part in self._parts
         ]
-        proof = Guarantee(self._function.case_count() <= MOST_CASES, trees)
+        proof = self._checkable(Guarantee(self._function.case_count() <= MOST_CASES, trees))
         roundoff = max(part.roundoff for part in self._parts)
         return Score(max(map(_bound, self._parts)), attained, roundoff, kernel, proof)
+
+    def _checkable(self, proof: Guarantee) -> Guarantee | None:
+        return None if self._function.black_box else proof
 
     @cached_property
     def _enumeration(self) -> Enumeration | None:
         model = self._bellman.model
-        if model.state_count > MOST_STATES:
+        if model.state_count > TUNING.most_states_to_enumerate:
             return None
-        product = self._instance.vertices.product_within(100 * MOST_VERTICES)
+        product = self._instance.vertices.product_within(100 * TUNING.most_vertices)
         if product is None:
             return None
         enumeration = Enumeration(model, product, self._function, self._policy)
-        return enumeration if enumeration.count <= MOST_VERTICES else None
+        return enumeration if enumeration.count <= TUNING.most_vertices else None
 
     def _by_enumeration(self, stop: StoppingRule, clock: Clock, patient: bool) -> Score | None:
-        """Boxes fit an opaque function badly, so its vertices are the cheaper way."""
+        """Boxes fit a user's function badly, so its vertices are the cheaper way."""
         if self._worst_found()[0] > stop.too_high or (found := self._enumeration) is None:
             return None
-        if patient or found.count <= _FEW_VERTICES:
-            found.advance(clock.share(0.8))
+        if patient or found.count <= TUNING.few_vertices:
+            found.advance(clock.share(TUNING.enumeration_share))
         if not found.done:
             return None
-        high, proof = found.highest + found.roundoff, Guarantee(False, [])
-        return Score(high, found.highest, found.roundoff, found.kernel, proof)
+        return Score(
+            found.highest + found.roundoff, found.highest, found.roundoff, found.kernel, None
+        )
 
     def _begin(self, case: Function, clock: Clock) -> Evaluation | BoxSearch:
         if (cost := case.as_linear()) is not None:
@@ -134,7 +131,7 @@ class Scorer:
 
     def _worst_found(self) -> tuple[float, Kernel]:
         found = [
-            (part.bad.value, part.bad.occupancy.kernel)
+            (part.worst.value, part.worst.occupancy.kernel)
             if isinstance(part, BoxSearch)
             else (min(part.low + part.roundoff, part.high), part.kernel)
             for part in self._parts
@@ -142,16 +139,15 @@ class Scorer:
         return max(found, key=lambda pair: pair[0])
 
     def _under_one_kernel(self, clock: Clock) -> Score:
-        """A residual r in the flow equations puts the occupancy within |r| / (1 - discount)."""
+        """A residual in the flow equations, accumulated over all steps, bounds the occupancy's error."""
         model, function, kernel = self._bellman.model, self._function, self._bellman.center
         occupancy = self._bellman.occupancy(self._policy, kernel)
-        arrivals = np.bincount(kernel.successor, occupancy.flow, model.state_count)
-        inflow = (1 - model.discount) * model.initial + model.discount * arrivals
-        rounding = EPSILON * (8 + np.bincount(kernel.successor, minlength=model.state_count))
-        residual = np.abs(inflow - occupancy.of_state).sum() + rounding @ inflow
-        distance = (residual + 4 * step_rounding(model)) / (1 - model.discount)
+        residual = FlowEquations(model).residual(occupancy)
+        distance = model.criterion.accumulated(residual + 4 * step_rounding(model))
         (lower, upper), features = function.feature_bounds(), function.features(occupancy)
-        reach = distance * (upper - lower) / model.discount + 8 * EPSILON * np.abs(features)
+        reach = distance * (upper - lower) / model.criterion.discount + 8 * EPSILON * np.abs(
+            features
+        )
         below, above = (np.clip(features + side * reach, lower, upper) for side in (-1, 1))
         box, tightenings = FeatureBox(below, above, self._policy), []
         for place, total in function.linear_features():
@@ -161,7 +157,10 @@ class Scorer:
                 tightenings.append(tightened(box, place, direction, found))
         value, high = function.value(occupancy), function.range_on(box)[1]
         high = max(high, value) + 16 * EPSILON * abs(high)
-        proof = Guarantee(False, [BoxNode(tightenings)] if tightenings else [], occupancy.of_state)
+        trees = [BoxNode(tightenings)] if tightenings else []
+        proof = self._checkable(
+            Guarantee(False, trees, occupancy.of_state, self._bellman.witnessed(kernel))
+        )
         return Score(high, value, high - value, kernel, proof)
 
 

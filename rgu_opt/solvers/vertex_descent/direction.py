@@ -1,12 +1,20 @@
-"""The direction subproblem: the unit d that minimises the sum, over groups, of max(G @ d)."""
+"""The direction subproblem:  minimise over |d| <= 1  the sum, over groups G, of max(G @ d).
+
+For one group the optimum is minus the distance from 0 to the convex hull of its gradients. It is
+solved by cvxpy or by projected subgradients (Chen, Wen, Hu and Huang, NeurIPS 2024).
+"""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from rgu_opt.clock import Clock
 from rgu_opt.compiled.loops import compiled
+from rgu_opt.compiled.primitives import sqrt
+from rgu_opt.deferred import cp
 from rgu_opt.model.arrays import Floats, Ints, offsets
+from rgu_opt.solvers.conic import solve_within
 
 
 def slope_along(groups: Sequence[Floats], direction: Floats) -> float:
@@ -14,11 +22,6 @@ def slope_along(groups: Sequence[Floats], direction: Floats) -> float:
 
 
 def by_cvxpy(groups: Sequence[Floats]) -> Floats:
-    import cvxpy as cp
-
-    from rgu_opt.clock import Clock
-    from rgu_opt.solvers.conic import solve_within
-
     scale, direction = max(np.abs(group).max() for group in groups), cp.Variable(groups[0].shape[1])
     steepest = sum(cp.max(group / (scale or 1.0) @ direction) for group in groups)
     problem = cp.Problem(cp.Minimize(steepest), [cp.norm2(direction) <= 1])
@@ -31,7 +34,7 @@ def by_subgradient(groups: Sequence[Floats], steps: int) -> Floats:
     return work[0]
 
 
-@compiled
+@compiled(seconds=0.6, per_unit=1e-6, work=lambda gradients, _, steps, __: steps * gradients.size)
 def _subgradient(gradients: Floats, start: Ints, steps: int, work: Floats) -> None:
     """From 0, with steps that shrink geometrically from 1 to 1e-5. Keeps the lowest iterate."""
     best, point, worst = work[0], work[1], work[2]
@@ -57,11 +60,11 @@ def _subgradient(gradients: Floats, start: Ints, steps: int, work: Floats) -> No
             return
         lowest, size, length = (
             min(lowest, value),
-            1e-5 ** ((step / steps) ** 2) / math.sqrt(length),
+            1e-5 ** ((step / steps) ** 2) / sqrt(length),
             0.0,
         )
         for axis in range(len(point)):
             point[axis] -= size * worst[axis]
             length += point[axis] ** 2
         for axis in range(len(point)):
-            point[axis] /= max(math.sqrt(length), 1.0)
+            point[axis] /= max(sqrt(length), 1.0)

@@ -1,4 +1,11 @@
-"""Vertex descent (Algorithm 2). See docs/paper.md."""
+"""Vertex descent, on the parameters theta of a softmax policy.
+
+    d = argmin over |d| <= 1 of  max over the near-worst vertices P of  grad f(theta, P) . d
+    theta <- theta + step * d / |d|
+
+A vertex is near-worst if it is within a window of the worst. The window shrinks until a direction
+descends (Chen, Wen, Hu and Huang, NeurIPS 2024, Algorithm 2).
+"""
 
 from __future__ import annotations
 
@@ -10,21 +17,17 @@ import numpy as np
 from rgu_opt.clock import Clock
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
-from rgu_opt.model.checks import whole_number
+from rgu_opt.model.checks import check_choice, whole_number
 from rgu_opt.problem import Instance
-from rgu_opt.sets.base import check_choice
 from rgu_opt.solvers.gradient.common import GradientMethod, Iterates, check_positive
 from rgu_opt.solvers.gradient.parameters import SoftmaxPolicy
+from rgu_opt.solvers.gradient.settings import TUNING
 from rgu_opt.solvers.search import Search
 from rgu_opt.solvers.vertex_descent.direction import by_cvxpy, by_subgradient, slope_along
 from rgu_opt.solvers.vertex_descent.pool import VertexPool, VertexValues
 
 MOST_ENUMERATED = 100_000
 MOST_NUMBERS = 50_000_000
-_ENUMERATED_IF_AUTOMATIC = 600
-_MOST_KEPT = 2000
-_SHRINKINGS = 12
-_PENALTY_RAISES = 5
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,9 @@ class VertexDescent(GradientMethod):
                     f'for this model is {most:,}. Use vertices="generate".'
                 )
         elif self.vertices == "auto":
-            product = instance.vertices.product_within(max(min(_ENUMERATED_IF_AUTOMATIC, most), 1))
+            product = instance.vertices.product_within(
+                max(min(TUNING.enumerated_if_automatic, most), 1)
+            )
         return None if product is None else product.kernels(range(product.count))
 
     def _descend(self, search: Search, start: Floats, clock: Clock) -> Floats:
@@ -87,10 +92,12 @@ class _VertexSteps:
         instance = search.instance
         self._settings, self._pool, self._iterates = settings, pool, Iterates(search, start)
         self._softmax = SoftmaxPolicy(instance.model, start, settings.box)
-        spreads = search.scales.units
-        self._weights = np.r_[1.0, settings.penalty * spreads[0] / spreads[1:]]
-        # An exact penalty ends on the limit, so aim just inside it.
-        self._limits = np.array([goal.limit for goal in instance.constraints]) - 1e-6 * spreads[1:]
+        units = search.scales.units
+        self._weights = np.r_[1.0, settings.penalty * units[0] / units[1:]]
+        self._limits = (
+            np.array([goal.limit for goal in instance.constraints])
+            - TUNING.limit_margin * units[1:]
+        )
 
     def _merit(self, scored: VertexValues) -> float:
         levels = scored.levels
@@ -99,8 +106,8 @@ class _VertexSteps:
     def run(self, clock: Clock) -> Floats:
         settings, softmax = self._settings, self._softmax
         theta, first = softmax.start, settings.first_step or softmax.stride
-        scored, step = self._pool.scored(softmax.probabilities(theta), clock), first
-        raises = _PENALTY_RAISES
+        scored, step = self._pool.score(softmax.probabilities(theta), clock), first
+        raises = TUNING.penalty_raises
         for turn in range(settings.iterations + 1):
             if settings.steps == "schedule":
                 step = first * 2 / (turn + 2)
@@ -111,18 +118,21 @@ class _VertexSteps:
             )
             if turn == settings.iterations or clock.expired:
                 break
-            if way.slope >= 0 or step < 1e-9:
+            if way.slope >= 0 or step < TUNING.least_step:
                 if self._iterates.met_constraints or not raises:
                     break
-                self._weights[1:] *= 4
+                self._weights[1:] *= TUNING.penalty_factor
                 step, raises = first, raises - 1
                 continue
             moved = softmax.project(theta + step * way.unit)
-            trial = self._pool.scored(softmax.probabilities(moved), clock)
+            trial = self._pool.score(softmax.probabilities(moved), clock)
             gain = self._merit(scored) - self._merit(trial)
-            if settings.steps == "schedule" or gain >= -0.1 * step * way.slope:
+            if settings.steps == "schedule" or gain >= -TUNING.accepted_gain * step * way.slope:
                 theta, scored = moved, trial
-                step = min(step * (2.0 if gain >= -0.6 * step * way.slope else 1.0), 2 * first)
+                step = min(
+                    step * (2.0 if gain >= -TUNING.doubling_gain * step * way.slope else 1.0),
+                    2 * first,
+                )
             else:
                 scored, step = self._pool.refreshed(scored), step / 2
         return self._iterates.best
@@ -135,28 +145,29 @@ class _VertexSteps:
         for goal, (values, weight) in enumerate(zip(scored.values, self._weights, strict=True)):
             heights = weight * (values - (self._limits[goal - 1] if goal else 0.0))
             top = max(heights.max(), 0.0) if goal else heights.max()
-            order = np.argsort(-heights, axis=None)[:_MOST_KEPT]
+            order = np.argsort(-heights, axis=None)[: TUNING.most_near_worst]
             order = order[heights.flat[order] >= top - window]
-            gradients, depths = np.empty((0, len(theta))), top - heights.flat[order]
+            gradients, shortfalls = np.empty((0, len(theta))), top - heights.flat[order]
             if len(order):
                 direct = self._pool.gradients(scored, goal, *np.unravel_index(order, values.shape))
                 gradients = weight * self._softmax.pull_back(theta, direct)
             if goal:  # the penalty's flat side
-                gradients, depths = np.vstack((gradients, 0 * theta)), np.r_[depths, top]
-            found.append((gradients, depths))
+                gradients, shortfalls = np.vstack((gradients, 0 * theta)), np.r_[shortfalls, top]
+            found.append((gradients, shortfalls))
         return found
 
     def _direction(self, theta: Floats, scored: VertexValues, step: float) -> _Direction:
         settings = self._settings
         worst = sum(
-            gradients[depths.argmin()] for gradients, depths in self._near_worst(theta, scored, 0.0)
+            gradients[shortfalls.argmin()]
+            for gradients, shortfalls in self._near_worst(theta, scored, 0.0)
         )
         size = float(np.linalg.norm(worst))
         window = 2 * step * (settings.gradient_bound or size)
         near, kept = self._near_worst(theta, scored, window), -1
         best = _Direction(0 * theta, 0.0, window, 0)
-        for _ in range(_SHRINKINGS):
-            groups = [gradients[depths <= window] for gradients, depths in near]
+        for _ in range(TUNING.window_shrinkings):
+            groups = [gradients[shortfalls <= window] for gradients, shortfalls in near]
             if kept != (kept := sum(map(len, groups))):
                 if settings.direction == "cvxpy":
                     unit = by_cvxpy(groups)
@@ -165,8 +176,7 @@ class _VertexSteps:
                 unit = unit / max(float(np.linalg.norm(unit)), 1e-300)
                 if (slope := slope_along(groups, unit)) < best.slope:
                     best = _Direction(unit, slope, window, kept)
-            # A wider window than the step's own gain only holds the descent back.
-            if -step * best.slope >= 0.1 * window:
+            if -step * best.slope >= TUNING.least_gain_per_window * window:
                 break
-            window /= 4
+            window *= TUNING.window_factor
         return best

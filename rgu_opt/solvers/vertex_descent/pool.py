@@ -6,19 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rgu_opt.bellman.flow import occupancies_of, systems
+from rgu_opt.bellman.flow import FlowEquations
 from rgu_opt.bellman.gradients import LEAST_PROBABILITY, exact_gradient
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats, Ints, sums
-from rgu_opt.model.occupancy import Kernel, Occupancy
+from rgu_opt.model.mdp import Kernel
+from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.problem import Instance
+from rgu_opt.solvers.gradient.settings import TUNING
 from rgu_opt.solvers.scoring.ascent import ascend, random_cost, respond_to
 from rgu_opt.terms.function import Function
-
-_DENSE_STATES = 100
-_NUMBERS_PER_BATCH = 4_000_000
-_MOST_GENERATED = 80
 
 
 class VertexValues(NamedTuple):
@@ -37,28 +35,22 @@ class VertexPool:
     ) -> None:
         self._bellman, self._model, self._random = Bellman(instance.nature), instance.model, random
         self._cases = [goal.function.cases() for goal in instance.goals]
-        self._generating = every is None
+        self._flow, self._generating = FlowEquations(instance.model), every is None
         self._kernels = instance.nature.center[None] if every is None else every
-        self._batch = max(_NUMBERS_PER_BATCH // instance.model.state_count**2, 1)
+        self._batch = max(TUNING.numbers_per_batch // instance.model.state_count**2, 1)
 
     def _occupancies(self, policy: Floats, kernels: Floats) -> list[Occupancy]:
         model = self._model
-        each = [Kernel(probability, model.successor) for probability in kernels]
-        if model.state_count > _DENSE_STATES:
-            return [self._bellman.occupancy(policy, kernel) for kernel in each]
-        batches = (
-            kernels[first : first + self._batch] for first in range(0, len(each), self._batch)
-        )
-        visits = np.vstack(
-            [occupancies_of(model, systems(model, policy, batch)) for batch in batches]
-        )
-        return [Occupancy(model, policy, *pair) for pair in zip(each, visits, strict=True)]
+        if model.state_count > TUNING.dense_states:
+            return [self._bellman.occupancy(policy, Kernel(p, model.successor)) for p in kernels]
+        batches = (kernels[at : at + self._batch] for at in range(0, len(kernels), self._batch))
+        return [own for batch in batches for own in self._flow.occupancies(policy, batch)]
 
     def _values(self, policy: Floats, kernels: Floats) -> list[Floats]:
         found = self._occupancies(policy, kernels)
         return [np.array([list(map(case.value, found)) for case in own]) for own in self._cases]
 
-    def scored(self, policy: Floats, clock: Clock) -> VertexValues:
+    def score(self, policy: Floats, clock: Clock) -> VertexValues:
         scored = VertexValues(policy, self._kernels, self._values(policy, self._kernels))
         if not self._generating:
             return scored
@@ -75,7 +67,7 @@ class VertexPool:
         # Each kernel's best rank for any case. Of twins, one stays.
         distinct = np.unique(kernels.round(12), axis=0, return_index=True)[1]
         ranks = np.argsort(np.argsort(-np.vstack(values)[:, distinct], axis=1), axis=1).min(axis=0)
-        kept = distinct[np.argsort(ranks, kind="stable")[:_MOST_GENERATED]]
+        kept = distinct[np.argsort(ranks, kind="stable")[: TUNING.most_generated]]
         self._kernels = kernels[kept]
         return VertexValues(policy, self._kernels, [own[:, kept] for own in values])
 
@@ -91,7 +83,7 @@ class VertexPool:
         bad_kernels = (
             ascend(bellman, case, respond_to(bellman, case, policy, c, clock), clock) for c in costs
         )
-        return [bad.occupancy.kernel.probability for bad in bad_kernels]
+        return [worst.occupancy.kernel.probability for worst in bad_kernels]
 
     def refreshed(self, scored: VertexValues) -> VertexValues:
         """With the vertices that have been generated since."""
@@ -104,9 +96,11 @@ class VertexPool:
         """In the policy: one line for each pair of a case and a kernel."""
         model, policy, functions = self._model, scored.policy, [self._cases[goal][c] for c in cases]
         chosen = scored.kernels[kernels]
-        if model.state_count > _DENSE_STATES or len(chosen) > self._batch:
+        if model.state_count > TUNING.dense_states or len(chosen) > self._batch:
             pairs = zip(functions, chosen, strict=True)
-            return np.array([exact_gradient(self._bellman, f, policy, p).policy for f, p in pairs])
+            return np.array(
+                [exact_gradient(self._bellman.chain, f, policy, p).policy for f, p in pairs]
+            )
         found, floored = self._occupancies(policy, chosen), np.maximum(policy, LEAST_PROBABILITY)
         tangents = [f.tangent_at(occupancy) for f, occupancy in zip(functions, found, strict=True)]
         paid = np.array(
@@ -116,7 +110,7 @@ class VertexPool:
             ]
         )
         means = sums(policy * paid, model.state_start)[..., None]
-        values = np.linalg.solve(systems(model, policy, chosen), means)[..., 0]
+        values = np.linalg.solve(self._flow.systems(policy, chosen), means)[..., 0]
         future = sums(chosen * values[:, model.successor], model.row_start)
         visits = np.array([occupancy.of_state for occupancy in found])
-        return visits[:, model.row_state] * (paid + model.discount * future)
+        return visits[:, model.row_state] * (paid + model.criterion.discount * future)

@@ -1,7 +1,9 @@
-"""Full support without states x actions x states numbers.
+"""Full support: nature may move mass to successors that the table does not list.
 
-When signals ignore the next state, the unlisted successors that nature wants are those of
-highest value. So each row gets a few spare entries, which are pointed at them before a sweep.
+The reduced model lists more entries, each of probability 0, so that every oracle can keep to listed
+entries. Listing every state would take states x actions x states numbers. But when signals ignore
+the next state, the unlisted successors that nature wants are those of highest value. So most sets
+need only a few *spare* entries per row, which are pointed at those states before each sweep.
 """
 
 from dataclasses import replace
@@ -13,12 +15,24 @@ from rgu_opt.compiled.loops import compiled
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats, Ints, frozen, offsets, spread
 from rgu_opt.model.mdp import Model
+from rgu_opt.reductions.base import Reduction
 
 MOST_SPARE_ENTRIES = 50_000_000
 
 
-def widened(model: Model, wanted: Ints) -> Model:
-    """`model` with up to `wanted` more entries per row, each of probability 0."""
+class FullSupport(Reduction):
+    def __init__(self, wanted: Ints) -> None:
+        """Each row gets `wanted` more entries, or as many as it has unlisted successors."""
+        self._wanted = wanted
+
+    def apply(self, model: Model) -> Model:
+        return _widened(model, self._wanted) if self._wanted.any() else model
+
+    def invert(self, policy: Floats) -> Floats:
+        return policy  # both models have the same rows
+
+
+def _widened(model: Model, wanted: Ints) -> Model:
     distinct = np.empty(model.row_count, dtype=np.int64)
     _count_distinct(model.row_start, model.successor, np.full(model.state_count, -1), distinct)
     unlisted = np.where(model.terminal[model.row_state], 0, model.state_count - distinct)
@@ -74,7 +88,7 @@ def point_spare_entries(model: Model, successor: Ints, values: Floats) -> None:
     _point(model.row_start, model.spare, frozen(ranking), np.full(len(values), -1), successor)
 
 
-@compiled
+@compiled(seconds=0.3, per_unit=1e-6)
 def _count_distinct(row_start: Ints, successor: Ints, seen: Ints, distinct: Ints) -> None:
     for row in range(len(distinct)):
         distinct[row] = 0
@@ -83,7 +97,7 @@ def _count_distinct(row_start: Ints, successor: Ints, seen: Ints, distinct: Ints
             seen[successor[entry]] = row
 
 
-@compiled
+@compiled(seconds=0.3, per_unit=1e-6)
 def _point(row_start: Ints, spare: Ints, ranking: Ints, seen: Ints, successor: Ints) -> None:
     for row in range(len(spare)):
         first_spare = row_start[row + 1] - spare[row]

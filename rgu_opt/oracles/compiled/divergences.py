@@ -1,0 +1,81 @@
+"""One row, tilted: the p that maximises p . gains - D(p) / t, for a smooth divergence D.
+
+    L2:  D = |p - center|^2 / 2,    and p is the projection of center + t gains onto the simplex.
+    KL:  D = sum p log(p / center), and p is proportional to center * exp(t gains).
+
+`gains` have mean 0 under the center, `top` is the highest one in reach, and t may be 0 or infinite.
+Each tilt writes p, and returns p . gains, D(p), and the derivative of p . gains in t.
+(Iyengar, Robust Dynamic Programming, 2005, section 4.)
+"""
+
+from rgu_opt.compiled.loops import helper, inlined
+from rgu_opt.compiled.primitives import exp, expm1, log, log1p
+from rgu_opt.model.arrays import Floats
+from rgu_opt.oracles.compiled.projection import L2_DISTANCE
+
+
+@helper
+def _l2_tilt(
+    gains: Floats, center: Floats, top: float, amount: float, out: Floats
+) -> tuple[float, float, float]:
+    """Michelot's method on the change, so that a tiny one keeps its digits."""
+    for entry in range(len(gains)):
+        out[entry] = amount * (gains[entry] - top) if gains[entry] < top else 0.0
+    shift, count, mean = -1.0, len(gains) + 1, 0.0
+    while True:
+        active, total, mean = 0, 0.0, 0.0
+        for entry in range(len(gains)):
+            stays = out[entry] - shift >= -center[entry]
+            active += stays
+            total += out[entry] if stays else -center[entry]
+            mean += gains[entry] - top if stays else 0.0
+        mean /= active
+        if active >= count:
+            break
+        shift, count = min(total / active, 0.0), active
+    gain = divergence = slope = 0.0
+    for entry in range(len(gains)):
+        stays = out[entry] - shift >= -center[entry]
+        change = out[entry] - shift if stays else -center[entry]
+        out[entry] = center[entry] + change
+        gain += change * gains[entry]
+        divergence += change * change / 2
+        slope += (gains[entry] - top - mean) ** 2 if stays else 0.0
+    return gain, divergence, slope
+
+
+@helper
+def _kl_tilt(
+    gains: Floats, center: Floats, top: float, amount: float, out: Floats
+) -> tuple[float, float, float]:
+    """A slight tilt is computed as a change, so that its divergence keeps its digits."""
+    slight = amount == 0 or 0 < amount * top < 0.05
+    total = moment = 0.0
+    for entry in range(len(gains)):
+        if center[entry] == 0 or amount == 0:
+            out[entry] = 0.0
+        elif slight:
+            out[entry] = center[entry] * expm1(amount * gains[entry])
+        else:
+            behind = gains[entry] - top
+            out[entry] = center[entry] * (exp(amount * behind) if behind < 0 else 1.0)
+        total += out[entry]
+        moment += out[entry] * (gains[entry] if slight else gains[entry] - top)
+    scale = 1 / (1 + total) if slight else 1 / total
+    moment *= scale
+    divergence = -log1p(total) if slight else -log(total)
+    divergence += amount * moment if moment != 0 else 0.0
+    gain, variance = moment if slight else top + moment, 0.0
+    for entry in range(len(gains)):
+        out[entry] = (center[entry] + out[entry] if slight else out[entry]) * scale
+        variance += out[entry] * (gains[entry] - gain) ** 2
+    return gain, max(divergence, 0.0), variance
+
+
+@inlined
+def tilt(
+    divergence: int, gains: Floats, center: Floats, top: float, amount: float, out: Floats
+) -> tuple[float, float, float]:
+    if divergence == L2_DISTANCE:
+        return _l2_tilt(gains, center, top, amount, out)
+    return _kl_tilt(gains, center, top, amount, out)

@@ -1,0 +1,36 @@
+"""A binary heap in two arrays, with the largest key first."""
+
+from rgu_opt.compiled.loops import helper, inlined
+from rgu_opt.compiled.primitives import unsigned
+from rgu_opt.model.arrays import Floats, Ints
+
+
+@inlined
+def _sift(key: Floats, item: Ints, size: int, parent: int) -> None:
+    held_key, held_item = key[parent], item[parent]
+    child = 2 * parent + 1
+    while child < size:
+        if child + 1 < size:
+            child += key[unsigned(child + 1)] > key[unsigned(child)]
+        if key[unsigned(child)] <= held_key:
+            break
+        key[unsigned(parent)] = key[unsigned(child)]
+        item[unsigned(parent)] = item[unsigned(child)]
+        parent, child = child, 2 * child + 1
+    key[parent], item[parent] = held_key, held_item
+
+
+@helper
+def make_heap(key: Floats, item: Ints, size: int) -> None:
+    """Nature mostly needs a row's first few entries, so a sort would waste."""
+    for parent in range(size // 2 - 1, -1, -1):
+        _sift(key, item, size, parent)
+
+
+@helper
+def pop_heap(key: Floats, item: Ints, size: int) -> int:
+    """Drop the first element, and return the new size."""
+    size -= 1
+    key[0], item[0] = key[size], item[size]
+    _sift(key, item, size, 0)
+    return size

@@ -1,0 +1,92 @@
+"""Nature on a set whose best responses are compiled sweeps over the states."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rgu_opt.model.arrays import Bools, Floats, Ints, frozen
+from rgu_opt.model.mdp import Model
+from rgu_opt.oracles.compiled.projection import onto_balls
+from rgu_opt.oracles.nature import RectangularNature
+from rgu_opt.oracles.stage import Response, StageGame
+from rgu_opt.threads import on_threads, shares
+
+
+class Sweeps(NamedTuple):
+    """Both take (states, workspace, stage, the set's data, ...) and then nature's own arguments."""
+
+    respond: Callable[..., None]
+    update: Callable[..., None]
+
+
+def sweep(
+    loop: Callable[..., None],
+    workspace: Callable[[], Any],
+    states: Ints,
+    stage: StageGame,
+    *arguments: Any,
+) -> None:
+    """Run a loop over the states: on several threads, each with a workspace, if that pays."""
+    entries = 0 if stage.feedback else len(stage.center) * len(states) // len(stage.future)
+    parts = [states[own] for own in shares(len(states), entries)]
+    on_threads(lambda part: loop(part, workspace(), stage, *arguments), parts)
+
+
+class CompiledNature(RectangularNature):
+    compiled = True
+    data: Any  # what its sweeps are given
+
+    @property
+    @abstractmethod
+    def sweeps(self) -> Sweeps:
+        """Never stored on the instance: loops do not survive pickling."""
+
+    @abstractmethod
+    def workspace(self) -> Any:
+        """The arrays that its sweeps need for one state. Loops cannot allocate."""
+
+    def row_by_row(self) -> RectangularNature:
+        uncoupled = copy.copy(self)
+        uncoupled.coupled = False
+        vars(uncoupled).pop("descriptions", None)
+        return uncoupled
+
+    def respond(self, stage: StageGame, states: Ints, policy: Floats, response: Response) -> None:
+        sweep(self.sweeps.respond, self.workspace, states, stage, self.data, policy, response)
+
+    def update(
+        self, stage: StageGame, states: Ints, entropy: float, policy: Floats, response: Response
+    ) -> None:
+        arguments = self.data, entropy, policy, response
+        sweep(self.sweeps.update, self.workspace, states, stage, *arguments)
+
+
+class BallNature(CompiledNature):
+    """A set with a radius around the nominal kernel."""
+
+    def __init__(self, model: Model, radii: Floats, coupled: bool) -> None:
+        """`radii` are per row. The rows of a state that share a budget all hold it."""
+        super().__init__(model)
+        self.data = self.radii = radii
+        self.coupled = coupled
+
+    def budgets(self, state: int) -> tuple[Ints, Floats]:
+        """Offsets of the groups of a state's entries that share a radius, and those radii."""
+        start, radii = self.model.local_start(state), self.radii[self.model.rows_of(state)]
+        return (start[[0, -1]], radii[:1]) if self.coupled else (start, radii)
+
+    def onto_ball(self, distance: int, budgets: Floats, point: Floats) -> Floats:
+        """`project`, for one of the distances of `projection.py`. `budgets` are in its units."""
+        model, nearest = self.model, np.empty(len(point))
+        groups = np.array(model.state_start) if self.coupled else np.arange(model.row_count + 1)
+        onto_balls(distance, groups, model.row_start, self.center, budgets, frozen(point), nearest)
+        return nearest
+
+    def arrays(self) -> list[Floats]:
+        return [self.radii]
+
+    def fixed_rows(self) -> Bools:
+        return (self.radii == 0) | (np.diff(self.model.row_start) == 1)

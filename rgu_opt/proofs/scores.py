@@ -1,0 +1,50 @@
+"""Numbers about a policy or about the optimum, each with its proof."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rgu_opt.model.arrays import Floats
+from rgu_opt.model.mdp import Kernel
+from rgu_opt.problem import Goal
+from rgu_opt.proofs.parts import Guarantee, LagrangianBound, Violation
+from rgu_opt.proofs.tree import TreeProof
+
+
+class Score(NamedTuple):
+    """A function's worst case under one policy lies in [attained, high]."""
+
+    high: float
+    attained: float
+    roundoff: float  # the allowance for rounding within `high`
+    kernel: Kernel  # the worst one found
+    proof: Guarantee | None  # None: `high` is infinite, or rests on a Python function's word
+    violation: Violation | None = None  # added at the end of a run, where a constraint is broken
+
+    def meets(self, constraint: Goal) -> bool | None:
+        if self.high <= constraint.allowed:
+            return True
+        return False if self.attained - self.roundoff > constraint.allowed else None
+
+
+class Scored(NamedTuple):
+    policy: Floats
+    scores: list[Score]  # per goal
+
+    def meets(self, constraints: Sequence[Goal]) -> bool:
+        return all(s.meets(goal) for s, goal in zip(self.scores[1:], constraints, strict=True))
+
+
+class Bound(NamedTuple):
+    """Infinite when no policy meets the constraints."""
+
+    value: float
+    proof: LagrangianBound | TreeProof | None  # None: it rests on another solver's word
+
+
+class BestLevel(NamedTuple):
+    """One constraint alone: the policy that does best on it, and a bound on all others."""
+
+    best: Scored | None
+    bound: Bound | None

@@ -1,0 +1,167 @@
+"""The numbers of a run, in the user's own sign and units. `Solution` is their public face."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rgu_opt.errors import InputError, InternalError
+from rgu_opt.problem import Instance, relative_gap
+from rgu_opt.proofs.scores import Scored
+from rgu_opt.proofs.writer import certificate_record
+from rgu_opt.results.kernels import moved_transitions
+from rgu_opt.results.outcome import Outcome, Status
+
+
+@dataclass(frozen=True)
+class ConstraintResult:
+    """`worst_case` is proved, and a kernel in the set gives `attained`."""
+
+    name: str
+    sense: str
+    limit: float
+    tolerance: float
+    worst_case: float | None
+    attained: float | None
+    nominal: float | None
+    best_case: float | None
+    satisfied: bool | None
+    price: float | None  # an estimate of the change in `value` per unit added to the limit
+    best_level: float | None  # reached by some policy, if the others are ignored
+    best_level_bound: float | None
+
+
+def _signed(sign: int, number: float) -> float | None:
+    return float(sign * number) + 0.0 if math.isfinite(number) else None
+
+
+class Result:
+    """A number that was not proved is None."""
+
+    def __init__(self, instance: Instance, outcome: Outcome) -> None:
+        self.instance, self.outcome, self.analysis = instance, outcome, outcome.analysis
+        sign, best, bound = instance.objective.sign, outcome.best, outcome.bound
+        self.policy = None if best is None else instance.labelled(best.policy)
+        self.value = self.attained = self.bound = self.gap = self.absolute_gap = None
+        if best is not None:
+            self.value = _signed(sign, best.scores[0].high)
+            self.attained = _signed(sign, best.scores[0].attained)
+            self._check_scores(best)
+        if bound is not None:
+            self.bound = _signed(sign, bound.value)
+        if best is not None and bound is not None and self._feasible:
+            high = best.scores[0].high
+            if bound.value > high:
+                raise InternalError(f"the bound {bound.value!r} passes the value {high!r}")
+            self.gap = float(relative_gap(high, bound.value))
+            self.absolute_gap = float(high - bound.value)
+        self.status: Status = self._status()
+        self.bound_from_solver = bound is not None and bound.proof is None
+        self.better = None if outcome.better is None else Result(instance, outcome.better)
+
+    def _check_scores(self, best: Scored) -> None:
+        for goal, score in zip(self.instance.goals, best.scores, strict=True):
+            if not score.attained <= score.high + score.roundoff + 1e-9 * abs(score.high):
+                raise InternalError(f"a kernel passes the guarantee of {goal.name}")
+
+    @cached_property
+    def _verdicts(self) -> list[bool | None]:
+        best, constraints = self.outcome.best, self.instance.constraints
+        if best is None:
+            return [None] * len(constraints)
+        return [score.meets(goal) for score, goal in zip(best.scores[1:], constraints, strict=True)]
+
+    @property
+    def _feasible(self) -> bool:
+        return self.policy is not None and all(self._verdicts)
+
+    def _status(self) -> Status:
+        outcome = self.outcome
+        if self._feasible:
+            value, bound = self.value, self.bound
+            closed = (
+                value is not None and bound is not None and outcome.requested.closed(value, bound)
+            )
+            return "optimal" if closed else "feasible"
+        if outcome.bound is not None and outcome.bound.value == math.inf:
+            return "infeasible"
+        return "infeasible" if not outcome.optimising and False in self._verdicts else "unknown"
+
+    def or_better(self, other: Result) -> Result:
+        """This result, or its bound with the other's policy if that is feasible and better."""
+        found, own = other.outcome.best, self.outcome.best
+        if found is None or other.status not in ("optimal", "feasible"):
+            return self
+        if self.instance.deterministic and not np.isin(found.policy, (0, 1)).all():
+            return self
+        if own is not None and self._feasible and own.scores[0].high <= found.scores[0].high:
+            return self
+        outcome = replace(self.outcome, best=found, analysis=other.analysis, optimising=True)
+        return Result(self.instance, replace(outcome, prices=None, alone=None, better=None))
+
+    def nominal_level(self, goal: int) -> float | None:
+        if self.policy is None:
+            return None
+        return _signed(self.instance.goals[goal].sign, self.analysis.nominal_level(goal))
+
+    def best_case_level(self, goal: int) -> float | None:
+        found = None if self.policy is None else self.analysis.best_case(goal)
+        return None if found is None else _signed(self.instance.goals[goal].sign, found[0])
+
+    @property
+    def nominal(self) -> float | None:
+        return self.nominal_level(0)
+
+    @property
+    def best_case(self) -> float | None:
+        return self.best_case_level(0)
+
+    @cached_property
+    def constraints(self) -> list[ConstraintResult]:
+        best, results, sign = self.outcome.best, [], self.instance.objective.sign
+        prices, alone = self.outcome.prices, self.outcome.alone
+        for place, goal in enumerate(self.instance.constraints, 1):
+            score = None if best is None else best.scores[place]
+            reached, limit = (None, None) if alone is None else alone[place - 1]
+            result = ConstraintResult(
+                name=goal.name,
+                sense="<=" if goal.sign > 0 else ">=",
+                limit=goal.sign * goal.limit + 0.0,
+                tolerance=goal.tolerance,
+                worst_case=None if score is None else _signed(goal.sign, score.high),
+                attained=None if score is None else _signed(goal.sign, score.attained),
+                nominal=self.nominal_level(place),
+                best_case=self.best_case_level(place),
+                satisfied=self._verdicts[place - 1],
+                price=None if prices is None else _signed(-sign * goal.sign, prices[place]),
+                best_level=None if reached is None else _signed(goal.sign, reached.scores[0].high),
+                best_level_bound=None if limit is None else _signed(goal.sign, limit.value),
+            )
+            results.append(result)
+        return results
+
+    def goal_place(self, constraint: int | str | None) -> int:
+        names = [goal.name for goal in self.instance.constraints]
+        if self.policy is None:
+            raise InputError(f"there is no policy, as the status is {self.status!r}.")
+        if constraint is None:
+            return 0
+        if constraint in names:
+            return names.index(str(constraint)) + 1
+        if constraint in range(len(names)):
+            return int(constraint) + 1
+        raise InputError(f"no constraint {constraint!r}. Give a position or a name from {names}.")
+
+    def moved_transitions(self, goal: int) -> dict[str, list[Any]]:
+        best_case = self.analysis.best_case(goal)
+        return moved_transitions(self.analysis.occupancy(goal), best_case and best_case[1])
+
+    @cached_property
+    def certificate(self) -> dict[str, Any]:
+        outcome = self.outcome
+        better = None if outcome.better is None else outcome.better.best
+        return certificate_record(self.instance, outcome.best, outcome.bound, better, outcome.alone)

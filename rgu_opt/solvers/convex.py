@@ -1,0 +1,26 @@
+"""Without ambiguity the problem is one convex program in the occupancy.
+
+The Lagrangian then has no gap, so its program gives the policy, and dynamic programming turns the
+program's duals into the proof. A short descent repairs what the program's tolerance left.
+(Altman, Constrained Markov Decision Processes, 1999, chapter 3.)
+"""
+
+from dataclasses import dataclass
+
+from rgu_opt.errors import InputError
+from rgu_opt.model.arrays import Floats
+from rgu_opt.solvers.lagrangian.first_bounds import first_bounds
+from rgu_opt.solvers.local_search.method import estimate_prices, search_locally
+from rgu_opt.solvers.method import Method
+from rgu_opt.solvers.search import Search
+
+
+@dataclass(frozen=True)
+class ConvexProgram(Method):
+    name = "convex"
+
+    def _run(self, search: Search, start: Floats | None) -> None:
+        if not search.instance.unambiguous:
+            raise InputError('the method "convex" needs a model without ambiguity. Use "auto".')
+        search_locally(search, first_bounds(search, start), start, 0, search.clock)
+        estimate_prices(search)

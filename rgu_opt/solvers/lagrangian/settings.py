@@ -1,0 +1,46 @@
+"""The tuning of the Lagrangian bound and its policies. No proof depends on any of it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class LagrangianTuning:
+    """A time share is of the time that is left."""
+
+    # Scoring the first policies. For linear goals it ends by itself, and is wasted if cut short.
+    linear_scoring_share: float = 0.8
+    curved_scoring_share: float = 0.04
+    promising_scoring_share: float = 0.1  # for the given start, and the Lagrangian's last policy
+    optimum_scoring_share: float = 0.5  # for the convex program's policy, without ambiguity
+
+    each_goal_share: float = 0.4  # optimising each goal alone
+    each_goal_gap: float = 1e-11
+    share: float = 0.3  # the Lagrangian itself
+    share_without_ambiguity: float = 0.8
+    scaling_share: float = 0.3  # of that, for a few columns that show an ill-scaled goal's size
+    scaling_columns: int = 3
+    most_rescalings: int = 6
+
+    # A program over all occupancies can fill in to states x states, and its steps are then long.
+    most_states: int = 300
+    most_states_if_smooth: int = 1500  # for there column generation converges slowly
+    most_rows: int = 30_000
+    most_entries: int = 500_000
+    alternations: int = 12  # between that program and nature
+    alternation_gain: float = 1 / 10  # of the requested gap: the least that earns another
+    least_visits: float = 1e-9  # below this, the program sees nothing of a state
+
+    # Column generation.
+    most_pricings: int = 300
+    pricing_gap: float = 1e-9
+    accuracy: float = 1 / 100  # of the requested gap
+    most_columns: int = 60
+    columns_dropped: int = 10
+
+    # The programs, with every goal scaled to vary by about 1.
+    violation_penalty: float = 1e4
+    least_violation: float = 1e-8
+    most_quadratic_models: int = 30  # of a user's function
+
+
+TUNING = LagrangianTuning()

@@ -1,0 +1,98 @@
+"""A run of local search: where its descents start, and the prices at its best policy."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from rgu_opt.clock import Clock
+from rgu_opt.model.arrays import Floats
+from rgu_opt.model.checks import whole_number
+from rgu_opt.solvers.lagrangian.bound import Lagrangian
+from rgu_opt.solvers.lagrangian.first_bounds import first_bounds
+from rgu_opt.solvers.local_search.iterate import Linearizer
+from rgu_opt.solvers.local_search.settings import TUNING
+from rgu_opt.solvers.local_search.starts import descend, descend_from_each, random_policies
+from rgu_opt.solvers.local_search.stationary import stationary
+from rgu_opt.solvers.method import Method
+from rgu_opt.solvers.search import Search
+
+
+@dataclass(frozen=True)
+class LocalSearch(Method):
+    """Descents from the Lagrangian's policies, and from `restarts` random ones."""
+
+    restarts: int = 6
+
+    name = "local"
+
+    def __post_init__(self) -> None:
+        whole_number(self.restarts, "restarts")
+
+    def _run(self, search: Search, start: Floats | None) -> None:
+        lagrangian = first_bounds(search, start)
+        exact = search.instance.objective.function.as_linear() is not None
+        search_locally(
+            search,
+            lagrangian,
+            start,
+            self.restarts,
+            search.clock.share(1 if exact else TUNING.share_if_curved),
+        )
+        search.finish_scoring()
+        estimate_prices(search)
+
+
+def search_locally(
+    search: Search, lagrangian: Lagrangian, start: Floats | None, restarts: int, clock: Clock
+) -> None:
+    if search.over:
+        return None
+    shared = lagrangian.policy
+    if search.instance.unambiguous and not search.instance.deterministic:
+        return descend(search, shared, clock, TUNING.radius_without_ambiguity)
+    first = [] if start is None else [start]
+    first += [_nearly_feasible(search, lagrangian, clock.share(TUNING.first_start_share)), shared]
+    others = [search.instance.model.uniform_policy(), *lagrangian.extremes]
+    policies = itertools.chain(first, others, random_policies(search, restarts))
+    return descend_from_each(search, policies, clock)
+
+
+def _nearly_feasible(search: Search, lagrangian: Lagrangian, clock: Clock) -> Floats:
+    """Each constraint has a worse kernel than the shared one: tighten it by the difference."""
+    linearizer = Linearizer(search.instance, search.bellman, search.random)
+    limits = np.array([goal.limit for goal in search.instance.constraints])
+    aimed = limits.copy()
+    for _ in range(0 if clock.expired else TUNING.limit_shifts):
+        excess = (
+            linearizer.linearize(search.admissible(lagrangian.policy), [], clock).levels[1:]
+            - limits
+        )
+        if (excess <= 0).all() or clock.expired:
+            break
+        aimed -= TUNING.shift_factor * np.maximum(excess, 0.0)
+        lagrangian.generate_columns(clock.share(TUNING.shift_share), aimed.tolist())
+    return lagrangian.policy
+
+
+def estimate_prices(search: Search) -> None:
+    """The objective's gain per unit of each limit, at the best policy."""
+    instance, best = search.instance, search.best
+    if (
+        best is None
+        or not instance.constraints
+        or instance.deterministic
+        or search.clock.interrupted
+        or search.clock.overdue > TUNING.pricing_seconds
+    ):
+        return
+    if instance.unambiguous and search.settled:
+        search.prices = search.weights
+        return
+    work = instance.model.entry_count * len(instance.goals)
+    if work > TUNING.entries_per_second * (TUNING.pricing_seconds + search.clock.remaining):
+        return
+    clock = Clock(TUNING.pricing_seconds).within(search.clock)
+    point = Linearizer(instance, search.bellman, search.random).linearize(best.policy, [], clock)
+    found = None if clock.expired else stationary(search, search.bellman, point, clock)
+    search.prices = None if found is None else found.prices

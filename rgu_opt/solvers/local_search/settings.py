@@ -1,0 +1,72 @@
+"""The tuning of local search. It proves nothing itself, so no proof depends on any of this."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class LocalSearchTuning:
+    """A time share is of the time that is left. A radius limits the change of a probability."""
+
+    share_if_curved: float = 0.5  # of the run; the rest is for scoring
+    # The first start is the Lagrangian's policy for limits that are tightened until it meets them.
+    first_start_share: float = 0.2
+    limit_shifts: int = 5
+    shift_share: float = 0.4
+    shift_factor: float = 1.1  # times the excess
+    redrawn_states: float = 0.3  # of the best policy, in every second random start
+
+    # A curved constraint is proved only up to its scoring gap, so the descent backs off its limit.
+    back_offs: int = 4
+    back_off_factor: float = 1.2  # times what it missed by
+    curved_descent_share: float = 0.6  # and the same share for scoring its result
+
+    # The trust region.
+    first_radius: float = 0.25
+    radius_after_back_off: float = 0.05
+    radius_without_ambiguity: float = 0.01
+    least_radius: float = 1e-10
+    most_steps: int = 300
+    accepted_gain: float = 0.05  # of the predicted gain
+    # The radius is multiplied by the factor of the first share of that gain which is reached.
+    radius_factors: tuple[tuple[float, float], ...] = ((0.6, 2.0), (0.25, 1.0), (0.0, 0.6))
+    rejection_factor: float = 0.4
+    failure_factor: float = 1 / 4  # after a failed program, or a stall
+    # A probability that turns back gets a smaller part of the radius.
+    damping_on_reversal: float = 0.5
+    damping_recovery: float = 1.4
+    least_damping: float = 1 / 64
+    # The descent has stalled if these last steps together gained less than this share of the gap.
+    stall_steps: int = 12
+    stall_gain: float = 1 / 30
+    stall_gap: float = 1e-4  # at most
+
+    # The exact penalty: a multiple of each multiplier, which may fall only so fast.
+    penalty_per_price: float = 2.0
+    least_penalty: float = 1e-3
+    penalty_decay: float = 1 / 4
+    largest_penalty: float = 1e5
+
+    # A step's linear program.
+    most_coupled: int = 900  # pieces x states. Past it, a fixed occupancy lets the states separate
+    most_open_states: int = 1200  # the others keep their policy in this step
+    cut_rounds: int = 8
+    largest_coefficient: float = 1e9
+
+    # The bad kernels that are followed for a curved goal.
+    first_ascents: int = 6
+    piece_budget: int = 600  # pieces x states
+    least_pieces: int = 4
+    most_pieces: int = 40
+
+    # Among deterministic policies.
+    swap_penalty: float = 100.0  # of a violation, with each goal scaled to a range of 1
+    paired_swaps: int = 150  # the most promising single changes, of which pairs are formed
+    swaps_tried: int = 8
+
+    # Prices of the constraints, from one step's program at the best policy.
+    pricing_seconds: float = 0.5
+    pricing_radius: float = 1e-3
+    entries_per_second: float = 8e6  # that setting up the program gets through
+
+
+TUNING = LocalSearchTuning()

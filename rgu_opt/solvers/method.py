@@ -1,0 +1,32 @@
+"""What every solution method offers."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from rgu_opt.errors import InputError
+from rgu_opt.model.arrays import Floats
+from rgu_opt.problem import Instance
+from rgu_opt.solvers.search import Search
+
+
+class Method(ABC):
+    """A frozen dataclass of settings."""
+
+    name: ClassVar[str]
+    _needs_rectangular: ClassVar[bool] = True
+    _can_be_deterministic: ClassVar[bool] = True
+
+    @abstractmethod
+    def _run(self, search: Search, start: Floats | None) -> None: ...
+
+
+def check_applies(method: Method, instance: Instance) -> None:
+    if method._needs_rectangular and not instance.rectangular:
+        raise InputError(f'{method.name} needs a rectangular set. Use the method "descent-ascent".')
+    if instance.deterministic and not method._can_be_deterministic:
+        raise InputError(f'{method.name} cannot keep to deterministic policies. Use "global".')
+
+
+def run_method(method: Method, search: Search, start: Floats | None) -> None:
+    """The method offers its policies and bounds to the search."""
+    method._run(search, start)

@@ -1,0 +1,43 @@
+"""The tuning of scoring: finding one policy's worst case. No proof depends on any of it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ScoringTuning:
+    """A time share is of the time that is left."""
+
+    # Ascent to a bad kernel.
+    most_ascent_steps: int = 50
+    ascent_gap: float = 1e-11
+    ascents: int = 4  # from the features' extremes, and as many from random costs
+
+    # Branch and bound over boxes of features.
+    most_proof_numbers: int = 4_000_000  # of one tree; this also caps its memory
+    root_tightening_share: float = 0.8  # of the time, and of those numbers
+    occupancy_range_gap: float = 1e-7  # to which a state's occupancy is bounded
+    ill_scaled: float = 1e4  # a total whose largest cost is this many times what the policy meets
+    most_pricings: int = 40  # per box
+    # Pricing ends once it can close less than this share of what is still needed.
+    least_pricing_gain: float = 0.5
+    # The master program has a column per state and kernel on a small model with many features.
+    most_states_for_state_columns: int = 400
+    most_features_for_kernel_columns: int = 3
+    box_penalty: float = 1e3  # the price of leaving the box, against slopes of at most 1
+    most_columns_per_row: int = 12
+
+    # Enumerating the vertices, for a user's function.
+    most_vertices: int = 200_000
+    most_states_to_enumerate: int = 200
+    few_vertices: int = 2000  # these are enumerated even for a passing candidate
+    enumeration_share: float = 0.8
+    enumeration_batch: int = 256
+
+    # Projected ascent, in a set that is not rectangular.
+    scattered_starts: int = 16
+    most_projected_steps: int = 60
+    step_growth: float = 1.5
+    step_shrinkage: float = 4.0
+
+
+TUNING = ScoringTuning()
