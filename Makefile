@@ -6,9 +6,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test floors lint bench
 
-# The first bounds reach this gap. Without the flag, the global solver compiles and closes it.
 demo: .venv/has-package
-	$(BIN)/rgu-opt solve models/maintenance/pump.toml --gap 0.02
+	$(BIN)/rgu-opt solve models/maintenance/pump.toml
 
 test: .venv/has-dev
 	$(BIN)/pytest -n auto

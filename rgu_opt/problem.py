@@ -20,7 +20,7 @@ from rgu_opt.oracles.nature import Nature
 from rgu_opt.oracles.polytope.vertices import VertexFinder
 from rgu_opt.reductions.base import Reduction
 from rgu_opt.sets.base import AmbiguitySet, nature_of, settings_of, support_of
-from rgu_opt.terms.compound import function_of
+from rgu_opt.terms.composition import function_of
 from rgu_opt.terms.expression import Constraint, Expression, constant_of, is_convex
 from rgu_opt.terms.function import Function
 

@@ -9,7 +9,7 @@ from rgu_opt.model.policy import Policy
 from rgu_opt.results.solution import Solution
 from rgu_opt.sets.affine import AffineKernel
 from rgu_opt.sets.contamination import Contamination
-from rgu_opt.sets.declared import Declared
+from rgu_opt.sets.declared import ConvexSet, Declared
 from rgu_opt.sets.interval import Interval
 from rgu_opt.sets.kl import KL
 from rgu_opt.sets.l1 import L1
@@ -30,12 +30,11 @@ from rgu_opt.studies.fitting import fit
 from rgu_opt.studies.reporting import report
 from rgu_opt.studies.simulation import simulate
 from rgu_opt.studies.sweeping import sweep
-from rgu_opt.terms.compound import maximum, minimum
+from rgu_opt.terms.composition import maximum, minimum, pos, square
 from rgu_opt.terms.custom import Convex
 from rgu_opt.terms.entropy import kl_to, policy_entropy, state_entropy
+from rgu_opt.terms.expression import absolute as abs
 from rgu_opt.terms.linear import per_step, total
-from rgu_opt.terms.scalar import absolute as abs
-from rgu_opt.terms.scalar import pos, square
 
 __all__ = [
     "KL",
@@ -45,6 +44,7 @@ __all__ = [
     "AffineKernel",
     "Contamination",
     "Convex",
+    "ConvexSet",
     "Declared",
     "DescentAscent",
     "FeaturePolicy",

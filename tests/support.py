@@ -9,7 +9,8 @@ import pandas as pd
 
 import rgu_opt as rgu
 
-CASES = Path(__file__).parent / "cases"
+ROOT = Path(__file__).resolve().parents[1]
+CASES = ROOT / "tests/cases"
 
 SETS = {
     "l1-s": rgu.L1(0.3),

@@ -2,11 +2,10 @@
 
 import runpy
 import sys
-from pathlib import Path
 
 import pytest
+from support import ROOT
 
-ROOT = Path(__file__).resolve().parents[1]
 SHOWN = {
     "first_steps": "Verified.",
     "custom_polyhedron": "227 vertices",

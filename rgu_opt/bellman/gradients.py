@@ -2,7 +2,8 @@
 
 With the costs c = grad f, and their values V and Q under the policy and the kernel:
 
-    df / d policy(a | s) = x(s) Q(s, a)        df / d P(t | s, a) = x(s, a) (c(s, a, t) + discount V(t))
+    df / d policy(a | s) = x(s) Q(s, a)
+    df / d P(t | s, a) = x(s, a) (c(s, a, t) + discount V(t))
 
 Each is right up to a constant per state or row, which no move within the simplices feels.
 (Chen, Wen, Hu and Huang, NeurIPS 2024.)

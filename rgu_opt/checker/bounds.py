@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from rgu_opt.checker.context import CheckContext
 from rgu_opt.checker.fields import Field, Rejected, Uncheckable
 from rgu_opt.checker.steps import Cost
@@ -47,6 +49,8 @@ def _lagrangian(context: CheckContext, proof: Field) -> Any:
         sum(terms) - rate * sum(map(abs, terms)) for terms in zip(*parts, strict=True)
     )
     cost, values = Cost(row, entry, float(entropy), constant), context.values(proof["values"])
+    # A large weight on a constraint makes the solvers' allowance for rounding large too.
+    context.largest = max(context.largest, *(float(np.abs(own).max()) for own in cost))
     fields = proof["kernels"]
     if instance.deterministic and len(list(fields)) == 1:
         context = CheckContext(instance, context.exact, rows_alone=True)

@@ -233,11 +233,12 @@ class TreeReplay:
             price * cut.against_cutoff for price, cut in zip(prices, node.cuts, strict=True)
         )
         bound = math.inf if height > 0 else -math.inf
-        if self._cutoff is not None and -math.inf < height <= 0 and UNDERFLOW < weight < math.inf:
-            bound = convert(self._cutoff) + height / weight
-            bound -= self._context.doubt(EPSILON * abs(self._cutoff))
+        if self._cutoff is not None and math.isfinite(height) and UNDERFLOW < weight < math.inf:
             size = np.abs(dual).max() - dual[node.low.size :] @ [cut.size for cut in node.cuts]
             self.size = max(self.size, float(min(convert(size) / weight, 1e200)))
+            if height <= 0:
+                bound = convert(self._cutoff) + height / weight
+                bound -= self._context.doubt(EPSILON * abs(self._cutoff))
         return [replace(node, bound=max(node.bound, bound))]
 
     def _narrow(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:

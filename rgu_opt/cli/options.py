@@ -70,7 +70,7 @@ Json = Annotated[
 ]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Print no progress.")]
 
-Method = Annotated[
+MethodName = Annotated[
     str, typer.Option(help="auto, global, local, vertex-descent, descent-ascent or pyomo.")
 ]
 MethodOptions = Annotated[

@@ -22,7 +22,7 @@ def solve(
     time_limit: options.TimeLimit = 60.0,
     gap: options.Gap = 1e-4,
     absolute_gap: options.AbsoluteGap = 1e-9,
-    method: options.Method = "auto",
+    method: options.MethodName = "auto",
     option: options.MethodOptions = None,
     deterministic: options.Deterministic = False,
     start: Annotated[Path | None, typer.Option(help="A policy table to start from.")] = None,

@@ -11,7 +11,9 @@ from rgu_opt.cli.console import EXIT_CODES, check_output, plain_messages, show
 from rgu_opt.cli.options import Source
 from rgu_opt.errors import InputError
 
-Policy = Annotated[Path | None, typer.Option(help="A table: state, action and maybe probability.")]
+PolicyFile = Annotated[
+    Path | None, typer.Option(help="A table: state, action and maybe probability.")
+]
 TableOut = Annotated[
     Path | None, typer.Option("--out", metavar="FILE", help="Write the table as CSV.")
 ]
@@ -124,7 +126,7 @@ def sweep(
     time_limit: options.TimeLimit = 60.0,
     gap: options.Gap = 1e-4,
     absolute_gap: options.AbsoluteGap = 1e-9,
-    method: options.Method = "auto",
+    method: options.MethodName = "auto",
     deterministic: options.Deterministic = False,
     seed: options.Seed = 0,
     quiet: options.Quiet = False,
@@ -167,7 +169,7 @@ def sweep(
 
 def simulate(
     source: Source,
-    policy: Policy = None,
+    policy: PolicyFile = None,
     under: Annotated[
         str, typer.Option(help="The kernel: nominal, worst, or a constraint's name.")
     ] = "nominal",

@@ -2,7 +2,7 @@
 
 In a state, with the policy's mixture pi over its rows, and a kernel p of the state's set:
 
-    q_a(p) = row_cost(a) + sum over entries e of row a of p(e) (entry_cost(e) + future(successor(e)))
+    q_a(p) = row_cost(a) + sum over e in row a of p(e) (entry_cost(e) + future(successor(e)))
 
     a response is      max over p of  pi . q(p)
     an update is       min over pi, max over p of  pi . q(p) + entropy * sum(pi log pi)

@@ -39,7 +39,8 @@ def summary(result: Result) -> str:
         parts.append(_policy_table(result.policy))
         if len(moves := move_rows(result, _MOVES_SHOWN)) > 1:
             parts.append("What nature moves most against the objective:\n" + text_table(moves))
-    ran = f"{result.outcome.method}; {_STOPS[result.outcome.stopped]} after {result.outcome.seconds:.2f} s"
+    outcome = result.outcome
+    ran = f"{outcome.method}; {_STOPS[outcome.stopped]} after {outcome.seconds:.2f} s"
     parts.append(text_table([*assumptions(result), ("Method", ran)]))
     return "\n\n".join(parts)
 

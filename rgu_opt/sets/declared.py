@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import pickle
+from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -233,6 +235,31 @@ class Declared(ConstrainedSet):
 
     def __repr__(self) -> str:
         return f"Declared({getattr(self._rule, '__name__', 'rule')})"
+
+
+class ConvexSet(ConstrainedSet):
+    """The base class of a set with a name and parameters of its own.
+
+    Subclass it, usually as a frozen dataclass, and define `constraints`. `sweep` can vary a field
+    named `radius`. A field named `support` may be `"listed"`, the default, or `"all"`.
+    """
+
+    @abstractmethod
+    def constraints(self, state: str, p: Probabilities) -> Any:
+        """Return or yield one state's cvxpy constraints, as a rule of `Declared` does."""
+
+    def _declared(self) -> Declared:
+        return Declared.from_cvxpy(self.constraints, getattr(self, "support", "listed"))
+
+    def _forms(self, model: Model) -> Callable[[int], ConeForm]:
+        return self._declared()._forms(model)
+
+    def _follows_support(self) -> bool:
+        return True
+
+    def _settings(self) -> dict[str, Any]:
+        numbers = {k: float(v) for k, v in vars(self).items() if isinstance(v, Real)}
+        return self._declared()._settings() | {"name": type(self).__name__} | numbers
 
 
 def _unpickled(rule: bytes, *others: Any) -> Declared:

@@ -1,3 +1,1 @@
 """Convex functions of the occupancy measure, and the expressions that users write them in."""
-
-# Importing a family registers its terms.

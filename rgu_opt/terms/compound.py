@@ -14,11 +14,9 @@ from itertools import pairwise
 import numpy as np
 
 from rgu_opt.deferred import cp
-from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats, normalised
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Occupancy
-from rgu_opt.terms.expression import Atom, Expression, as_expression
 from rgu_opt.terms.function import (
     ConicProgram,
     ConicTerm,
@@ -28,7 +26,6 @@ from rgu_opt.terms.function import (
     combination,
     rounded_sum,
 )
-from rgu_opt.terms.registry import named
 
 
 def _slices(sizes: Sequence[int]) -> list[slice]:
@@ -150,17 +147,6 @@ def weighted_sum(parts: Sequence[tuple[float, Function]]) -> Function:
     return Sum([weight for weight, _ in kept], [part for _, part in kept])
 
 
-def function_of(expression: Expression, model: Model) -> Function:
-    """The convex `expression` on a model."""
-    parts: list[tuple[float, Function]] = []
-    for weight, atom in expression._parts:
-        given = (function_of(a, model) if isinstance(a, Expression) else a for a in atom.arguments)
-        parts.append((weight, atom.make(model, *given)))
-    if expression._constant or not parts:
-        parts.append((1.0, Linear.flat(model, expression._constant)))
-    return weighted_sum(parts)
-
-
 class Maximum(_Compound):
     """Its dual point ends with a weight for each child."""
 
@@ -242,36 +228,3 @@ class Maximum(_Compound):
                 return child.case(index)
             index -= child.case_count()
         raise IndexError(index)
-
-
-def _extreme(name: str, sign: int, given: tuple[Expression | float, ...]) -> Expression:
-    if len(given) == 1 and isinstance(given[0], list | tuple):
-        given = tuple(given[0])
-    terms = [as_expression(term) for term in given]
-    if len(terms) < 2:
-        raise InputError(f"{name}() needs two or more arguments, separated by commas.")
-    for term in terms:
-        if not (term * sign)._convex:
-            wanted, other = ("convex", "minimum") if sign > 0 else ("concave", "maximum")
-            raise InputError(
-                f"{name}() takes linear or {wanted} terms, but {term} is {term.curvature}. "
-                f"Negate it, or use {other}()."
-            )
-    if not any(term._parts for term in terms):
-        return Expression((), sign * max(sign * term._constant for term in terms))
-    convex = tuple(term * sign for term in terms)
-    text = f"{name}({', '.join(map(str, terms))})"
-    non_negative = any(term._non_negative for term in convex)
-    return Expression.of(Atom(text, Maximum, convex, non_negative=non_negative, negated=sign < 0))
-
-
-@named("maximum", "terms")
-def maximum(*terms: Expression | float) -> Expression:
-    """The largest of linear or convex terms. Convex."""
-    return _extreme("maximum", 1, terms)
-
-
-@named("minimum", "terms")
-def minimum(*terms: Expression | float) -> Expression:
-    """The least of linear or concave terms. Concave."""
-    return _extreme("minimum", -1, terms)

@@ -31,7 +31,6 @@ from rgu_opt.terms.function import (
     secant_slope,
 )
 from rgu_opt.terms.linear import column_text
-from rgu_opt.terms.registry import named
 
 # There is no tangent at 0. One at this occupancy misses the function by about as little.
 _LEAST_OCCUPANCY = 1e-14
@@ -126,19 +125,16 @@ def _divergence(model: Model, name: str) -> Function:
     return weighted_sum([(1.0, cross), (1.0, NegativeStateEntropy(model))])
 
 
-@named("policy_entropy", "nothing")
 def policy_entropy() -> Expression:
     """The entropy of the action, averaged over the occupancy of the states. Concave."""
     return Expression.of(Atom("policy_entropy()", _negative_policy_entropy, negated=True))
 
 
-@named("state_entropy", "nothing")
 def state_entropy() -> Expression:
     """The entropy of the states' occupancy. Concave."""
     return Expression.of(Atom("state_entropy()", NegativeStateEntropy, negated=True))
 
 
-@named("kl_to", "one column")
 def kl_to(target: str) -> Expression:
     """The divergence of the occupancy from a signal: one number per state and action. Convex."""
     return Expression.of(Atom(column_text("kl_to", target), _divergence, (target,)))

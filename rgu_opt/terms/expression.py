@@ -9,7 +9,7 @@ from typing import Any, Literal, NoReturn
 from rgu_opt.errors import InputError
 from rgu_opt.model.checks import number
 from rgu_opt.terms.function import Function
-from rgu_opt.terms.registry import TERMS
+from rgu_opt.terms.scalar import absolute_value
 
 Curvature = Literal["constant", "linear", "convex", "concave", "neither convex nor concave"]
 
@@ -107,7 +107,7 @@ class Expression:
         raise InputError("powers are not supported. For a square, write square(...).")
 
     def __abs__(self) -> Expression:
-        return TERMS["abs"].build(self)
+        return absolute(self)
 
     def __le__(self, other: Expression | float) -> Constraint:
         return Constraint.between(self, as_expression(other), 1)
@@ -130,6 +130,28 @@ class Expression:
             body = size if not term else term if size == "1" else f"{size} * {term}"
             text += f" {'-' if weight < 0 else '+'} {body}"
         return text[3:] if text[1] == "+" else f"-{text[3:]}"
+
+
+def signed_argument(name: str, term: Expression) -> Expression:
+    """For an even function: the term or its negative, whichever keeps the result convex."""
+    for candidate in (term, -term):
+        if candidate._affine or (candidate._convex and candidate._non_negative):
+            return candidate
+    raise InputError(
+        f"{name}({term}) is not convex, as its argument is {term.curvature} and may have either "
+        f"sign. Give it a linear term, or write {name}(pos(...)) around a convex one."
+    )
+
+
+def absolute(term: Expression | float) -> Expression:
+    """Of a linear term. Convex."""
+    term = as_expression(term)
+    if not term._parts:
+        return Expression((), abs(term._constant))
+    argument = signed_argument("abs", term)
+    if not argument._affine:
+        return argument
+    return Expression.of(Atom(f"abs({term})", absolute_value, (argument,), non_negative=True))
 
 
 def is_convex(expression: Expression) -> bool:

@@ -16,7 +16,6 @@ from rgu_opt.terms.function import (
     Linear,
     combination,
 )
-from rgu_opt.terms.registry import named
 
 
 def _per_step(model: Model, name: str) -> Linear:
@@ -39,13 +38,11 @@ def column_text(term: str, name: Any) -> str:
     return f"{term}({name if name.isidentifier() else repr(name)})"
 
 
-@named("per_step", "one column")
 def per_step(signal: str) -> Expression:
     """The signal's mean under the occupancy measure: (1 - discount) times its `total`."""
     return Expression.of(Atom(column_text("per_step", signal), _per_step, (signal,), affine=True))
 
 
-@named("total", "one column")
 def total(signal: str) -> Expression:
     """The expected discounted sum of a signal."""
     return Expression.of(Atom(column_text("total", signal), _total, (signal,), affine=True))

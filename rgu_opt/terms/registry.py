@@ -1,23 +1,28 @@
 """The terms that an expression's text can name."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
-Takes = Literal["nothing", "one column", "one term", "terms"]
-Builder = TypeVar("Builder", bound=Callable[..., Any])
+from rgu_opt.terms.composition import maximum, minimum, pos, square
+from rgu_opt.terms.entropy import kl_to, policy_entropy, state_entropy
+from rgu_opt.terms.expression import Expression, absolute
+from rgu_opt.terms.linear import per_step, total
 
 
 class Term(NamedTuple):
-    build: Callable[..., Any]
-    takes: Takes
+    build: Callable[..., Expression]
+    takes: Literal["nothing", "one column", "one term", "terms"]
 
 
-TERMS: dict[str, Term] = {}
-
-
-def named(name: str, takes: Takes) -> Callable[[Builder], Builder]:
-    def register(build: Builder) -> Builder:
-        TERMS[name] = Term(build, takes)
-        return build
-
-    return register
+TERMS = {
+    "total": Term(total, "one column"),
+    "per_step": Term(per_step, "one column"),
+    "policy_entropy": Term(policy_entropy, "nothing"),
+    "state_entropy": Term(state_entropy, "nothing"),
+    "kl_to": Term(kl_to, "one column"),
+    "square": Term(square, "one term"),
+    "abs": Term(absolute, "one term"),
+    "pos": Term(pos, "one term"),
+    "maximum": Term(maximum, "terms"),
+    "minimum": Term(minimum, "terms"),
+}

@@ -12,14 +12,11 @@ from abc import abstractmethod
 import numpy as np
 
 from rgu_opt.deferred import cp
-from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.terms.compound import Maximum, weighted_sum
-from rgu_opt.terms.expression import Atom, Expression, as_expression
 from rgu_opt.terms.function import ConicProgram, ConicTerm, FeatureBox, Function, Linear
-from rgu_opt.terms.registry import named
 
 
 class _Scalar(Function):
@@ -145,54 +142,5 @@ class Hinge(_Scalar):
         return Linear.flat(self.model) if index else self.argument
 
 
-def _absolute(model: Model, argument: Function) -> Function:
+def absolute_value(model: Model, argument: Function) -> Function:
     return weighted_sum([(2.0, Hinge(model, argument)), (-1.0, argument)])
-
-
-def _signed_argument(name: str, term: Expression) -> Expression:
-    """For an even function: the term or its negative, whichever keeps the result convex."""
-    for candidate in (term, -term):
-        if candidate._affine or (candidate._convex and candidate._non_negative):
-            return candidate
-    raise InputError(
-        f"{name}({term}) is not convex, as its argument is {term.curvature} and may have either "
-        f"sign. Give it a linear term, or write {name}(pos(...)) around a convex one."
-    )
-
-
-@named("square", "one term")
-def square(term: Expression | float) -> Expression:
-    """Of a linear term, or of a convex one that is never negative. Convex."""
-    term = as_expression(term)
-    if not term._parts:
-        return term * term
-    argument = _signed_argument("square", term)
-    return Expression.of(Atom(f"square({term})", Square, (argument,), non_negative=True))
-
-
-@named("abs", "one term")
-def absolute(term: Expression | float) -> Expression:
-    """Of a linear term. Convex."""
-    term = as_expression(term)
-    if not term._parts:
-        return Expression((), abs(term._constant))
-    argument = _signed_argument("abs", term)
-    if not argument._affine:
-        return argument
-    return Expression.of(Atom(f"abs({term})", _absolute, (argument,), non_negative=True))
-
-
-@named("pos", "one term")
-def pos(term: Expression | float) -> Expression:
-    """max(term, 0) of a linear or convex term. Convex."""
-    term = as_expression(term)
-    if not term._parts:
-        return Expression((), max(term._constant, 0.0))
-    if not term._convex:
-        raise InputError(
-            f"pos({term}) is not convex, as its argument is {term.curvature}. "
-            "Give it a linear or convex term."
-        )
-    if term._affine:
-        return Expression.of(Atom(f"pos({term})", Hinge, (term,), non_negative=True))
-    return Expression.of(Atom(f"pos({term})", Maximum, (term, Expression()), non_negative=True))

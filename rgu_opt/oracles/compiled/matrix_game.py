@@ -1,6 +1,6 @@
 """One state's game over finitely many kernels. `table[k, a]` is action a's cost under kernel k.
 
-    min over the policy, max over the mixture, of  mixture . table . policy + entropy * sum(pi log pi)
+    min over the policy pi, max over the mixture m, of  m . table . pi + entropy * sum(pi log pi)
 
 Without entropy this is the textbook linear program of a matrix game, solved on a dense tableau
 (Chvatal, Linear Programming, 1983, chapter 15). With it, the soft minimum is concave in the

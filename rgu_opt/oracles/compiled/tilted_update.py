@@ -84,7 +84,7 @@ def _tilt_to_level(
     entropy: float,
     work: TiltingWorkspace,
 ) -> tuple[float, float, float]:
-    """Returns the divergence in all, its slope in the level, and the most that a row can still gain."""
+    """Returns the total divergence, its slope in the level, and the most a row can still gain."""
     spent = rate = room = 0.0
     for action in range(last - first):
         if work.weight[action] > 0:

@@ -2,10 +2,12 @@
 
     phase I,  K times:   theta <- theta_0, then T steps  theta <- project(theta - alpha g_theta);
                          one step  xi <- project(xi + beta g_xi)
-    phase II, K' times:  xi <- anchor, then T' steps  xi <- project(xi + a (g_xi - 2 L (xi - anchor)));
+    phase II, K' times:  xi <- anchor;
+                         T' steps  xi <- project(xi + a (g_xi - 2 L (xi - anchor)));
                          one step  theta <- project(theta - b g_theta)
 
-The anchor is drawn from the kernels of phase I (Chen, Wen, Hu and Huang, NeurIPS 2024, Algorithm 1).
+The anchor is drawn from the kernels of phase I.
+Reference: Chen, Wen, Hu and Huang, NeurIPS 2024, Algorithm 1.
 """
 
 from __future__ import annotations

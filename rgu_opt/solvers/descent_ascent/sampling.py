@@ -2,7 +2,7 @@
 
 One batch estimates the occupancy, and so the costs c = grad f. A second one gives
 
-    g_theta = mean of sum over t of discount^t c_t * (sum over h <= t of grad log policy(a_h | s_h)),
+    g_theta = mean of sum_t discount^t c_t * (sum_{h <= t} grad log policy(a_h | s_h)),
 
 scaled to the occupancy's mass, and the same for the kernel (Chen, Wen, Hu and Huang, NeurIPS 2024,
 Algorithm 3).

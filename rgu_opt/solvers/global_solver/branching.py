@@ -207,7 +207,7 @@ class BranchAndBound:
     def _try_as_policy(
         self, node: NodeRelaxation, optimum: RelaxedSolution, effort: _NodeEffort, clock: Clock
     ) -> bool:
-        """If the optimum is nearly a policy, it beats the incumbent or nature has a better strategy.
+        """An optimum that is nearly a policy beats the incumbent, or shows nature a new strategy.
 
         True if the cutoff or the node has changed.
         """
@@ -293,7 +293,7 @@ class BranchAndBound:
         return True
 
     def _improve_incumbent(self, optimum: RelaxedSolution, clock: Clock, effort: float) -> bool:
-        """Whether the incumbent has improved, after a descent if those are within their `effort`."""
+        """Whether the incumbent has improved. Descends first, if `effort` leaves time for it."""
         search, context = self._search, self._context
         if self._seconds_descending < effort * search.clock.elapsed:
             timer = clock.share(effort)

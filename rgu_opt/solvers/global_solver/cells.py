@@ -182,7 +182,7 @@ class _CellFitter:
         return np.array([normalised(own, model.state_start) for own in weights])
 
     def _relative_errors(self, trials: Floats, planes: Floats) -> Floats:
-        """(trials, states): what the cells miss of nature's gain. It matters less at a poor policy."""
+        """(trials, states): nature's gain that the cells miss, weighted less at a poor policy."""
         start = self._model.state_start
         true = sums(planes * trials, start)
         known = np.max([sums(plane * trials, start) for plane in self._planes], axis=0)

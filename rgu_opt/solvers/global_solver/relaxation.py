@@ -117,7 +117,7 @@ class NodeRelaxation:
         return np.isin(self.basis.kind, (SLACK, SURPLUS)) & (self.basis.which >= self.flows)
 
     def add_strategy(self, given: Floats, saddle: Floats, goals: tuple[int, ...]) -> int:
-        """`given` has a kernel per cell. An ill-scaled goal's advantages are measured under `saddle`."""
+        """`given` has a kernel per cell. An ill-scaled goal takes its advantages from `saddle`."""
         bellman = self.context.bellman
         witnessed = [bellman.witnessed(Kernel(own, bellman.model.successor)) for own in given]
         members = list(map(bellman.member, witnessed))

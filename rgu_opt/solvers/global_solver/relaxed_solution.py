@@ -152,7 +152,7 @@ class RelaxedSolution:
 
     @cached_property
     def _policy_costs(self) -> Floats:
-        """(strategies, most cells, states): the reduced cost of `policy` under each cell's kernel."""
+        """(strategies, most cells, states): the reduced cost of `policy` under each cell."""
         return sums(self._reduced * self.policy, self._model.state_start)
 
     @cached_property

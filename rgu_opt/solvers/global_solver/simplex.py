@@ -278,7 +278,7 @@ def _maximise_gap(lp: NodeLP, basis: Basis, work: SimplexWorkspace) -> float:
 
 @helper
 def _proves(lp: NodeLP, work: SimplexWorkspace, share: ShareObjective, dual: Floats) -> bool:
-    """Write a dual that proves the share's level: if it can, in 21 bits, which pack in half the room."""
+    """Write a dual that proves the share's level, in 21 bits if it can: those pack smaller."""
     for row in range(len(dual)):
         fraction, exponent = math.frexp(work.dual[row])
         dual[row] = math.ldexp(np.rint(fraction * 2.0**21), exponent - 21)

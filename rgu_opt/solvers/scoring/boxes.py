@@ -191,7 +191,7 @@ class BoxSearch:
     def _look_near(
         self, optimum: MasterSolution, box: FeatureBox, secant_errors: Floats, clock: Clock
     ) -> None:
-        """Climb from the program's point if the function seems higher there than the worst found."""
+        """Climb from the program's point, if the function seems to beat the worst found there."""
         function = self._function
         estimate = (
             optimum.reach

@@ -139,7 +139,7 @@ class RectangularScorer(Scorer):
         return max(found, key=lambda pair: pair[0])
 
     def _under_one_kernel(self, clock: Clock) -> Score:
-        """A residual in the flow equations, accumulated over all steps, bounds the occupancy's error."""
+        """The flow equations' residual, summed over all steps, bounds the occupancy's error."""
         model, function, kernel = self._bellman.model, self._function, self._bellman.center
         occupancy = self._bellman.occupancy(self._policy, kernel)
         residual = FlowEquations(model).residual(occupancy)

@@ -31,7 +31,9 @@ def stumbling(marker=None, error=False):
     @dataclass(frozen=True)
     class Stumbling(rgu.LocalSearch):
         def _run(self, search, start):
-            if search.instance.ambiguity.radius == 0.2 and not (marker and marker.exists()):
+            if search.instance.specification.ambiguity.radius == 0.2 and not (
+                marker and marker.exists()
+            ):
                 if error:
                     raise ZeroDivisionError("stumbled")
                 if marker:

@@ -342,10 +342,18 @@ def test_checking_calls_no_solver_and_no_compiled_code(name):
         assert rgu.verify(problem, result)
     finally:
         sys.setprofile(None)
-    solvers = "rgu_opt.solvers", "rgu_opt.bellman", "numba", "cvxpy", "highspy", "clarabel"
+    solvers = (
+        "rgu_opt.solvers",
+        "rgu_opt.bellman",
+        "rgu_opt.compiled",
+        "numba",
+        "cvxpy",
+        "highspy",
+        "clarabel",
+    )
     assert not [own for own in called if own[0].startswith((*solvers, "scipy.optimize"))]
     moves = {"respond", "update", "sweep", "project", "maximise", "multipliers", "witness"}
-    assert not [own for own in called if own[0].startswith("rgu_opt.amb") and own[1] in moves]
+    assert not [own for own in called if own[0].startswith("rgu_opt.oracles") and own[1] in moves]
 
 
 def test_exit_codes(tmp_path):

@@ -1,6 +1,8 @@
 """Polyhedra, and sets declared in cvxpy and Pyomo."""
 
+import pickle
 import re
+from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
@@ -277,3 +279,24 @@ def test_a_bare_label_in_a_row_is_warned_of():
     rows = rgu.Polyhedron({"0": [({"1": 1}, "<=", 0.01)]})
     with pytest.warns(rgu.ModelWarning, match="'1' is read as an auxiliary variable"):
         rgu.Problem(random_mdp(0), minimize="total(cost)", ambiguity=rgu.L1(0.2) & rows)
+
+
+@dataclass(frozen=True)
+class Ellipsoid(rgu.ConvexSet):
+    radius: float
+    support: str = "listed"
+
+    def constraints(self, state, p):
+        yield cp.norm2(p.vector - p.nominal.vector) <= self.radius
+
+
+@pytest.mark.parametrize("support", ["listed", "all"])
+def test_a_subclass_is_solved_checked_pickled_and_swept(support):
+    mdp = random_mdp(3)
+    own = rgu.Problem(mdp, minimize="total(cost)", ambiguity=Ellipsoid(0.1, support))
+    solution = pickle.loads(pickle.dumps(own)).solve()
+    assert rgu.verify(own, solution)
+    assert "Ellipsoid" in str(solution)
+    ball = rgu.Problem(mdp, minimize="total(cost)", ambiguity=rgu.L2(0.1, support=support))
+    swept = (rgu.sweep(p, "radius", [0.05, 0.2], jobs=1).value.tolist() for p in (own, ball))
+    assert next(swept) == pytest.approx(next(swept), rel=1e-5)

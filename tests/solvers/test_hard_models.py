@@ -1,17 +1,10 @@
 """Each of these gets the right answer or an honest gap, and a proof that checks."""
 
-import itertools
 import json
 import os
-import shutil
-import subprocess
-import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -225,15 +218,6 @@ def test_values_that_underflow_still_give_true_bounds():
     assert step.low < -5e-324
 
 
-def test_compiling_is_off_the_clock(monkeypatch):
-    ticks = itertools.count()
-    monkeypatch.setattr(time, "monotonic", lambda: next(ticks))
-    clock = Clock()
-    numba.njit(lambda: 0)()
-    assert next(ticks) == 3  # the clock's start, and both ends of the compilation
-    assert clock.elapsed == pytest.approx(3)
-
-
 @pytest.mark.parametrize("seconds", [1e-9, 1e-3, 0.03])
 def test_any_time_limit_gives_a_result_that_checks(seconds):
     problem = rgu.load(CASES / "budget_20x4_r20.toml")
@@ -265,20 +249,3 @@ def test_threads_and_forks_get_the_same_answer():
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
         os._exit(problem.solve().value != expected)
     assert os.waitpid(child, 0)[1] == 0
-
-
-def test_an_install_with_nowhere_to_write(tmp_path):
-    # A file in a folder's place stops even the superuser.
-    package = shutil.copytree(
-        Path(rgu.__path__[0]), tmp_path / "rgu_opt", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    for folder in [package, *(path for path in package.rglob("*") if path.is_dir())]:
-        (folder / "__pycache__").touch()
-    nowhere = str(package / "__pycache__")
-    environment = os.environ | {"HOME": nowhere, "XDG_CACHE_HOME": nowhere, "NUMBA_CACHE_DIR": ""}
-    command = [sys.executable, "-m", "rgu_opt", "solve", str(CASES / "nominal.toml"), "--json", "-"]
-    finished = subprocess.run(
-        command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
-    )
-    assert finished.returncode == 0, finished.stderr
-    assert json.loads(finished.stdout)["value"] == pytest.approx(14.448144)

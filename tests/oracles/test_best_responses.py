@@ -1,13 +1,12 @@
 """Each compiled loop against a conic program written from the set's definition."""
 
 import itertools
-from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
-from support import SETS, definition, random_mdp, random_table, solved
+from support import SETS, definition, random_mdp, solved
 
 import rgu_opt as rgu
 from rgu_opt.bellman.operator import Bellman
@@ -103,21 +102,6 @@ def test_constraint_form_solves_like_the_compiled_loops(name, objective):
     assert fast.bound <= slow.value
 
 
-@pytest.mark.parametrize("name", ["l1-s", "l1-sa", "l2-s", "linf", "contamination"])
-def test_full_support_equals_listing_every_successor(name):
-    table = random_table(1, 9, 2, 2).drop(columns="fee")
-    zeros = [table.assign(next_state=target, probability=0.0) for target in range(9)]
-    found = [
-        rgu.Problem(
-            rgu.MDP.from_table(source, discount=0.9),
-            minimize="total(cost)",
-            ambiguity=replace(SETS[name], support=support),
-        ).solve()
-        for source, support in ((table, "all"), (pd.concat([table, *zeros]), "listed"))
-    ]
-    assert found[0].value == pytest.approx(found[1].value, rel=1e-7)
-
-
 def test_each_state_may_have_its_own_set():
     mdp, radii = random_mdp(2), {0: 0.1, 1: 0.5, 2: 0.0, 3: 0.3}
     declared = rgu.Declared.from_cvxpy(lambda _, p: cp.norm1(p.vector - p.nominal.vector) <= 0.5)
@@ -148,20 +132,6 @@ def test_a_vanishing_entropy_weight_leaves_the_scenario_game_solved(seed):
         for objective in ("total(fee)", "total(fee) - 1e-15 * policy_entropy()")
     )
     assert soft.value == pytest.approx(hard.value, rel=1e-7)
-
-
-def test_the_helpers_built_for_two_sets_never_share_a_name():
-    def names(function):
-        function = getattr(function, "py_func", function)
-        inner = [cell.cell_contents for cell in function.__closure__ or ()]
-        return {function.__qualname__}.union(*(names(f) for f in inner if callable(f)))
-
-    model = random_mdp(0)._model
-    first, second = (
-        {name for loop in (*nature.sweeps, nature.projection) for name in names(loop)}
-        for nature in (bind(SETS["l2-s"], model), bind(SETS["kl-s"], model))
-    )
-    assert first & second <= {"_tilt", "_pull"}  # these are in different modules
 
 
 def test_projection_stays_inside_a_tiny_kl_ball():

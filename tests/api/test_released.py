@@ -2,13 +2,13 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
+from support import ROOT
 
 import rgu_opt as rgu
 
-RELEASED = Path(__file__).parent / "released"
+RELEASED = ROOT / "tests/released"
 MODELS = sorted(RELEASED.glob("*/*.toml"))
 
 

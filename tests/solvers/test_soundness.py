@@ -14,6 +14,7 @@ from rgu_opt.results.solution import result_of
 from rgu_opt.terms.function import Linear
 
 TRIALS = int(os.environ.get("SOUNDNESS_TRIALS", "100"))
+ONCE_FAILED = 656, 2476, 2993, 4164, 4292  # seeds whose honest results the checker rejected
 GAP, ABSOLUTE_GAP = 1e-4, 1e-9
 
 
@@ -168,6 +169,6 @@ def trial(seed, time_limit=0.4):
 
 
 @pytest.mark.filterwarnings("ignore::rgu_opt.ModelWarning")
-@pytest.mark.parametrize("seed", range(TRIALS))
+@pytest.mark.parametrize("seed", sorted({*range(TRIALS), *ONCE_FAILED}))
 def test_no_claim_is_contradicted(seed):
     trial(seed)

@@ -11,13 +11,14 @@ from typer.testing import CliRunner
 import rgu_opt as rgu
 from rgu_opt.cli.main import app
 from rgu_opt.model.arrays import sums
+from rgu_opt.results.solution import result_of
 from rgu_opt.studies.priorities import losses_by_entry
 
 NASTY = '<script>alert("x")</script> $\\frac$ &amp;'
 
 
 def losses_by_row(solution):
-    return sums(losses_by_entry(solution), solution._instance.model.row_start)
+    return sums(losses_by_entry(result_of(solution)), result_of(solution).instance.model.row_start)
 
 
 class Page(HTMLParser):
@@ -87,7 +88,7 @@ def test_the_page_is_whole_and_labels_stay_text(problem, tmp_path):
         "Recommended",
         "Ignoring uncertainty",
         "Today's rule",
-        "The worst scenario",
+        "The worst case",
         "Where more data would help most",
     }
     assert wanted <= set(page.texts)

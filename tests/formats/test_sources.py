@@ -1,15 +1,13 @@
 """Graphs, environments, other tools' files, workbooks and Parquet."""
 
-from pathlib import Path
-
 import networkx as nx
 import pandas as pd
 import pytest
-from support import random_mdp, random_table
+from support import ROOT, random_mdp, random_table
 
 import rgu_opt as rgu
 
-ROBOT = Path(__file__).resolve().parents[2] / "shared/data/intervalmdp_jl/multiObj_robotIMDP"
+ROBOT = ROOT.parent / "shared/data/intervalmdp_jl/multiObj_robotIMDP"
 PRISM = {
     ".tra": (
         "# Transitions (MDP)\n3 5 6\n0 0 1 0.5 go\n0 0 0 1/2 go\n0 1 2 1 go\n0 2 0 1\n1 0 1 "

@@ -1,13 +1,13 @@
 """Other people's tables, unedited, against the optima that CRAAM computed."""
 
 import csv
-from pathlib import Path
 
 import pytest
+from support import ROOT
 
 import rgu_opt as rgu
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+DATA = ROOT.parent / "shared" / "data"
 
 if not (DATA / "expected.csv").is_file():
     pytest.skip("the public models are absent", allow_module_level=True)

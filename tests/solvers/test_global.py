@@ -227,14 +227,14 @@ def test_scoring_that_was_cut_short_goes_on():
 
 
 def test_ctrl_c_inside_a_tree(monkeypatch):
-    problem, count, work_on = case("budget_10x3_r20"), itertools.count(1), BranchAndBound._work_on
+    problem, count, work_on = case("budget_10x3_r20"), itertools.count(1), BranchAndBound._process
 
     def interrupting(*arguments):
         if next(count) == 3:
             signal.raise_signal(signal.SIGINT)
         return work_on(*arguments)
 
-    monkeypatch.setattr(BranchAndBound, "_work_on", interrupting)
+    monkeypatch.setattr(BranchAndBound, "_process", interrupting)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         solution = problem.solve(gap=0, time_limit=600)

@@ -7,8 +7,8 @@ import pytest
 from support import CASES, SETS, UTILITIES, occupancy, random_mdp, random_policy, utilities
 
 import rgu_opt as rgu
+from rgu_opt.bellman.chain import Chain
 from rgu_opt.bellman.gradients import exact_gradient
-from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
 from rgu_opt.model.policy import policy_weights
 from rgu_opt.oracles.nature import DirectKernel
@@ -49,7 +49,7 @@ def test_gradients_agree_with_finite_differences(text, kind):
         "softmax": SoftmaxPolicy(model, policy, 20),
         "features": SoftmaxPolicy(model, policy, 20, random.normal(size=(model.row_count, 2))),
         "kernel": DirectKernel(instance.nature),
-        "affine": rgu.AffineKernel(["wind", "rain"], box=(-1, 1))._nature(model).shared_parameters,
+        "affine": rgu.AffineKernel(["wind", "rain"], box=(-1, 1))._nature(model).parameterisation(),
     }[kind]
     of_kernel = kind in ("kernel", "affine")
 
@@ -62,7 +62,7 @@ def test_gradients_agree_with_finite_differences(text, kind):
 
     start = parameters.start
     step = parameters.project(start + 1e-6 * random.normal(size=len(start))) - start
-    found = exact_gradient(Bellman(instance.nature), instance.objective.function, *pair(start))
+    found = exact_gradient(Chain(model), instance.objective.function, *pair(start))
     slope = parameters.pull_back(start, found.kernel if of_kernel else found.policy)
     assert slope @ step == pytest.approx((value(start + step) - value(start - step)) / 2, rel=1e-5)
 
@@ -74,9 +74,7 @@ def test_batched_gradients_are_the_single_ones(text):
     pool, direct = VertexPool(instance, kernels, None), DirectPolicy(model, policy)
     batched = pool.gradients(pool.score(policy, Clock()), 0, np.zeros(2, int), np.arange(2))
     for kernel, found in zip(kernels, batched, strict=True):
-        single = exact_gradient(
-            Bellman(instance.nature), instance.objective.function, policy, kernel
-        )
+        single = exact_gradient(Chain(model), instance.objective.function, policy, kernel)
         assert direct.pull_back(policy, found) == pytest.approx(
             direct.pull_back(policy, single.policy)
         )
@@ -95,7 +93,7 @@ def test_sampled_gradients_converge_and_a_baseline_helps(text):
             maps[0].pull_back(None, gradient.policy), maps[1].pull_back(None, gradient.kernel)
         ]
 
-    exact = flat(exact_gradient(Bellman(instance.nature), function, policy, model.probability))
+    exact = flat(exact_gradient(Chain(model), function, policy, model.probability))
 
     def error(batch, baseline):
         settings = rgu.Sampling(batch, batch, 40, baseline, blur=1e-6)

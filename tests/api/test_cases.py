@@ -34,3 +34,15 @@ def test_score(name):
 def test_infeasible(name):
     solution = rgu.load(CASES / f"{name}.toml").solve()
     assert (solution.status, solution.policy, solution.value) == ("infeasible", None, None)
+
+
+PINNED = json.loads((CASES / "pinned.json").read_text())
+
+
+@pytest.mark.parametrize("name", PINNED)
+def test_the_hash_the_value_and_the_bound_stay_as_they_are(name):
+    solution, pinned = rgu.load(CASES / f"{name}.toml").solve(), PINNED[name]
+    assert solution.model_hash == pinned["model_hash"]
+    assert (solution.value, solution.bound) == pytest.approx(
+        (pinned["value"], pinned["bound"]), rel=1e-7
+    )

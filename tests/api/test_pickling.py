@@ -11,7 +11,7 @@ from pathlib import Path
 import cvxpy as cp
 import numpy as np
 import pytest
-from support import CASES, SETS, random_mdp, random_policy
+from support import CASES, ROOT, SETS, random_mdp, random_policy
 
 import rgu_opt as rgu
 from rgu_opt.proofs.parts import BoxNode
@@ -90,7 +90,7 @@ def test_everything_works_in_a_fresh_process():
     problem = cases["kl-s"][0]
     cases["certified"] = problem, {}, problem.certify(random_policy(problem.mdp, 0))
     expected = {name: uses(*case) for name, case in cases.items()}
-    folders = os.pathsep.join(map(str, (Path(__file__).parent, Path(rgu.__file__).parents[1])))
+    folders = os.pathsep.join(map(str, (Path(__file__).parent, ROOT / "tests", ROOT)))
     child = subprocess.run(
         [sys.executable, "-c", CHILD],
         input=pickle.dumps(cases),
@@ -130,7 +130,7 @@ def test_a_deep_proof():
         chain(TreeNode, lambda k: ShareSplit(k, 0, 0.5)),
         chain(BoxNode, lambda k: (k, 0.5)),
     )
-    bound = outcome.bound._replace(proof=TreeProof(np.ones(1), None, 0.0, None, None, root))
+    bound = outcome.bound._replace(proof=TreeProof(None, np.ones(1), None, 0.0, None, None, root))
     result_of(solution).outcome = replace(outcome, bound=bound)
     again, cover_again = pickle.loads(pickle.dumps((solution, cover)))
     assert splits(result_of(again).outcome.bound.proof.root) == splits(root)

@@ -8,13 +8,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import CASES
 from typer.testing import CliRunner
 
 import rgu_opt as rgu
 from rgu_opt.cli.main import app
 from rgu_opt.files import replacing
 
-CASES = Path(__file__).parent / "cases"
 COMMAND = [sys.executable, "-m", "rgu_opt"]
 TABLE = """state,action,next_state,probability,cost
 good,run,good,0.9,0

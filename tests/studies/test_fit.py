@@ -9,6 +9,7 @@ from scipy import stats
 from typer.testing import CliRunner
 
 import rgu_opt as rgu
+from rgu_opt.api.problem import origin_of
 from rgu_opt.cli.main import app
 from rgu_opt.studies import logs as log_reader
 from rgu_opt.studies.confidence import intervals, l1_radii
@@ -210,4 +211,4 @@ def test_the_claim_in_a_file_of_the_first_release_gains_its_condition(tmp_path):
     rgu.fit(SMALL, possible="seen", terminal="failed").save(path, discount=0.9)
     claim = "Fitted: the set holds the true kernel with probability 95% or more."
     path.write_text(f"# {claim}\n" + path.read_text().split("\n", 1)[1])
-    assert rgu.load(path)._notes[0].startswith(f"{claim} This holds provided that")
+    assert origin_of(rgu.load(path)).notes[0].startswith(f"{claim} This holds provided that")
