@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Or every test's subprocess would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test floors lint bench
+.PHONY: demo test floors lint docs bench
 
 demo: .venv/has-package
 	$(BIN)/rgu-opt solve models/maintenance/pump.toml
@@ -20,6 +20,10 @@ lint: .venv/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/has-dev
+	$(BIN)/mkdocs build --strict
+	@echo The manual is build/site/index.html
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks

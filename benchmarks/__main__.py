@@ -1,14 +1,17 @@
 """python -m benchmarks [PART ...]"""
 
 import importlib
+import os
 import sys
 
-PARTS = ["speed", "storm", "scaling", "startup", "modelling", "paper", "gaps", "limits", "logs"]
+PARTS = ["speed", "storm", "scaling", "startup", "modelling", "paper", "gaps"]
+PARTS += ["simplex", "limits", "logs"]
 
 
 def main() -> None:
     if unknown := set(sys.argv[1:]) - set(PARTS):
         sys.exit(f"unknown part {', '.join(unknown)}. Choose from {', '.join(PARTS)}.")
+    os.environ.setdefault("RGU_OPT_COMPILE", "always")  # warm times are those of compiled code
     for part in sys.argv[1:] or PARTS:
         module = importlib.import_module(f"benchmarks.{part}")
         print(f"\n## {part}: {module.__doc__}\n", flush=True)

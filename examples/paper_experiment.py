@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 import rgu_opt as rgu
 
-CASES = Path(__file__).resolve().parents[1] / "tests/cases"
+MODELS = Path(__file__).resolve().parents[1] / "models/paper"
 SHARE = float(sys.argv[2]) if len(sys.argv) > 2 else 1.0
 published = rgu.DescentAscent.published
 RUNS = {
@@ -34,7 +34,7 @@ def shortened(method, *counts):
 
 figure = Figure(figsize=(11, 4), layout="constrained")
 left, right = figure.subplots(1, 2)
-problem = rgu.load(CASES / "exploration.toml")
+problem = rgu.load(MODELS / "exploration.toml")
 histories = {
     name: problem.solve(
         method=shortened(method, "first_rounds", "second_rounds"), gap=1e-3, time_limit=None
@@ -57,7 +57,7 @@ left.set(
 )
 left.legend()
 
-problem = rgu.load(CASES / "entropy_robust.toml")
+problem = rgu.load(MODELS / "entropy_robust.toml")
 optimum = problem.solve().attained
 for direction, steps in (
     ("cvxpy", "schedule"),

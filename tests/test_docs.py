@@ -20,8 +20,7 @@ def snippets(page):
 @pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
 def test_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for folder in ("models", "tests"):
-        (tmp_path / folder).symlink_to(ROOT / folder)
+    (tmp_path / "models").symlink_to(ROOT / "models")
     names = {}
     for language, text in snippets(page):
         if language == "python":
@@ -42,4 +41,4 @@ def test_links_lead_somewhere():
 
 def test_the_api_page_names_everything():
     text = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-    assert [name for name in rgu.__all__ if f"`{name}`" not in text] == []
+    assert [name for name in rgu.__all__ if f"::: rgu_opt.{name}\n" not in text] == []

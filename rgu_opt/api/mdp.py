@@ -196,31 +196,37 @@ class MDP:
 
     @property
     def states(self) -> tuple[str, ...]:
+        """The states' labels, in the order of arrays."""
         return tuple(self._model.states)
 
     @property
     def actions(self) -> tuple[str, ...]:
-        """Of all states together."""
+        """The actions of all states together, in the order of arrays."""
         return tuple(self._model.actions)
 
     @property
     def signals(self) -> tuple[str, ...]:
+        """The names that terms such as `total` can use."""
         return tuple(self._model.signals)
 
     @property
     def discount(self) -> float:
+        """The weight of each step, relative to the one before."""
         return self._model.discount
 
     @property
     def initial(self) -> dict[str, float]:
+        """The probability of starting in each state, where it is not 0."""
         model = self._model
         return {model.states[s]: float(model.initial[s]) for s in np.flatnonzero(model.initial)}
 
     @property
     def terminal(self) -> tuple[str, ...]:
+        """The states in which the process ends."""
         return tuple(self._model.states[s] for s in np.flatnonzero(self._model.terminal))
 
     def actions_at(self, state: object) -> tuple[str, ...]:
+        """The actions that one state offers."""
         model = self._model
         return tuple(map(model.action_of, model.rows_of(model.states.index(state))))
 

@@ -1,4 +1,12 @@
-"""Replays the proof that no policy does better."""
+"""Replays the proof that no policy does better.
+
+For weights w >= 0, tangents c_k of the goals, and any one kernel of the set,
+
+    w_0 * optimum >= min over policies of  w_0 c_0 . x + sum of w_k (c_k . x - limit_k).
+
+One Bellman step bounds the right side. If w_0 = 0 and that bound is positive, no policy is feasible
+(Altman, Constrained Markov Decision Processes, 1999). `tree.py` replays the other kind of proof.
+"""
 
 from __future__ import annotations
 
@@ -50,15 +58,15 @@ def _lagrangian(context: CheckContext, proof: Field) -> Any:
     )
     cost, values = Cost(row, entry, float(entropy), constant), context.values(proof["values"])
     # A large weight on a constraint makes the solvers' allowance for rounding large too.
-    context.largest = max(context.largest, *(float(np.abs(own).max()) for own in cost))
+    context.largest = max(context.largest, *(float(np.max(np.abs(own))) for own in cost))
     fields = proof["kernels"]
     if instance.deterministic and len(list(fields)) == 1:
         context = CheckContext(instance, context.exact, rows_alone=True)
     count = instance.model.most_actions if instance.deterministic and len(list(fields)) > 1 else 1
     kernels = list(map(context.kernel, fields.items(count)))
-    floor = context.lower_bound(cost, kernels, values, instance.deterministic).bound
+    least = context.lower_bound(cost, kernels, values, instance.deterministic).bound
     if 0 < scale < 1e-100:
         raise Rejected("the objective's weight is too small to divide by")
     if scale > 0:
-        return floor / scale
-    return math.inf if floor > 0 else -math.inf
+        return least / scale
+    return math.inf if least > 0 else -math.inf

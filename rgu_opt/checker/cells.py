@@ -1,4 +1,10 @@
-"""The vertices of a cell of the simplex, in whole numbers."""
+"""The vertices of a cell of the simplex, in whole numbers.
+
+    cell j = {policy >= 0 : (keys[j] - keys[k]) . policy >= 0 for all k}
+
+The constraints are added one at a time, and each cuts the edges that cross it. This is the double
+description method (Fukuda and Prodon, Double Description Method Revisited, 1996).
+"""
 
 import math
 

@@ -1,4 +1,10 @@
-"""How far a point lies outside a cone, or outside its dual."""
+"""How far a point lies outside a cone, or outside its dual.
+
+    second-order   |u| <= t                exponential    y exp(x / y) <= z
+    power          |z| <= x^a y^(1 - a)    semidefinite   no negative eigenvalue
+
+The order and scaling of the rows are Clarabel's (Goulart and Chen, 2024).
+"""
 
 import math
 from collections.abc import Iterator

@@ -1,7 +1,8 @@
 """A set that is known by its constraints: `constant - matrix @ [p, w]` lies in some cones.
 
 For multipliers y in the dual cones, y . (constant - matrix @ [p, w]) >= 0 on the set. Adding that
-to gain . p leaves a linear function on a product of simplices, whose maximum is the bound.
+to gain . p leaves a linear function on a product of simplices, whose maximum is the bound
+(Boyd and Vandenberghe, Convex Optimization, 2004, section 5.9).
 """
 
 from __future__ import annotations

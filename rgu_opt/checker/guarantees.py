@@ -1,4 +1,12 @@
-"""Replays the proof of one goal's worst case under the policy."""
+"""Replays the proof of one goal's worst case under the policy.
+
+A goal f depends on features u that are linear in the occupancy. On a box of them, for any slopes,
+
+    max over kernels of f <= intercept(slopes, box) + max over kernels of slopes . u,
+
+and one Bellman step bounds the last term. The boxes of a tree hold all features that can occur, so
+its highest leaf bounds the worst case (Falk and Soland, 1969). A linear goal needs one leaf.
+"""
 
 from __future__ import annotations
 
@@ -65,7 +73,7 @@ class _BoxTreeReplay:
         if function.as_linear() is not None:
             slopes, height = self._linear_bound(steps.items(1)[0][1])
             if slopes[0] != 1:
-                raise Rejected("the ceiling is of another function")
+                raise Rejected("the linear bound is of another function")
             return height
         if self._context.exact:
             raise Uncheckable("a tree of boxes in exact arithmetic")
@@ -84,10 +92,10 @@ class _BoxTreeReplay:
                 continue
             direction, (slopes, height) = step[2].one_of(1, -1), self._linear_bound(step[3])
             if slopes[feature] != direction or np.count_nonzero(slopes) > 1:
-                raise Rejected("a range is narrowed by the ceiling of another feature")
+                raise Rejected("a range is tightened by the bound of another feature")
             pending.append(_clipped(box, feature, direction, height))
         if pending:
-            raise Rejected("the cover leaves a box without a bound")
+            raise Rejected("the tree leaves a box without a bound")
         return highest
 
     def _leaf(self, box: FeatureBox, linear_bound: Field) -> float:

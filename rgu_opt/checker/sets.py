@@ -2,7 +2,8 @@
 can gain, and a kernel that is surely in the set. None of the solvers' code for a set is used.
 
 Each formula is written in the change from a fixed kernel, so that a chance of 1e-10 keeps its
-digits beside one of nearly 1.
+digits beside one of nearly 1. Each `most` states its dual bound (Iyengar, Robust Dynamic
+Programming, 2005; Nilim and El Ghaoui, 2005).
 """
 
 from __future__ import annotations

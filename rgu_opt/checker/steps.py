@@ -6,6 +6,7 @@ For any values v, with d = T v - v, the value of a policy, and the optimal value
 
 Each state's T v is moved outwards by its own rounding. A state with huge values then costs
 nothing, provided that v leaves room for that rounding there: d <= 0 for an upper bound.
+(Puterman, Markov Decision Processes, 1994, section 6.6.)
 """
 
 from __future__ import annotations

@@ -1,4 +1,14 @@
-"""Replays a branch-and-bound tree. docs/guarantees.md gives the argument."""
+"""Replays a branch-and-bound tree. docs/global-solver.md derives the bound.
+
+At a node, each strategy i of nature has values v_i, and each cut a price y >= 0. Every policy of
+the node that reaches the cutoff then satisfies
+
+    0 >= sum of v_i . source - y . limits + strategies * (least reduced cost of any column).
+
+So the node is empty if the right side is positive. The same inequality tightens a share's range.
+This is weak duality, and needs no optimal dual (Neumaier and Shcherbina, Safe Bounds in Linear and
+Mixed-Integer Linear Programming, 2004).
+"""
 
 from __future__ import annotations
 
@@ -43,7 +53,7 @@ class _ReplayedNode:
 
     strategies: tuple[_ReplayedStrategy, ...]
     cuts: tuple[_ReplayedCut, ...]
-    low: Floats  # (scenarios, states)
+    low: Floats  # (strategies, states)
     high: Floats
     allowed: Bools  # per point
     bound: Any
@@ -110,24 +120,31 @@ class TreeReplay:
                 (), (), nothing, nothing, np.ones(len(self._points), dtype=bool), -math.inf
             )
         ]
+        replays = {  # by the step's name in the file
+            "scenario": self._add_strategy,
+            "cut": self._add_cut,
+            "keep": self._keep_cuts,
+            "narrow": self._tighten,
+            "floor": self._dual_bound,
+            "share": self._split_share,
+            "cells": self._split_cells,
+        }
         for step in self._proof["steps"]:
             if not pending:
                 step.malformed("inside the tree")
-            kind = step[0].one_of(
-                "scenario", "cut", "keep", "narrow", "floor", "share", "cells", "leaf"
-            )
+            kind = step[0].one_of(*replays, "leaf")
             node = pending.pop()
             if kind == "leaf":
                 least = min(least, node.bound)
             else:
-                pending += reversed(getattr(self, f"_{kind}")(node, step))
+                pending += reversed(replays[kind](node, step))
         if pending:
             raise Rejected("the tree leaves a node without a bound")
         if self._cutoff is None:
             return math.inf if least == math.inf else -math.inf
         return min(least, self._cutoff)
 
-    def _scenario(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
+    def _add_strategy(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
         context, model = self._context, self._context.model
         if len(node.strategies) == _MOST_STRATEGIES:
             step.malformed(f"one of at most {_MOST_STRATEGIES} scenarios")
@@ -156,7 +173,7 @@ class TreeReplay:
             )
         ]
 
-    def _cut(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
+    def _add_cut(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
         context, model, goals = self._context, self._context.model, self._context.instance.goals
         strategy, goal = (
             step[1].index(len(node.strategies)),
@@ -167,19 +184,19 @@ class TreeReplay:
             raise Rejected("a cut has a unit that is not positive, or of an extreme size")
         cost = context.cost(function.tangent(step[3].numbers(function.dual_size)))
         if len(step.data) > 6:
-            costs, dearest = self._capped_advantages(cost, node.strategies[strategy], step[6])
+            costs, costliest = self._capped_advantages(cost, node.strategies[strategy], step[6])
             terms = 0
         else:
             moving = sums(node.strategies[strategy].kernels * cost.entry, model.row_start)
             costs = cost.row + cost.constant + moving
-            dearest = (spread(cost.row, model.row_start) + cost.entry).max() + cost.constant
+            costliest = (spread(cost.row, model.row_start) + cost.entry).max() + cost.constant
             terms = abs(cost.constant)
         if cost.entropy and not self._pure:  # Gibbs: sum p log p >= sum p log q
             anchors = np.maximum(step[5].unpacked(self._slots, model.row_count), 1e-100)
             costs = costs + cost.entropy * np.log(distributions(anchors, model.state_start))
         limit = context.convert(goals[goal].allowed if goal else self._level)
-        terms += np.abs(costs).max() + abs(limit) + abs(self._perturbation * dearest)
-        costs = (costs - limit - self._perturbation * (dearest - limit)) / unit
+        terms += np.abs(costs).max() + abs(limit) + abs(self._perturbation * costliest)
+        costs = (costs - limit - self._perturbation * (costliest - limit)) / unit
         slope = (1 - self._perturbation) / unit * (goal == 0)
         right = 0 if goal else slope * (context.convert(self._cutoff) - limit)
         size = float(terms / unit + abs(right))
@@ -203,16 +220,16 @@ class TreeReplay:
         base = terms.sum() - context.arithmetic.error(np.abs(terms).sum())
         return base + advantages, base + cap
 
-    def _keep(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
+    def _keep_cuts(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
         return [replace(node, cuts=tuple(node.cuts[k] for k in step[1].indices(len(node.cuts))))]
 
-    def _share(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
+    def _split_share(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
         at = step[2].index(len(node.strategies), 1), step[1].index(node.low.shape[1])
         low, high = node.low.copy(), node.high.copy()
         low[at] = high[at] = np.clip(step[3].number(), low[at], high[at])
         return [replace(node, high=high), replace(node, low=low)]
 
-    def _cells(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
+    def _split_cells(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
         here = self._state == step[1].index(node.low.shape[1])
         first = np.isin(self._cell, step[2].indices(self._slots))
         return [replace(node, allowed=node.allowed & ~(here & gone)) for gone in (~first, first)]
@@ -224,7 +241,7 @@ class TreeReplay:
         duals[:, node.low.size :] = np.minimum(duals[:, node.low.size :], 0.0)
         return duals
 
-    def _floor(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
+    def _dual_bound(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
         (dual,) = self._duals(node, step[1], 1)
         height = self._least(node, dual, None)
         convert = self._context.convert
@@ -241,7 +258,7 @@ class TreeReplay:
                 bound -= self._context.doubt(EPSILON * abs(self._cutoff))
         return [replace(node, bound=max(node.bound, bound))]
 
-    def _narrow(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
+    def _tighten(self, node: _ReplayedNode, step: Field) -> list[_ReplayedNode]:
         node = replace(node, low=node.low.copy(), high=node.high.copy())
         states = step[1].indices(node.low.shape[1])
         strategies = step[2].indices(len(node.strategies), len(states), 1)
@@ -260,8 +277,10 @@ class TreeReplay:
     def _least(
         self, node: _ReplayedNode, dual: Floats, share: tuple[int, int, int, float] | None
     ) -> Any:
-        """By weak duality, sign * (x_i - level * (x_0 + ... + x_i)) in the aim's state, or else 0,
-        is no less than this at any policy of the node. Each scenario's occupancy sums to 1."""
+        """A lower bound on sign * (x_i - level * (x_0 + ... + x_i)) in the share's state.
+
+        Without a share, a lower bound on 0. Each strategy's occupancy sums to 1.
+        """
         count, convert = len(node.strategies), self._context.convert
         values, prices = dual[: node.low.size].reshape(count, -1), -dual[node.low.size :]
         reduced = np.array(

@@ -41,6 +41,7 @@ class Policy(Mapping[str, dict[str, float]]):
         return f"Policy({self.to_dict()})" if len(self) <= 20 else f"Policy({len(self)} states)"
 
     def to_dict(self) -> dict[str, dict[str, float]]:
+        """`{state: {action: probability}}`"""
         return dict(self)
 
     def to_array(self) -> Floats:

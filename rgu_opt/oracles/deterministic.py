@@ -1,4 +1,9 @@
-"""The Bellman update when only deterministic policies count."""
+"""The Bellman update when only deterministic policies count.
+
+    T v(s) = min over a, max over p of  q_a(p)
+
+One action is played, so it meets the state's whole budget (Wiesemann, Kuhn and Rustem, 2013).
+"""
 
 from collections.abc import Iterator
 from itertools import takewhile

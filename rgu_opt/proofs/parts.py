@@ -1,4 +1,4 @@
-"""The parts of a certificate, on the scale of `Goal.function`. See docs/guarantees.md."""
+"""The parts of a certificate, on the scale of `Goal.function`. See docs/certificates.md."""
 
 from __future__ import annotations
 

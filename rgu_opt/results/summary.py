@@ -124,7 +124,7 @@ def figures(result: Result) -> list[tuple[str, ...]]:
         if not instance.unambiguous:
             rows.append(("Under the nominal kernel", figure(result.nominal)))
             if result.best_case is not None:
-                rows.append(("Under the kindest kernel", figure(result.best_case)))
+                rows.append(("Best case in the set", figure(result.best_case)))
     if result.bound is not None:
         basis = "on the solver's word" if result.bound_from_solver else "proved"
         rows.append(("Best possible (bound)", f"{better} {figure(result.bound)}, {basis}"))

@@ -61,7 +61,7 @@ class AmbiguitySet(ABC):
 
 
 class ConstrainedSet(AmbiguitySet):
-    """A set without compiled loops. Full support is always spelt out for it."""
+    """A set without compiled loops. Under full support, it lists every successor."""
 
     _by_constraints = True
 

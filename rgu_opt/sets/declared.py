@@ -193,11 +193,12 @@ class Declared(ConstrainedSet):
 
     @classmethod
     def from_cvxpy(cls, rule: Rule, support: Support = "listed") -> Declared:
+        """From a rule that gives convex cvxpy constraints."""
         return cls(rule, _cvxpy_form, support)
 
     @classmethod
     def from_pyomo(cls, rule: Rule, support: Support = "listed") -> Declared:
-        """Linear constraints only."""
+        """From a rule that gives linear Pyomo constraints."""
         return cls(rule, _pyomo_form, support)
 
     def _forms(self, model: Model) -> Callable[[int], ConeForm]:

@@ -1,4 +1,11 @@
-"""The constraint forms of several states as one program, whose answers are checked."""
+"""The constraint forms of several states as one program, whose answers are checked.
+
+    maximise  gain . p   subject to   constant - matrix [p, w] in the cones,   rows of p sum to 1
+
+The states do not interact, so one call of the solver serves them all. Its kernel gives a lower
+bound, and its multipliers an upper one by weak duality (Ben-Tal and Nemirovski, Lectures on Modern
+Convex Optimization, 2001, chapter 2).
+"""
 
 from __future__ import annotations
 
@@ -151,9 +158,9 @@ class ConicBlock:
         return np.where(violation[self._column_state] > 0, point, moved)
 
     def _measure_leeway(self) -> None:
-        """Per constraint, the breach that a kernel may keep; and how far from the set that is.
+        """Per constraint, the violation that a kernel may keep; and how far from the set that is.
 
-        A breach b of a curved set of depth d puts a point about b / sqrt(d + b) outside it, as
+        A violation b of a curved set of margin d puts a point about b / sqrt(d + b) outside it, as
         |p - center|^2 <= d shows: far more than b where the set is thin.
         """
         state, curved = self._constraint_state, self._cones.curved
@@ -254,7 +261,7 @@ class ConicBlock:
         equal, own = self._cones.equalities, self._matrix[:, ~self.is_entry]
         slack = self._constant - self._matrix[:, self.is_entry] @ kernel
         by_state = sparse.eye_array(len(counts), format="csr")
-        # Each state's breach t >= 0 loosens all its cones, and its equalities both ways.
+        # Each state's violation t >= 0 loosens all its cones, and its equalities both ways.
         loosened = (
             sparse.diags_array(self._cones.gauge() + equal) @ by_state[self._constraint_state]
         )

@@ -1,4 +1,9 @@
-"""The vertices of a polyhedron, by Motzkin's double description method."""
+"""The vertices of a polyhedron {x : A x <= b}, by Motzkin's double description method.
+
+They are the extreme rays with t > 0 of the cone {(x, t) : b t - A x >= 0, t >= 0}. Rows are added
+one at a time. Each keeps the rays that satisfy it, and makes a new ray from each adjacent pair
+that lies on both sides (Fukuda and Prodon, Double Description Method Revisited, 1996).
+"""
 
 import numpy as np
 

@@ -57,7 +57,7 @@ class DescentAscent(GradientMethod):
     second_policy_step: float | None = None  # b
     proximal_weight: float | None = None  # L
     box: float = 20.0  # R, for softmax parameters
-    penalty: float = 10.0  # of a squared breach, with each goal scaled to a range of 1
+    penalty: float = 10.0  # of a squared violation, with each goal scaled to a range of 1
     keep: Literal["best", "last", "drawn"] = "best"
 
     name = "descent-ascent"

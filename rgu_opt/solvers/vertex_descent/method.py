@@ -42,7 +42,7 @@ class VertexDescent(GradientMethod):
     first_step: float | None = None  # the schedule is first_step * 2 / (k + 2)
     gradient_bound: float | None = None  # None: the worst vertex's gradient, at each step
     box: float = 20.0  # of the softmax parameters
-    penalty: float = 5.0  # of a breach, with each goal scaled to a range of 1
+    penalty: float = 5.0  # of a violation, with each goal scaled to a range of 1
 
     name = "vertex-descent"
 
