@@ -39,6 +39,7 @@ def _after_ctrl_c(run: Callable[..., Any], moment: float) -> float:
 
 
 def main() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     both = rgu.L1(0.1) & rgu.Linf(0.02)
     jobs = {
         "dense rows, 300 x 100 x 300": ((300, 100, 300), rgu.L1(0.1), [5.6]),
