@@ -29,7 +29,11 @@ def first_digest(instance: Instance) -> str:
 def first_digest_is_complete(instance: Instance) -> bool:
     """It missed the shape of a combined or declared set, and the targets of terminal states."""
     plain = not isinstance(instance.nature, PerStateNature | ConicNature) and instance.rectangular
-    return plain and not (instance.model.terminal.any() and "kl_to(" in "".join(instance.statement))
+    return (
+        plain
+        and first_release_could_state(instance)
+        and not (instance.model.terminal.any() and "kl_to(" in "".join(instance.statement))
+    )
 
 
 def _parameters(nature: Nature) -> list[Any]:
@@ -49,3 +53,8 @@ def first_tolerance(instance: Instance, constraint: Goal) -> float:
     low, high = function.range_on(function.whole_box(instance.model.uniform_policy()))
     spread = float(high - low or abs(high) or 1.0)
     return 1e-8 * min(limit or 0.01 * spread, spread) + 256 * EPSILON * limit
+
+
+def first_release_could_state(instance: Instance) -> bool:
+    """Its hash would miss all that later releases added to a model."""
+    return instance.is_discounted and instance.model.final is None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,21 +11,38 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rgu_opt.errors import InputError, located, warn
+from rgu_opt.formulation import Formulation, discount_of, formulate
 from rgu_opt.hashing import digest_of
-from rgu_opt.model.arrays import EPSILON, Floats, normalised, sums
+from rgu_opt.model.arrays import EPSILON, Floats, Ints, first_true, normalised, offsets, sums
+from rgu_opt.model.criteria.discounted import Discounted
+from rgu_opt.model.criteria.horizon import Horizon
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Occupancy
-from rgu_opt.model.policy import Policy
+from rgu_opt.model.policy import Policy, policy_on
 from rgu_opt.oracles.nature import Nature
 from rgu_opt.oracles.polytope.vertices import VertexFinder
-from rgu_opt.reductions.base import Reduction
-from rgu_opt.sets.base import AmbiguitySet, nature_of, settings_of, support_of
+from rgu_opt.sets.base import AmbiguitySet, settings_of
 from rgu_opt.terms.composition import function_of
-from rgu_opt.terms.expression import Constraint, Expression, constant_of, is_convex
-from rgu_opt.terms.function import Function
+from rgu_opt.terms.expression import Constraint, Expression, atoms_of, constant_of, is_convex
+from rgu_opt.terms.function import Function, Linear, combination
 
 RELATIVE_TOLERANCE = 1e-8  # of a constraint's limit
 TOLERANCE_AT_ZERO = 1e-12  # a limit of 0 has no size to be relative to
+
+
+class RatioLimit(NamedTuple):
+    """numerator / denominator <= limit, which means numerator - limit * denominator <= 0."""
+
+    numerator: Linear
+    denominator: Linear  # never negative
+    limit: float
+
+    def excess(self, level: float) -> Linear:
+        return combination([(1.0, self.numerator), (-level, self.denominator)])
+
+    def value(self, occupancy: Occupancy) -> float:
+        below = self.denominator.value(occupancy)
+        return self.numerator.value(occupancy) / below if below > 0 else math.nan
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +52,23 @@ class Goal:
     name: str
     function: Function
     sign: int
+    model: Model  # under this goal's criterion
     limit: float = 0.0
     tolerance: float = 0.0
+    ratio: RatioLimit | None = None  # then `function` is its excess, and `limit` is 0
+
+    @property
+    def stated_limit(self) -> float:
+        return self.sign * (self.limit if self.ratio is None else self.ratio.limit) + 0.0
+
+    @property
+    def aim(self) -> float:
+        """What a search should keep to. A ratio's tolerance is too fine to absorb its rounding."""
+        if self.ratio is None:
+            return self.limit
+        sizes = self.ratio.denominator.by_entry()
+        least = float(sizes[sizes > 0].min(initial=sizes.max()))
+        return -RELATIVE_TOLERANCE * abs(self.ratio.limit) * least
 
     @property
     def allowed(self) -> float:
@@ -52,6 +84,8 @@ def relative_gap(value: float, bound: float) -> float:
 
 def _tolerance(constraint: Constraint, floor: float | None) -> float:
     """A constant beside the terms counts as part of the limit."""
+    if constraint.denominator is not None:
+        return TOLERANCE_AT_ZERO if floor is None else floor
     size = abs(constraint.limit - constant_of(constraint.expression))
     if floor is None:
         floor = 0.0 if size else TOLERANCE_AT_ZERO
@@ -74,12 +108,71 @@ class Instance:
     """The problem as the solvers and the checker take it, on the reduced model."""
 
     specification: Specification
-    reduction: Reduction
-    nature: Nature
+    formulation: Formulation
     objective: Goal
     constraints: tuple[Goal, ...]
     deterministic: bool = False  # True: only such policies count
     only_goal: int | None = None  # which of the specification's goals is the objective, if alone
+
+    @property
+    def nature(self) -> Nature:
+        return self.formulation.nature
+
+    @property
+    def by_period(self) -> tuple[Nature, ...]:
+        """Not empty if a horizon is not unrolled. `model` and `objective` are then the first
+        period's, and a policy holds the rows of one period after another.
+        """
+        return self.formulation.by_period
+
+    def costs_in(self, periods: Iterable[int]) -> Iterator[tuple[int, Linear]]:
+        """The objective's costs in some of `by_period`. Equal ones in a row are one object."""
+        given, first, known = self.specification, self.model.criterion, None
+        assert isinstance(first, Horizon)
+        steady = {discount_of(own, self.model) for own in atoms_of(given.objective)} <= {
+            first.discount
+        }
+        for period in periods:
+            nature, criterion = self.by_period[period], Horizon(first.schedule, first.start, period)
+            if not steady or known != (nature, criterion.ends_now):
+                cost = function_of(given.objective * given.sign, nature.model.under(criterion))
+            assert isinstance(cost, Linear)
+            known = nature, criterion.ends_now
+            yield period, cost
+
+    def costs_backwards(self) -> Iterator[tuple[int, Linear]]:
+        return self.costs_in(reversed(range(len(self.by_period))))
+
+    @cached_property
+    def state_start(self) -> Ints:
+        """The offsets of the states into a policy's rows."""
+        if not self.by_period:
+            return self.model.state_start
+        return offsets(np.concatenate([np.diff(own.model.state_start) for own in self.by_period]))
+
+    def period_policies(self, policy: Floats) -> list[Floats]:
+        return np.split(policy, np.cumsum([own.model.row_count for own in self.by_period])[:-1])
+
+    @property
+    def is_discounted(self) -> bool:
+        return all(isinstance(goal.model.criterion, Discounted) for goal in self.goals)
+
+    @property
+    def has_one_criterion(self) -> bool:
+        return all(goal.model is self.model for goal in self.goals)
+
+    @cached_property
+    def relaxed_goals(self) -> tuple[Goal, ...]:
+        """All under the objective's criterion, and no higher than the true ones."""
+        return tuple(g if g.model is self.model else _relaxed(g, self.model) for g in self.goals)
+
+    def goals_to_add(self, places: Iterable[int]) -> tuple[Goal, ...]:
+        """The goals as a weighted sum of those at `places` must take them."""
+        goals = [self.goals[place] for place in places]
+        alike = len({goal.model for goal in goals}) == 1 and all(
+            goal.model is self.model or goal.function.as_linear() for goal in goals
+        )
+        return self.goals if alike else self.relaxed_goals
 
     @property
     def rectangular(self) -> bool:
@@ -97,7 +190,7 @@ class Instance:
 
     @property
     def model(self) -> Model:
-        return self.nature.model
+        return self.objective.model
 
     @property
     def goals(self) -> tuple[Goal, ...]:
@@ -110,7 +203,7 @@ class Instance:
     @cached_property
     def unambiguous(self) -> bool:
         """Whether the set is known to hold one kernel only."""
-        return bool(self.nature.surely_fixed_rows().all())
+        return all(own.surely_fixed_rows().all() for own in {self.nature, *self.by_period})
 
     @cached_property
     def with_all_successors(self) -> Instance:
@@ -138,7 +231,24 @@ class Instance:
 
     def labelled(self, policy: Floats) -> Policy:
         """A policy of the reduced model, as one of the user's."""
-        return Policy(self.specification.model, self.reduction.invert(policy))
+        return policy_on(self.formulation.policy_model, self.inverted(policy))
+
+    def inverted(self, policy: Floats) -> Floats:
+        for reduction in reversed(self.formulation.reductions):
+            policy = reduction.invert(policy)
+        return policy
+
+    def lifted(self, policy: Floats) -> Floats:
+        """The inverse of `inverted`."""
+        for reduction in self.formulation.reductions:
+            policy = reduction.lift(policy)
+        return policy
+
+    def with_ratio_at(self, goal: int, level: float) -> Instance:
+        constraints, ratio = list(self.constraints), self.goals[goal].ratio
+        assert ratio is not None
+        constraints[goal - 1] = replace(constraints[goal - 1], function=ratio.excess(level))
+        return replace(self, constraints=tuple(constraints))
 
     @cached_property
     def vertices(self) -> VertexFinder:
@@ -150,6 +260,11 @@ class Instance:
         return all(case.as_linear() for goal in self.goals for case in goal.function.cases())
 
     @property
+    def is_convex(self) -> bool:
+        """Then it is one convex program in the occupancy."""
+        return self.unambiguous and self.has_one_criterion and not self.deterministic
+
+    @property
     def is_dynamic_program(self) -> bool:
         linear = self.objective.function.as_linear() is not None
         return linear and not self.constraints and self.rectangular
@@ -158,7 +273,12 @@ class Instance:
     def digest(self) -> str:
         """Of the model, the set and the goals: all that the checker is given."""
         goals = [(goal.tolerance, self._samples(goal.function)) for goal in self.goals]
-        return digest_of([self.model, self.nature.descriptions, self.statement, goals])
+        if self.is_discounted:
+            return digest_of([self.model, self.nature.descriptions, self.statement, goals])
+        model, natures = self.specification.model, dict.fromkeys(self.by_period or [self.nature])
+        of_states = [stage.of_states for stage in model.distinct_stages]
+        sets = [self.set_settings, [nature.descriptions for nature in natures]]
+        return digest_of([model, of_states, sets, self.statement, goals])
 
     def _samples(self, function: Function) -> list[str]:
         """Python code cannot be hashed, so its values at a few fixed points stand in for it."""
@@ -173,12 +293,13 @@ class Instance:
 
     def record(self) -> dict[str, Any]:
         """The problem as a result file states it."""
-        model, (objective, *constraints) = self.model, self.statement
+        model, (objective, *constraints) = self.specification.model, self.statement
         verb, expression = objective.split(" ", 1)
         starts = {model.states[s]: float(model.initial[s]) for s in np.flatnonzero(model.initial)}
         return {
             "states": model.state_count,
             "discount": model.discount,
+            **({} if model.horizon is None else {"horizon": model.horizon}),
             "initial": "uniform" if np.ptp(model.initial) == 0 else starts,
             "ambiguity": self.set_settings,
             "rows": self.live_row_count,
@@ -192,35 +313,68 @@ def _verb(sign: int) -> str:
     return "minimize" if sign > 0 else "maximize"
 
 
+def _relaxed(goal: Goal, model: Model) -> Goal:
+    """A discounted chance is at most the true one. Of other goals, nothing is kept."""
+    cost, relaxed = goal.function.as_linear(), Linear.flat(model, goal.limit)
+    if model.criterion.unit_mass and cost is not None and cost.by_entry().min() >= 0:
+        scale = float(model.criterion.total_weights(model.discount).scale) * (1 - 4 * EPSILON)
+        relaxed = Linear(
+            model, np.zeros(model.row_count), cost.by_entry() * scale, 0, cost.constant
+        )
+    return replace(goal, function=relaxed, model=model)
+
+
+def _function(expression: Expression, model: Model) -> Function:
+    found = function_of(expression, model)
+    low, high = found.range_on(found.whole_box(model.uniform_policy()))
+    largest = max((own.largest_cost for _, own in found.linear_features()), default=0.0)
+    if not (high - low if model.criterion.unit_mass else largest) <= 1e120:
+        raise InputError(f"{expression} can exceed 1e120. Rescale its signals.")
+    return found
+
+
+def _constraint(given: Constraint, model: Model, floor: float | None) -> Goal:
+    name, limit = given.name or str(given), given.sign * given.limit
+    with located(f"constraint {name!r}"):
+        function, tolerance = (
+            _function(given.expression * given.sign, model),
+            _tolerance(given, floor),
+        )
+        if given.denominator is None:
+            return Goal(name, function, given.sign, model, limit, tolerance)
+        above, below = function.as_linear(), _function(given.denominator, model).as_linear()
+        assert above is not None and below is not None
+        if (entry := first_true(below.by_entry() < 0)) is not None or below.constant < 0:
+            place = "" if entry is None else f" at {model.name_row(model.entry_row[entry])}"
+            raise InputError(
+                f"the divisor {given.denominator} has a negative part{place}. Divide by a term "
+                "that is never negative."
+            )
+        ratio = RatioLimit(above, below, limit)
+        return Goal(name, ratio.excess(limit), given.sign, model, 0.0, tolerance, ratio)
+
+
 def build_instance(specification: Specification, all_successors: bool = False) -> Instance:
     model, ambiguity, objective, sign, constraints, tolerance = specification
     _check_curvature(objective, sign)
-    with located("ambiguity"):
-        reduction = support_of(ambiguity, model, all_successors)
-        nature = nature_of(ambiguity, reduction.apply(model))
-
-    def function(expression: Expression, sign: int) -> Function:
-        found = function_of(expression * sign, nature.model)
-        low, high = found.range_on(found.whole_box(nature.model.uniform_policy()))
-        if not high - low <= 1e120:
-            raise InputError(f"{expression} can exceed 1e120. Rescale its signals.")
-        return found
-
+    terms = [objective, *(own.expression + (own.denominator or 0) for own in constraints)]
+    form = formulate(model, ambiguity, [list(atoms_of(own)) for own in terms], all_successors)
     with located(_verb(sign)):
-        first = Goal(str(objective), function(objective, sign), sign)
-    others = []
-    for given in constraints:
-        name, limit = given.name or str(given), given.sign * given.limit
-        with located(f"constraint {name!r}"):
-            own = function(given.expression, given.sign)
-        others.append(Goal(name, own, given.sign, limit, _tolerance(given, tolerance)))
-    instance = Instance(specification, reduction, nature, first, tuple(others))
+        first = Goal(
+            str(objective), _function(objective * sign, form.models[0]), sign, form.models[0]
+        )
+    pairs = zip(constraints, form.models[1:], strict=True)
+    instance = Instance(
+        specification, form, first, tuple(_constraint(*p, tolerance) for p in pairs)
+    )
     if not model.initial_stated and not instance.is_dynamic_program:
         raise InputError(
             "with constraints or a nonlinear objective the best policy depends on the start. Give "
             f'initial = "uniform", or initial = {{ "{model.states[0]}" = 1.0 }} (flag: --initial).'
         )
-    if instance.set_settings["set"] != "none" and not nature.can_move():
+    if instance.set_settings["set"] != "none" and not any(
+        own.can_move() for own in {form.nature, *form.by_period}
+    ):
         warn(
             "nature can move no row, so this is the nominal model. Use a positive radius, and "
             'list other successors with probability 0 or set support = "all".'

@@ -34,7 +34,7 @@ from rgu_opt.terms.composition import maximum, minimum, pos, square
 from rgu_opt.terms.custom import Convex
 from rgu_opt.terms.entropy import kl_to, policy_entropy, state_entropy
 from rgu_opt.terms.expression import absolute as abs
-from rgu_opt.terms.linear import per_step, total
+from rgu_opt.terms.linear import per_step, probability, total
 
 __all__ = [
     "KL",
@@ -75,6 +75,7 @@ __all__ = [
     "plot",
     "policy_entropy",
     "pos",
+    "probability",
     "report",
     "simulate",
     "square",

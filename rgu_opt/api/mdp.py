@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,9 +11,12 @@ from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError
 from rgu_opt.files import PathLike
 from rgu_opt.formats.environments import environment_table
-from rgu_opt.formats.explicit import model_from_bmdp, model_from_prism
+from rgu_opt.formats.explicit.bmdp import model_from_bmdp
+from rgu_opt.formats.explicit.drn import model_from_drn
+from rgu_opt.formats.explicit.tra import model_from_tra
 from rgu_opt.formats.frames import Extra, transition_frame, with_successors
 from rgu_opt.formats.graphs import closed_classes, graph_of, table_of, unreachable_states
+from rgu_opt.formats.periods import with_final_payments
 from rgu_opt.formats.saving import save_table
 from rgu_opt.formats.sheets import TableSource
 from rgu_opt.formats.transitions import model_from_table
@@ -22,9 +25,16 @@ from rgu_opt.model.from_arrays import model_from_arrays
 from rgu_opt.model.labels import as_label
 from rgu_opt.model.mdp import Model
 
+Final: TypeAlias = "TableSource | Mapping[str, Any] | None"
+
 
 class MDP:
-    """A finite, discounted Markov decision process with named signals. Immutable."""
+    """A finite Markov decision process with named signals. Immutable.
+
+    Every constructor needs a `discount`, which may be 1, or a `horizon`: a number of periods, for
+    which the discount is 1 by default. `final` has signals by state, paid once on entering a
+    terminal state or after the last period. It is a table, or maps signals to arrays or mappings.
+    """
 
     def __init__(self, model: Model) -> None:
         if not isinstance(model, Model):
@@ -36,17 +46,21 @@ class MDP:
         cls,
         transitions: TableSource,
         *,
-        discount: float,
+        discount: float | None = None,
         initial: Initial = None,
         terminal: Iterable[object] | str = (),
         signals: TableSource | None = None,
         normalize: bool = False,
+        horizon: int | None = None,
+        period: str | None = None,
+        final: Final = None,
     ) -> MDP:
         """From a path or DataFrame with state, action, next_state, probability and signals.
 
         `initial` maps states to probabilities, or is "uniform". The process ends in a `terminal`
         state. `signals` is a second table, keyed by state, by state and action, or by
-        transition. `normalize` rescales rows that do not sum to 1.
+        transition. `normalize` rescales rows that do not sum to 1. `period` names a column, of
+        either table, whose sorted values are the periods; a blank there means every period.
         """
         model = model_from_table(
             transitions,
@@ -55,6 +69,9 @@ class MDP:
             terminal=terminal,
             signals=signals,
             normalize=normalize,
+            horizon=horizon,
+            period=period,
+            final=final,
         )
         return cls(model)
 
@@ -64,7 +81,7 @@ class MDP:
         P: Any,
         signals: Mapping[str, Any] | None = None,
         *,
-        discount: float,
+        discount: float | None = None,
         initial: Initial = None,
         terminal: Iterable[object] = (),
         states: Iterable[object] | None = None,
@@ -73,6 +90,8 @@ class MDP:
         bounds: tuple[Any, Any] | None = None,
         keep_zeros: bool = False,
         normalize: bool = False,
+        horizon: int | None = None,
+        final: Final = None,
     ) -> MDP:
         """From a dense (S, A, S) kernel, or a scipy sparse (S*A, S) one with row s*A + a.
 
@@ -95,8 +114,9 @@ class MDP:
             bounds=bounds,
             keep_zeros=keep_zeros,
             normalize=normalize,
+            horizon=horizon,
         )
-        return cls(model)
+        return cls(with_final_payments(model, final))
 
     @classmethod
     def from_networkx(
@@ -107,6 +127,9 @@ class MDP:
         initial: Initial = None,
         terminal: Iterable[object] | str = (),
         slip: float | str = 0.0,
+        horizon: int | None = None,
+        period: str | None = None,
+        final: Final = None,
     ) -> MDP:
         """From a road map, or from a graph such as `to_networkx` gives.
 
@@ -126,16 +149,26 @@ class MDP:
                 node: data["initial"] for node, data in nodes.items() if "initial" in data
             } or None
         stated = graph.graph.get("discount") if discount is None else discount
-        return cls.from_table(table, discount=stated, initial=initial, terminal=ends)
+        return cls.from_table(
+            table,
+            discount=stated,
+            initial=initial,
+            terminal=ends,
+            horizon=graph.graph.get("horizon") if horizon is None else horizon,
+            period=period or graph.graph.get("period"),
+            final=final,
+        )
 
     @classmethod
     def from_gymnasium(
         cls,
         environment: Any,
         *,
-        discount: float,
+        discount: float | None = None,
         initial: Initial = None,
         signals: Mapping[str, Callable[[int, int, int, float, bool], float]] | None = None,
+        horizon: int | None = None,
+        final: Final = None,
     ) -> MDP:
         """From a tabular environment or its id, with the signal `reward` and its own start.
 
@@ -143,7 +176,11 @@ class MDP:
         """
         table, start = environment_table(environment, signals or {})
         return cls.from_table(
-            table, discount=discount, initial=start if initial is None else initial
+            table,
+            discount=discount,
+            initial=start if initial is None else initial,
+            horizon=horizon,
+            final=final,
         )
 
     @classmethod
@@ -151,20 +188,47 @@ class MDP:
         cls,
         path: PathLike,
         *,
-        discount: float,
+        discount: float | None = None,
         initial: Initial = None,
         terminal: Iterable[object] | str = (),
+        horizon: int | None = None,
+        final: Final = None,
     ) -> MDP:
-        """From a .tra file, with the .lab, .srew and .trew files beside it.
+        """From a .tra file of PRISM or Storm, with the label and reward files beside it.
 
         Each label gives the signals `label` and `enter_label`, and may be named in `terminal`.
         """
-        return cls(model_from_prism(path, discount=discount, initial=initial, terminal=terminal))
+        settings = {"initial": initial, "terminal": terminal, "horizon": horizon, "final": final}
+        return cls(model_from_tra(path, discount=discount, **settings))
 
     @classmethod
-    def from_bmdp(cls, path: PathLike, *, discount: float, initial: Initial = None) -> MDP:
-        """From bmdp-tool's format. The signal `enter_reach` is 1 on reaching a terminal state."""
-        return cls(model_from_bmdp(path, discount=discount, initial=initial))
+    def from_drn(
+        cls,
+        path: PathLike,
+        *,
+        discount: float | None = None,
+        initial: Initial = None,
+        terminal: Iterable[object] | str = (),
+        horizon: int | None = None,
+        final: Final = None,
+    ) -> MDP:
+        """From Storm's DRN format. Each reward model is a signal, and labels are as for PRISM."""
+        settings = {"initial": initial, "terminal": terminal, "horizon": horizon, "final": final}
+        return cls(model_from_drn(path, discount=discount, **settings))
+
+    @classmethod
+    def from_bmdp(
+        cls,
+        path: PathLike,
+        *,
+        discount: float | None = None,
+        initial: Initial = None,
+        horizon: int | None = None,
+        final: Final = None,
+    ) -> MDP:
+        """From bmdp-tool's format. Its terminal states have the label `reach`."""
+        settings = {"initial": initial, "horizon": horizon, "final": final}
+        return cls(model_from_bmdp(path, discount=discount, **settings))
 
     def to_table(self, path: PathLike | None = None) -> pd.DataFrame:
         """The transition table, also saved as CSV to `path` if one is given."""
@@ -215,6 +279,11 @@ class MDP:
         return self._model.discount
 
     @property
+    def horizon(self) -> int | None:
+        """The number of periods, or `None` if there is no last one."""
+        return self._model.horizon
+
+    @property
     def initial(self) -> dict[str, float]:
         """The probability of starting in each state, where it is not 0."""
         model = self._model
@@ -223,18 +292,23 @@ class MDP:
     @property
     def terminal(self) -> tuple[str, ...]:
         """The states in which the process ends."""
-        return tuple(self._model.states[s] for s in np.flatnonzero(self._model.terminal))
+        return tuple(self._model.states[s] for s in np.flatnonzero(self._model.always_terminal))
 
     def actions_at(self, state: object) -> tuple[str, ...]:
-        """The actions that one state offers."""
-        model = self._model
-        return tuple(map(model.action_of, model.rows_of(model.states.index(state))))
+        """The actions that one state offers, in any period."""
+        place, stages = self._model.states.index(state), self._model.distinct_stages
+        listed = [own for own in stages if own.absent is None or not own.absent[place]] or stages
+        return tuple(
+            dict.fromkeys(own.action_of(row) for own in listed for row in own.rows_of(place))
+        )
 
     def __repr__(self) -> str:
         model = self._model
+        horizon = "" if model.horizon is None else f"horizon {model.horizon}, "
         return (
             f"MDP({model.state_count:,} states, {model.row_count:,} state-action rows, "
-            f"{model.entry_count:,} transitions, discount {model.discount}, signals {self.signals})"
+            f"{model.entry_count:,} transitions, {horizon}discount {model.discount}, "
+            f"signals {self.signals})"
         )
 
 

@@ -28,6 +28,10 @@ MOST_LISTED_NUMBERS = 20_000_000
 def _on_all_successors(mdp: MDP, ambiguity: AmbiguitySet) -> RectangularNature:
     if not isinstance(mdp, MDP) or not isinstance(ambiguity, AmbiguitySet):
         raise InputError("give an MDP and then a set, such as L1(0.2).")
+    if model_of(mdp).period is not None:
+        raise InputError(
+            "the table varies by period, and so does the set. Give one period's table."
+        )
     return bind(ambiguity, model_of(mdp), all_successors=True).as_rectangular()
 
 

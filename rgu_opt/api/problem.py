@@ -30,7 +30,7 @@ from rgu_opt.terms.expression import Constraint, Expression, as_expression
 Constraints = Iterable[Constraint | str] | Mapping[str, Constraint | str] | Constraint | str
 
 
-class Origin(NamedTuple):
+class SourceFile(NamedTuple):
     """What a problem knows of the file that it came from."""
 
     overrides: dict[str, Any]
@@ -40,6 +40,9 @@ class Origin(NamedTuple):
 
 class Problem:
     """Optimise the worst case of a utility over stationary policies.
+
+    With a horizon the policy depends on the period too. It may know which events of `probability`
+    terms have happened.
 
     The objective, and each constraint separately, face the worst kernel in `ambiguity`.
     Expressions may be objects, or text as in a model file.
@@ -76,7 +79,11 @@ class Problem:
         stated = Specification(
             model, ambiguity, as_expression(objective), sign, constraints, tolerance
         )
-        self._mdp, self._instance, self._origin = mdp, build_instance(stated), Origin({}, [], [])
+        self._mdp, self._instance, self._origin = (
+            mdp,
+            build_instance(stated),
+            SourceFile({}, [], []),
+        )
 
     @property
     def mdp(self) -> MDP:
@@ -109,7 +116,7 @@ class Problem:
         `progress` is True, to print to stderr, or a function of a `Progress`.
         """
         request = run.Request(time_limit, gap, absolute_gap, seed, progress, self._origin.overrides)
-        weights = None if start is None else given_policy(start, self._instance.model)
+        weights = None if start is None else given_policy(start, self._instance)
         instance = self._instance.among(deterministic)
         outcome = run.solve(instance, choose(method, instance), weights, request)
         return Solution(Result(instance, outcome))
@@ -130,7 +137,7 @@ class Problem:
         states by actions, or a path or DataFrame with state, action and maybe probability.
         """
         request = run.Request(time_limit, gap, absolute_gap, seed, progress, self._origin.overrides)
-        outcome = run.evaluate(self._instance, given_policy(policy, self._instance.model), request)
+        outcome = run.evaluate(self._instance, given_policy(policy, self._instance), request)
         return Solution(Result(self._instance, outcome))
 
     def certify(
@@ -148,11 +155,12 @@ class Problem:
         request = run.Request(time_limit, gap, absolute_gap, seed, progress, self._origin.overrides)
         instance, weights = (
             self._instance.among(deterministic),
-            given_policy(policy, self._instance.model),
+            given_policy(policy, self._instance),
         )
         if deterministic and (mixed := first_true((weights > 0) & (weights < 1))) is not None:
+            place = "" if instance.by_period else f" at {instance.model.name_row(mixed)}"
             raise InputError(
-                f"the policy randomises at {instance.model.name_row(mixed)}. Give a "
+                f"the policy randomises{place}. Give a "
                 "deterministic one, or compare it with all policies."
             )
         return Solution(Result(instance, run.certify(instance, weights, request)))
@@ -184,7 +192,7 @@ def load(path: PathLike, **overrides: Any) -> Problem:
             tolerance=declared.tolerance,
         )
     changed = {key: _plain(value) for key, value in overrides.items()}
-    set_origin(problem, Origin(changed, declared.files, declared.notes))
+    set_origin(problem, SourceFile(changed, declared.files, declared.notes))
     return problem
 
 
@@ -206,11 +214,11 @@ def instance_of(problem: Problem) -> Instance:
     return problem._instance
 
 
-def origin_of(problem: Problem) -> Origin:
+def origin_of(problem: Problem) -> SourceFile:
     return problem._origin
 
 
-def set_origin(problem: Problem, origin: Origin) -> None:
+def set_origin(problem: Problem, origin: SourceFile) -> None:
     problem._origin = origin
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rgu_opt.api.problem import Problem, instance_of
+from rgu_opt.bellman.induction import kernel_offer
 from rgu_opt.checker.check import Verification, check
 from rgu_opt.errors import InputError, located
 from rgu_opt.files import PathLike
@@ -25,7 +26,9 @@ def verify(
     if isinstance(result, str | os.PathLike):
         data = read_result(result)
         with located(str(result)):
-            return check(instance_of(problem), data, exact)
-    return check(
-        instance_of(problem), result.to_dict() if isinstance(result, Solution) else result, exact
-    )
+            return verify_data(problem, data, exact)
+    return verify_data(problem, result.to_dict() if isinstance(result, Solution) else result, exact)
+
+
+def verify_data(problem: Problem, data: Any, exact: bool) -> Verification:
+    return check(instance_of(problem), data, exact, kernel_offer)

@@ -1,7 +1,11 @@
 """What robust policy evaluation and robust policy iteration return."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from rgu_opt.bellman.settings import TUNING
+from rgu_opt.checker.steps import Envelope
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.mdp import Kernel
 from rgu_opt.proofs.parts import LagrangianBound, LinearBound, Tangent, WitnessedKernel
@@ -16,9 +20,16 @@ class Evaluation(NamedTuple):
     values: Floats
     kernel: Kernel
     multipliers: list[Floats] | None = None
+    envelope: Envelope | None = None
 
     def linear_bound(self, slopes: Floats) -> LinearBound:
-        return LinearBound(slopes, self.values, self.multipliers)
+        return LinearBound(slopes, self.values, self.multipliers, self.envelope)
+
+
+class LowerBound(NamedTuple):
+    bound: float
+    values: Floats
+    envelope: Floats | None = None
 
 
 class SaddlePoint(NamedTuple):
@@ -31,6 +42,19 @@ class SaddlePoint(NamedTuple):
     values: Floats
     kernel: Kernel
     members: list[WitnessedKernel] | None = None
+    envelope: Envelope | None = None
+    # If the bound is minus infinity: a policy that makes the total so, under `kernel`.
+    runaway: Floats | None = None
+
+    def closed(self, gap: float) -> bool:
+        size = max(abs(self.worst.high), abs(self.bound))
+        return self.worst.high - self.bound <= max(gap, TUNING.closed_gap) * size < math.inf
 
     def lagrangian_bound(self, tangents: list[Tangent]) -> LagrangianBound:
-        return LagrangianBound(tangents, self.kernel, self.values, self.members)
+        return LagrangianBound(tangents, self.kernel, self.values, self.members, self.envelope)
+
+
+def best_of(found: Sequence[SaddlePoint]) -> SaddlePoint:
+    """The best policy, with the best bound. Of equals, the first."""
+    chosen = min(found, key=lambda own: own.worst.high)
+    return max(found, key=lambda own: own.bound)._replace(policy=chosen.policy, worst=chosen.worst)

@@ -105,16 +105,12 @@ class Chain:
     def state_occupancy(self) -> Floats:
         """Accurate in each state, however small it is there: the state's cost may be huge."""
         model = self.model
-        source, mass, flow = (
-            model.criterion.source(),
-            model.criterion.mass,
-            np.empty(model.state_count),
-        )
+        source, flow = model.criterion.source(), np.empty(model.state_count)
         if model.state_count <= TUNING.dense_states:
             # Its columns are diagonally dominant, so elimination never cancels.
             occupancy = self._solve(source, 0.0, transposed=True)
-            return occupancy / (occupancy.sum() / mass)
-        occupancy = mass * model.initial
+            return occupancy / occupancy.sum()
+        occupancy = model.initial.copy()
         for turn in range(TUNING.most_occupancy_refinements):
             _push(*self._packed, occupancy, flow)
             residual, size = source + flow - occupancy, source + flow + occupancy
@@ -122,11 +118,11 @@ class Chain:
                 break
             residual[np.abs(residual) <= 1e-13 * size * (turn > 0)] = 0.0
             # A correction that sums to 0 shrinks at the rate of mixing.
-            residual -= residual.sum() / mass * occupancy
+            residual -= residual.sum() * occupancy
             target = 8 * EPSILON * (np.abs(residual).sum() * 1e4 if turn else 1.0)
             occupancy += (change := self._solve(residual, target, transposed=True))
             occupancy[occupancy <= 4 * EPSILON * np.abs(change).max()] = 0.0
-            occupancy /= occupancy.sum() / mass
+            occupancy /= occupancy.sum()
         return occupancy
 
     def _solve(self, right: Floats, target: float, transposed: bool) -> Floats:

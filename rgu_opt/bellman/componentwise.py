@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rgu_opt.bellman.answers import Evaluation, SaddlePoint
+from rgu_opt.bellman.answers import Evaluation, LowerBound, SaddlePoint
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.bellman.settings import TUNING
 from rgu_opt.checker.arithmetic import step_rounding
@@ -49,7 +49,7 @@ class _Refinement:
         bellman, cost, model = self._bellman, self._cost, self._bellman.model
         (kernel, successor), start = bellman.kernel, model.row_start
         future, entry = (
-            model.criterion.discount * values[successor],
+            (model.criterion.carry * values)[successor],
             cost.entry if len(cost.entry) else 0.0,
         )
         paid, sizes = cost.row_cost(policy), np.abs(future) + np.abs(entry)
@@ -139,11 +139,10 @@ class _Refinement:
 def evaluate(
     bellman: Bellman, cost: Linear, policy: Floats, values: Floats, clock: Clock
 ) -> Evaluation:
-    refinement, checker = _Refinement(bellman, cost, 1), bellman.checker
+    refinement = _Refinement(bellman, cost, 1)
     for _ in range(TUNING.most_checks):
         values = refinement.evaluate(policy, values, clock)
-        multipliers = bellman.multipliers(cost, policy, values)
-        proved = checker.upper_bound(checker.cost(cost), policy, values, multipliers)
+        proved, multipliers, _ = bellman.checked_upper_bound(cost, policy, values)
         if clock.expired or not refinement.widen(proved, values):
             break
     occupancy = bellman.occupancy(policy, kernel := bellman.saved_kernel())
@@ -172,7 +171,7 @@ def under_one_kernel(model: Model, kernel: Kernel) -> Bellman:
     fixed = replace(
         model, probability=kernel.probability, successor=kernel.successor, support_complete=True
     )
-    return Bellman(FixedNature(fixed))
+    return Bellman(FixedNature(fixed), fixed.under(model.criterion))
 
 
 def least_values(bellman: Bellman, cost: Linear, clock: Clock) -> Floats:
@@ -189,7 +188,7 @@ def policy_lower_bound(
     check: Callable[[Floats], Proved],
     enough: float,
     clock: Clock,
-) -> tuple[float, Floats]:
+) -> LowerBound:
     """The least that `check` lets the policy cost under one kernel, and values that prove it."""
     model, refinement = bellman.model, _Refinement(bellman, cost, -1)
     bellman.chain.load(policy, bellman.center)
@@ -199,4 +198,4 @@ def policy_lower_bound(
         proved = check(values := refinement.evaluate(policy, values, clock))
         if clock.expired or not refinement.widen(proved, values):
             break
-    return float(proved.bound), values
+    return LowerBound(float(proved.bound), values)

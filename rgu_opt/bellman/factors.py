@@ -47,13 +47,13 @@ def solve_dense(system: Floats, right: Floats) -> Floats:
     return linalg.solve_banded((below, above), band, right, check_finite=False)
 
 
-def factorise(matrix: Any) -> Any:
+def factorise(matrix: Any, keep_order: bool = False) -> Any:
     """Of I - matrix, which is diagonally dominant and so needs no pivoting."""
     system = (sparse.eye_array(matrix.shape[0]) - matrix).tocsc()
     # Minimum degree halves the fill, but takes quadratic time around a hub.
     has_hubs = _hubs(np.diff(system.indptr) + np.diff(matrix.indptr)).any()
-    order = "COLAMD" if has_hubs else "MMD_AT_PLUS_A"
-    options = {"SymmetricMode": not has_hubs}
+    order = "NATURAL" if keep_order else "COLAMD" if has_hubs else "MMD_AT_PLUS_A"
+    options = {"SymmetricMode": keep_order or not has_hubs}
     return sparse_linalg.splu(
         system, order, diag_pivot_thresh=0.0, relax=1, panel_size=2, options=options
     )

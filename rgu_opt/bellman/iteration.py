@@ -18,7 +18,7 @@ from functools import partial
 import numpy as np
 
 from rgu_opt.bellman import componentwise
-from rgu_opt.bellman.answers import Evaluation, SaddlePoint
+from rgu_opt.bellman.answers import Evaluation, SaddlePoint, best_of
 from rgu_opt.bellman.operator import Bellman, BellmanStep
 from rgu_opt.bellman.settings import TUNING
 from rgu_opt.checker.fields import Uncheckable
@@ -128,6 +128,8 @@ def _evaluated(
     bellman: Bellman, cost: Linear, policy: Floats, clock: Clock, start: Floats | None, gap: float
 ) -> tuple[Evaluation, BellmanStep]:
     values = np.zeros(bellman.model.state_count) if start is None else start
+    if bellman.criterion.layers is not None:
+        values = bellman.backward_induction(cost, policy, clock)
     values, step = _iterate_nature(
         bellman, cost, policy, values, clock, lambda s: _wanted_span(s, gap)
     )
@@ -149,7 +151,9 @@ def optimise(
 ) -> SaddlePoint:
     model = bellman.model
     values = start
-    if values is None:  # a first step from 0 would find the cheapest rows, and need no kernel
+    if bellman.criterion.layers is not None:
+        values = bellman.backward_induction(cost, None, clock)
+    elif values is None:  # a first step from 0 would find the cheapest rows, and need no kernel
         values = minima(cost.row, model.state_start)
         values = values - (values.max() + values.min()) / 2
     policy, stall = np.empty(model.row_count), _Stall()
@@ -188,9 +192,7 @@ def optimise(
         finer = componentwise.optimise(bellman, cost, values, clock)
     except Uncheckable:  # a set so thin that no kernel can be placed in it
         return found
-    chosen = min(finer, found, key=lambda own: own.worst.high)
-    proved = max(finer, found, key=lambda own: own.bound)
-    return proved._replace(policy=chosen.policy, worst=chosen.worst)
+    return best_of([finer, found])
 
 
 def _at_least(span: float, step: BellmanStep) -> float:

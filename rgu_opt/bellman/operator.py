@@ -8,21 +8,26 @@ interval that holds the value (Wiesemann, Kuhn and Rustem, Robust Markov Decisio
 Each end is moved outwards by an allowance for rounding.
 """
 
+from __future__ import annotations
+
 import math
 from functools import cached_property
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rgu_opt.bellman.chain import Chain
 from rgu_opt.bellman.settings import TUNING
+from rgu_opt.bellman.undiscounted_chain import chain_of
 from rgu_opt.checker.arithmetic import step_rounding
-from rgu_opt.checker.steps import Proved, RepairedKernel, Steps
+from rgu_opt.checker.steps import Envelope, Proved, RepairedKernel, Steps
 from rgu_opt.clock import Clock, run_is_late
 from rgu_opt.model.arrays import EPSILON, Floats, dot, frozen, spread, sums
-from rgu_opt.model.mdp import Kernel
+from rgu_opt.model.criteria.discounted import Discounted
+from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.model.occupancy import Occupancy
-from rgu_opt.oracles.deterministic import DeterministicNature, nth_actions
+from rgu_opt.model.policy import nth_actions
+from rgu_opt.oracles.deterministic import DeterministicNature
 from rgu_opt.oracles.nature import Multipliers, Nature
 from rgu_opt.oracles.stage import NEGLIGIBLE, OUT_OF_REACH, Response, StageGame
 from rgu_opt.proofs.parts import WitnessedKernel
@@ -46,10 +51,13 @@ class BellmanStep(NamedTuple):
 class Bellman:
     """The operators of one set on one model, with their working memory."""
 
-    def __init__(self, nature: Nature) -> None:
-        model, nature = nature.model, nature.as_rectangular()
+    def __init__(self, nature: Nature, model: Model | None = None) -> None:
+        """`model` is nature's own, under another criterion."""
+        model, nature = model or nature.model, nature.as_rectangular()
         self.criterion = model.criterion
-        self.nature, self.model, self.chain = nature, model, Chain(model)
+        self.nature, self.model = nature, model
+        self.chain: Any = chain_of(model)
+        self._relatives: dict[object, Bellman] = {}
         self._states = np.arange(model.state_count)
         self._successor = model.successor if model.support_complete else model.successor.copy()
         self._response = Response(
@@ -66,6 +74,21 @@ class Bellman:
         self.deterministic = isinstance(nature, DeterministicNature)
         # The set that holds an update's kernel, if one is known.
         self._updating = nature.rows_alone if isinstance(nature, DeterministicNature) else nature
+
+    def under(self, model: Model) -> Bellman:
+        """For a goal of another criterion."""
+        if model.criterion is self.criterion:
+            return self
+        if model.criterion not in self._relatives:
+            self._relatives[model.criterion] = Bellman(self.nature, model)
+        return self._relatives[model.criterion]
+
+    def discounted(self, leak: float) -> Bellman:
+        """On the same model, where each step ends the run with this chance."""
+        if leak not in self._relatives:
+            model = self.model.under(Discounted(1 - leak, self.model.initial))
+            self._relatives[leak] = Bellman(self.nature, model)
+        return self._relatives[leak]
 
     @cached_property
     def checker(self) -> Steps:
@@ -92,28 +115,85 @@ class Bellman:
             kernels.append(self.witnessed(self.saved_kernel()))
         return kernels
 
+    def kernels_by_action(self, kernel: Kernel) -> list[WitnessedKernel]:
+        """As `bounding_kernels`, but each stays as close to the given kernel as its set allows."""
+        if (whole := self._updating) is not None:
+            return [WitnessedKernel(kernel, whole.all_witnesses(kernel.probability))]
+        nature, start, kernels = self.nature, self.model.row_start, []
+        for pure in nth_actions(self.model):
+            wanted = np.where(spread(pure > 0, start), kernel.probability, nature.center)
+            kernels.append(self.witnessed(kernel._replace(probability=nature.project(wanted))))
+        return kernels
+
+    def joined(self, played: list[RepairedKernel]) -> Floats:
+        """Action n's rows from kernel n."""
+        model = self.model
+        place = np.minimum(
+            np.arange(model.row_count) - model.state_start[model.row_state], len(played) - 1
+        )
+        kernels = np.array([own.probability for own in played])
+        return kernels[spread(place, model.row_start), np.arange(model.entry_count)]
+
     @cached_property
-    def _lower_bound_checker(self) -> Steps:
+    def lower_bound_checker(self) -> Steps:
         return Steps(self.model, (self._updating or self.nature).descriptions)
 
     def checked_lower_bound(
-        self, cost: Linear, kernels: list[WitnessedKernel], values: Floats
+        self,
+        cost: Linear,
+        kernels: list[WitnessedKernel],
+        values: Floats,
+        envelope: Envelope | None = None,
     ) -> Proved:
-        checker = self._lower_bound_checker
+        checker = self.lower_bound_checker
         played = [checker.member(*kernel) for kernel in kernels]
-        return checker.lower_bound(checker.cost(cost), played, values, self.deterministic)
+        return checker.lower_bound(checker.cost(cost), played, values, self.deterministic, envelope)
 
     def multipliers(self, cost: Linear, policy: Floats, values: Floats) -> list[Floats]:
         """With which the checker bounds nature's response."""
 
         def gain() -> Floats:
-            successor = self.checker.costliest_successors(values)
-            payoff = self.criterion.discount * values[successor] + (
-                cost.entry if len(cost.entry) else 0
-            )
-            return spread(policy, self.model.row_start) * payoff
+            return self.checker.gains(self.checker.cost(cost), policy, values)
 
         return self.nature.all_multipliers(gain)
+
+    def checked_upper_bound(
+        self, cost: Linear, policy: Floats, values: Floats, envelope: Floats | None = None
+    ) -> tuple[Proved, list[Floats], Envelope | None]:
+        """With the multipliers that it took, for the values and for their envelope."""
+        checker, multipliers, whole = self.checker, self.multipliers(cost, policy, values), None
+        if envelope is not None:
+            whole = Envelope(envelope, self.multipliers(Linear.flat(self.model), policy, envelope))
+        proved = checker.upper_bound(checker.cost(cost), policy, values, multipliers, whole)
+        return proved, multipliers, whole
+
+    def worst_kernel(self, policy: Floats, gain: Floats) -> Floats:
+        """For any gain per entry. The next step overwrites it."""
+        nothing = Linear(self.model, np.zeros(self.model.row_count), gain)
+        stage = self._stage(nothing.row, nothing, np.zeros(self.model.state_count))
+        self.nature.respond(stage, self._states, frozen(policy), self._response)
+        return self._response.kernel
+
+    def stepped(self, upper: bool = False) -> Floats:
+        """T v of the last step; with `upper`, a response's bound on it."""
+        return (self._response.upper if upper else self._response.lower).copy()
+
+    def backward_induction(self, cost: Linear, policy: Floats | None, clock: Clock) -> Floats:
+        """Of a model in layers: the policy's values, or else the optimal ones."""
+        assert self.criterion.layers is not None
+        values, chosen = np.zeros(self.model.state_count), np.empty(self.model.row_count)
+        stage = self._stage(cost.row if policy is None else cost.row_cost(policy), cost, values)
+        for first, last in reversed(list(pairwise(self.criterion.layers[:-1].tolist()))):
+            states = self._states[first:last]
+            if policy is None:
+                self.nature.update(stage, states, float(cost.entropy), chosen, self._response)
+            else:
+                self.nature.respond(stage, states, frozen(policy), self._response)
+            values[first:last] = self._response.lower[first:last]
+            stage.future[first:last] = self.criterion.discount * values[first:last]
+            if clock.expired and run_is_late():
+                break
+        return values
 
     @property
     def kernel(self) -> Kernel:
@@ -166,7 +246,7 @@ class Bellman:
         """The values of the policy under the last step's kernel, up to a constant."""
         self.chain.load(policy, self.kernel)
         values = values + self.chain.correction(step.residual, target)
-        return values - (values.max() + values.min()) / 2
+        return values - (values.max() + values.min()) / 2 * self.criterion.shifts
 
     def drift(self, cost: Linear, policy: Floats, values: Floats) -> float:
         """The residual that `advance` left, which is about the same in every state."""
@@ -212,8 +292,9 @@ class Bellman:
 
     def action_values(self, cost: Linear, kernel: Kernel, values: Floats) -> Floats:
         """Per row, without entropy."""
-        future = sums(kernel.probability * values[kernel.successor], self.model.row_start)
-        return cost.row + cost.expected_entry_cost(kernel) + self.criterion.discount * future
+        ahead = (self.criterion.carry * values)[kernel.successor]
+        future = sums(kernel.probability * ahead, self.model.row_start)
+        return cost.row + cost.expected_entry_cost(kernel) + future
 
     def _stage(self, row_cost: Floats, cost: Linear, values: Floats) -> StageGame:
         model, self._updated = self.model, None
@@ -225,7 +306,7 @@ class Bellman:
         if not model.support_complete:
             point_spare_entries(model, self._successor, values)
         fixed = model.state_start, model.row_start, frozen(self._successor), self.nature.center
-        return StageGame(*fixed, row_cost, cost.entry, self.criterion.discount * values)
+        return StageGame(*fixed, row_cost, cost.entry, self.criterion.carry * values)
 
     def _step(self, cost: Linear, values: Floats, upper: Floats, row_size: float) -> BellmanStep:
         model, lower = self.model, self._response.lower

@@ -39,6 +39,24 @@ class DynamicProgrammingTuning:
     most_refinement_rounds: int = 300
     most_checks: int = 5
 
+    # Without a discount. Discounted games, in which a step ends the run with each of these chances
+    # in turn, suggest the policy and the kernel.
+    leaks: tuple[float, ...] = (1e-7, 1e-11)
+    game_share: float = 0.5
+    game_gap: float = 1e-6
+    closed_gap: float = 1e-7  # that ends the turns, however fine the request
+    flat_residual: float = 1e-9  # a relative span below which an average needs no envelope
+    most_improvements: int = 50  # of that policy, by the undiscounted values
+    most_majorant_rounds: int = 1000
+    rounds_past_the_clock: int = 30  # as values prove nothing until they have converged
+    most_unconverged_rounds: int = 12
+    # In multiples of a cycle's least cost: the price of giving up on a run that never ends.
+    price_of_giving_up: float = 1e12
+    endless_visits: float = 1e12  # stands for infinitely many in the inner programs
+    solve_leak: float = 1e-12
+    most_solve_refinements: int = 40
+    largest_natural_block: int = 200  # strong components up to this size are factorised in order
+
     # Linear solves with one chain.
     dense_states: int = 120
     dense_states_if_slow: int = 600

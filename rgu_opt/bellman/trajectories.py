@@ -16,10 +16,16 @@ class Simulator:
         self._successor = frozen(model.successor if successor is None else successor)
         self._start = np.cumsum(model.initial)
 
+    def starts(self, count: int) -> Ints:
+        return np.searchsorted(self._start, self._random.random(count) * self._start[-1], "right")
+
     def entries(self, policy: Floats, probability: Floats, count: int, horizon: int) -> Ints:
         """Shape (count, horizon)."""
-        model, found = self._model, np.empty((count, horizon), dtype=np.int64)
-        states = np.searchsorted(self._start, self._random.random(count) * self._start[-1], "right")
+        return self.walk(policy, probability, self.starts(count), horizon)
+
+    def walk(self, policy: Floats, probability: Floats, states: Ints, steps: int) -> Ints:
+        """As `entries`, from these states. It moves them on."""
+        model, found = self._model, np.empty((len(states), steps), dtype=np.int64)
         totals, draws = policy[model.entry_row] * probability, self._random.random(found.shape)
         _walk(model.entry_start, self._successor, totals, states, draws, found)
         return found

@@ -30,6 +30,8 @@ def bounded(context: CheckContext, proof: Field) -> Any:
         raise Uncheckable("a bound that rests on an outside solver's word")
     if kind == "lagrangian":
         return _lagrangian(context, proof)
+    if not context.instance.has_one_criterion:
+        raise Rejected("a tree needs all goals under one criterion")
     replay = TreeReplay(CheckContext(context.instance.with_all_successors, context.exact), proof)
     bound = replay.bound()
     context.largest = max(context.largest, replay.size)
@@ -38,17 +40,16 @@ def bounded(context: CheckContext, proof: Field) -> Any:
 
 def _lagrangian(context: CheckContext, proof: Field) -> Any:
     instance, convert = context.instance, context.convert
-    parts, scale = [context.cost(Linear.flat(instance.model))], 0
-    for tangent in proof["tangents"]:
-        goal, weight = tangent["goal"].index(len(instance.goals)), tangent["weight"].number()
-        if weight < 0:
+    places = [tangent["goal"].index(len(instance.goals)) for tangent in proof["tangents"]]
+    goals = instance.goals_to_add(places)
+    model = goals[places[0] if places else 0].model
+    parts, scale = [context.cost(Linear.flat(model))], 0
+    for goal, tangent in zip(places, proof["tangents"], strict=True):
+        if (weight := tangent["weight"].number()) < 0:
             raise Rejected("a goal has a negative weight")
-        function, allowed = (
-            context.function(goal),
-            convert(instance.goals[goal].allowed * (goal > 0)),
-        )
+        function = context.checkable(goals[goal])
         own = context.cost(function.tangent(tangent["contact"].numbers(function.dual_size)))
-        own = own._replace(constant=own.constant - allowed)
+        own = own._replace(constant=own.constant - convert(goals[goal].allowed * (goal > 0)))
         parts.append(Cost(*(convert(weight) * part for part in own)))
         scale += convert(weight) * (goal == 0)
     # The tangents may cancel in their sum.
@@ -60,11 +61,14 @@ def _lagrangian(context: CheckContext, proof: Field) -> Any:
     # A large weight on a constraint makes the solvers' allowance for rounding large too.
     context.largest = max(context.largest, *(float(np.max(np.abs(own))) for own in cost))
     fields = proof["kernels"]
-    if instance.deterministic and len(list(fields)) == 1:
-        context = CheckContext(instance, context.exact, rows_alone=True)
+    rows_alone = instance.deterministic and len(list(fields)) == 1
+    if rows_alone or model is not context.model:
+        context = CheckContext(instance, context.exact, model, rows_alone)
     count = instance.model.most_actions if instance.deterministic and len(list(fields)) > 1 else 1
     kernels = list(map(context.kernel, fields.items(count)))
-    least = context.lower_bound(cost, kernels, values, instance.deterministic).bound
+    least = context.lower_bound(
+        cost, kernels, values, instance.deterministic, context.envelope(proof)
+    ).bound
     if 0 < scale < 1e-100:
         raise Rejected("the objective's weight is too small to divide by")
     if scale > 0:

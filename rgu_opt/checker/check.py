@@ -15,8 +15,9 @@ import numpy as np
 
 from rgu_opt.checker.claims import FIRST_RELEASE_ROUNDING, Claims
 from rgu_opt.checker.fields import Field, Rejected, Uncheckable
+from rgu_opt.checker.induction import KernelOffer
 from rgu_opt.errors import InputError
-from rgu_opt.first_release import first_digest, first_tolerance
+from rgu_opt.first_release import first_digest, first_release_could_state, first_tolerance
 from rgu_opt.model.policy import policy_weights
 from rgu_opt.problem import Instance, relative_gap
 
@@ -64,7 +65,7 @@ def policy_digest(policy: Any) -> str:
     return f"sha256:{hashlib.sha256(json.dumps(policy, sort_keys=True).encode()).hexdigest()}"
 
 
-def check(instance: Instance, data: Any, exact: bool) -> Verification:
+def check(instance: Instance, data: Any, exact: bool, offer: KernelOffer) -> Verification:
     result = Field(data)
     if (version := result["format"].index(10**6)) != FORMAT:
         raise InputError(
@@ -72,12 +73,14 @@ def check(instance: Instance, data: Any, exact: bool) -> Verification:
         )
     first_release = (digest := result["model_hash"].data) != instance.digest
     if first_release and (
-        digest != first_digest(instance) or instance.specification.tolerance is not None
+        not first_release_could_state(instance)
+        or digest != first_digest(instance)
+        or instance.specification.tolerance is not None
     ):
         return Verification(
             (), ("the model: the result is of another model, or of other settings",), ()
         )
-    checker = _Checker(instance, result, exact, first_release)
+    checker = _Checker(instance, result, exact, first_release, offer)
     found: tuple[list[str], ...] = ["the model is the result's"], [], []
     for name, step in checker.steps():
         try:
@@ -93,7 +96,14 @@ def check(instance: Instance, data: Any, exact: bool) -> Verification:
 
 
 class _Checker:
-    def __init__(self, instance: Instance, result: Field, exact: bool, first_release: bool) -> None:
+    def __init__(
+        self,
+        instance: Instance,
+        result: Field,
+        exact: bool,
+        first_release: bool,
+        offer: KernelOffer,
+    ) -> None:
         deterministic = result["problem"]["deterministic"].one_of(True, False)
         self._result, self._proof, self._first_release = (
             result,
@@ -105,7 +115,7 @@ class _Checker:
         self._stated = replace(instance, deterministic=deterministic)
         if first_release:
             self._stated = self._stated.with_tolerances(partial(first_tolerance, instance))
-        self._present, self._claims = instance, Claims(self._stated, exact, first_release)
+        self._present, self._claims = instance, Claims(self._stated, exact, first_release, offer)
         self._has_policy = result["policy"].data is not None
         self._value, self._bound = (result[key].number_or_none() for key in ("value", "bound"))
         self._verdicts = [row["satisfied"].one_of(True, False, None) for row in self._rows]
@@ -167,7 +177,7 @@ class _Checker:
         for stated, row, again in zip(self._stated.constraints, self._rows, recorded, strict=True):
             if (
                 row["name"].data != stated.name
-                or row["limit"].number() != stated.sign * stated.limit
+                or row["limit"].number() != stated.stated_limit
                 or row["sense"].data != ("<=" if stated.sign > 0 else ">=")
                 or not math.isclose(row["tolerance"].number(), stated.tolerance)
                 or not math.isclose(again, stated.tolerance)
@@ -180,7 +190,8 @@ class _Checker:
         ):
             field.malformed("an object of objects")
         try:
-            return self._claims.policy(policy_weights(self._stated.model, field.data))
+            weights = policy_weights(self._stated.formulation.policy_model, field.data)
+            return self._claims.policy(self._stated.lifted(weights))
         except InputError as error:
             raise Rejected(str(error)) from None
 
@@ -190,15 +201,29 @@ class _Checker:
 
     def _guarantee(self, goal: int, record: Field, key: str) -> None:
         proofs = self._proof["guarantees"].items(len(self._stated.goals))
-        self._claims.worst_case(goal, self._policy, proofs[goal], record[key])
-        claim, attained = record[key].number(), record["attained"].number()
-        if self._stated.goals[goal].sign * (attained - claim) > self._claims.leniency(goal, claim):
+        if record[key].data is None and self._stated.rectangular:
+            if proofs[goal]["kind"].data != "none":
+                raise Rejected("the certificate has a level that the result lacks")
+            return
+        stated = self._stated.goals[goal]
+        if stated.ratio is None:
+            self._claims.worst_case(goal, self._policy, proofs[goal], record[key])
+        else:
+            at_level = self._stated.with_ratio_at(goal, stated.sign * record[key].number())
+            self._claims.of(at_level).within_limit(goal, self._policy, proofs[goal])
+        claim, attained = record[key].number(), record["attained"].number_or_none()
+        if attained is not None and self._stated.goals[goal].sign * (
+            attained - claim
+        ) > self._claims.leniency(goal, claim):
             raise Rejected("`attained` passes it")
 
     def _constraint(self, goal: int) -> None:
         stated, row = self._stated.goals[goal], self._rows[goal - 1]
         self._guarantee(goal, row, "worst_case")
-        level, verdict = stated.sign * row["worst_case"].number(), self._verdicts[goal - 1]
+        level, verdict = row["worst_case"].number_or_none(), self._verdicts[goal - 1]
+        level = math.inf if level is None else stated.sign * level
+        if stated.ratio is not None:  # its tolerance is within the proof of its level
+            level = 0.0 if level <= stated.ratio.limit else math.inf
         if (level <= stated.allowed) != (verdict is True):
             raise Rejected("its worst case contradicts `satisfied`")
         present = self._present.goals[goal]
@@ -223,7 +248,11 @@ class _Checker:
         if (proofs := self._proof.get("best_levels")) is None:
             raise Rejected("the certificate has no proof of it")
         proof, row = proofs.items(len(self._rows))[goal - 1], self._rows[goal - 1]
-        alone = self._claims.alone(goal)
+        if self._stated.goals[goal].ratio is not None and any(
+            row[k].data is not None for k in _LEVELS
+        ):
+            raise Rejected("a ratio has none")
+        alone = self._claims.of(self._stated.alone(goal))
         if (level := row.get("best_level")) is not None:
             policy = alone.policy(proof["policy"].numbers(self._stated.model.row_count))
             alone.worst_case(0, policy, proof["guarantee"], level)

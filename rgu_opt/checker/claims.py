@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,9 @@ from rgu_opt.checker.bounds import bounded
 from rgu_opt.checker.context import CheckContext
 from rgu_opt.checker.fields import Field, Rejected
 from rgu_opt.checker.guarantees import guaranteed, violated
+from rgu_opt.checker.induction import InductionReplay, KernelOffer
 from rgu_opt.model.arrays import Floats, sums
+from rgu_opt.model.mdp import Model
 from rgu_opt.problem import Instance
 
 # Of the claim itself: the last digits, in which two machines may differ.
@@ -25,57 +27,78 @@ FIRST_RELEASE_ROUNDING = 1e-9
 
 
 class Claims:
-    def __init__(self, instance: Instance, exact: bool, first_release: bool) -> None:
+    def __init__(
+        self, instance: Instance, exact: bool, first_release: bool, offer: KernelOffer
+    ) -> None:
         self._instance, self._exact, self._first_release = instance, exact, first_release
+        self._offer, self._contexts = offer, dict[Model, CheckContext]()
 
-    @cached_property
-    def _context(self) -> CheckContext:
-        return CheckContext(self._instance, self._exact)
+    def _context(self, goal: int) -> CheckContext:
+        if (model := self._instance.goals[goal].model) not in self._contexts:
+            self._contexts[model] = CheckContext(self._instance, self._exact, model)
+        return self._contexts[model]
 
-    def alone(self, goal: int) -> Claims:
-        return Claims(self._instance.alone(goal), self._exact, self._first_release)
+    def of(self, instance: Instance) -> Claims:
+        return Claims(instance, self._exact, self._first_release, self._offer)
 
     def policy(self, weights: Floats) -> Any:
-        start = self._instance.model.state_start
+        start = self._instance.state_start
         if weights.min() < 0 or np.abs(sums(weights, start) - 1).max() > 1e-6:
             raise Rejected("the policy is no distribution")
         if self._instance.deterministic and ((weights > 0) & (weights < 1)).any():
             raise Rejected("the policy is not deterministic")
-        return distributions(self._context.convert(weights), start)
+        return distributions(self._context(0).convert(weights), start)
+
+    def _by_induction(self, proof: Field, replay: Callable[[InductionReplay], Any]) -> Any:
+        proof["kind"].one_of("induction")
+        self._context(0).function(0)
+        found = replay(induction := InductionReplay(self._instance, self._exact))
+        self._context(0).largest = induction.largest
+        return found
 
     def worst_case(self, goal: int, policy: Any, proof: Field, claim: Field) -> None:
-        self._context.largest = 0.0
-        self._compare(goal, guaranteed(self._context, goal, policy, proof), claim.number(), 1)
+        (context := self._context(goal)).largest = 0.0
+        if self._instance.by_period:
+            proved = self._by_induction(proof, lambda replay: replay.guarantee(policy))
+        else:
+            proved = guaranteed(context, goal, policy, proof)
+        self._compare(goal, proved, claim.number(), 1)
 
     def within_limit(self, goal: int, policy: Any, proof: Field) -> None:
         stated = self._instance.goals[goal]
-        level = guaranteed(self._context, goal, policy, proof)
+        level = guaranteed(self._context(goal), goal, policy, proof)
         if not level <= stated.allowed + self._forgiven(goal, stated.allowed):
             raise Rejected(f"it is not proved to meet {stated.name!r}")
 
     def violation(self, goal: int, policy: Any, proof: Field) -> None:
         allowed = self._instance.goals[goal].allowed
-        if proof.data is None or not violated(self._context, goal, policy, proof) > allowed:
+        if proof.data is None or not violated(self._context(goal), goal, policy, proof) > allowed:
             raise Rejected("no stored kernel breaks it")
 
     def bound(self, proof: Field, claim: Field) -> None:
-        self._context.largest = 0.0
-        self._compare(0, bounded(self._context, proof), claim.number(), -1)
+        (context := self._context(0)).largest = 0.0
+        if self._instance.by_period:
+            proved = self._by_induction(proof, lambda replay: replay.bound(self._offer))
+        else:
+            proved = bounded(context, proof)
+        self._compare(0, proved, claim.number(), -1)
 
     def infeasibility(self, proof: Field) -> None:
-        if bounded(self._context, proof) != math.inf:
+        if not self._instance.constraints or bounded(self._context(0), proof) != math.inf:
             raise Rejected("the certificate does not rule out every policy")
 
     def leniency(self, goal: int, claim: float) -> float:
         """How much weaker than its proof an honest claim may be. A weaker claim is still true."""
-        rate = 1e-9 + 100 * self._context.precision
+        rate = 1e-9 + 100 * self._context(goal).precision
         return rate * self._largest(goal) + 1e-7 * abs(claim) + _NEGLIGIBLE
 
     def _largest(self, goal: int) -> float:
         function = self._instance.goals[goal].function
         ends = function.range_on(function.whole_box(self._instance.model.uniform_policy()))
+        if not self._instance.goals[goal].model.criterion.unit_mass:
+            ends = 0.0, 0.0
         costs = (total.largest_cost for _, total in function.linear_features())
-        return max(self._context.largest, float(np.abs(ends).max()), *costs)
+        return max(self._context(goal).largest, float(np.abs(ends).max()), *costs)
 
     def _forgiven(self, goal: int, claim: float) -> float:
         linear = all(own.function.as_linear() for own in self._instance.goals)
@@ -89,8 +112,13 @@ class Claims:
     def _compare(self, goal: int, proved: Any, claim: float, side: int) -> None:
         """`side` is 1 where a larger number claims less, in the minimising sign."""
         sign = self._instance.goals[goal].sign
-        slack, shown = side * (self._context.convert(sign * claim) - proved), sign * float(proved)
+        slack, shown = (
+            side * (self._context(goal).convert(sign * claim) - proved),
+            sign * float(proved),
+        )
         if not slack >= -self._forgiven(goal, claim):
-            raise Rejected(f"the certificate proves only {shown!r}")
+            raise Rejected(
+                f"the certificate proves {f'only {shown!r}' if math.isfinite(shown) else 'nothing'}"
+            )
         if slack > self.leniency(goal, claim):
             raise Rejected(f"the certificate is of another number, {shown!r}")

@@ -9,20 +9,28 @@ import numpy as np
 
 from rgu_opt.checker.arithmetic import UNDERFLOW, double
 from rgu_opt.checker.fields import Field, Rejected, Uncheckable
-from rgu_opt.checker.steps import RepairedKernel, Steps
+from rgu_opt.checker.steps import Envelope, RepairedKernel, Steps
 from rgu_opt.model.arrays import Floats
-from rgu_opt.model.mdp import Kernel
-from rgu_opt.problem import Instance
+from rgu_opt.model.mdp import Kernel, Model
+from rgu_opt.model.set_description import SetDescription
+from rgu_opt.oracles.nature import Nature
+from rgu_opt.problem import Goal, Instance
 from rgu_opt.terms.function import Function
 
 
+def described_sets(nature: Nature, rows_alone: bool) -> list[SetDescription]:
+    """With `rows_alone` each row gets its state's whole budget, as when it is played alone."""
+    return [replace(own, coupled=own.coupled and not rows_alone) for own in nature.descriptions]
+
+
 class CheckContext(Steps):
-    def __init__(self, instance: Instance, exact: bool, rows_alone: bool = False) -> None:
-        """With `rows_alone` each row gets its state's whole budget, as when it is played alone."""
-        sets = instance.nature.descriptions
-        if rows_alone:
-            sets = [replace(own, coupled=False) for own in sets]
-        super().__init__(instance.model, sets, exact)
+    def __init__(
+        self, instance: Instance, exact: bool, model: Model | None = None, rows_alone: bool = False
+    ) -> None:
+        """`model` is a goal's, if that is not the objective."""
+        super().__init__(
+            model or instance.model, described_sets(instance.nature, rows_alone), exact
+        )
         self.instance = instance
         self.largest = 0.0  # of the values read so far
 
@@ -33,7 +41,10 @@ class CheckContext(Steps):
         return 0 if self.exact or not rounding else rounding + UNDERFLOW
 
     def function(self, goal: int) -> Function:
-        name, function = self.instance.goals[goal].name, self.instance.goals[goal].function
+        return self.checkable(self.instance.goals[goal])
+
+    def checkable(self, goal: Goal) -> Function:
+        name, function = goal.name, goal.function
         if function.black_box:
             raise Uncheckable(f"the Python function in {name}")
         cases = (function.case(k).as_linear() for k in range(min(function.case_count(), 1000)))
@@ -49,6 +60,12 @@ class CheckContext(Steps):
     def multipliers(self, field: Field) -> list[Floats]:
         pairs = zip(self.parts, field.items(len(self.parts)), strict=True)
         return [own.numbers(part.multiplier_count) for part, own in pairs]
+
+    def envelope(self, proof: Field, by_nature: bool = False) -> Envelope | None:
+        if (field := proof.get("envelope")) is None:
+            return None
+        values = field["values"].numbers(self.model.state_count)
+        return Envelope(values, self.multipliers(field["multipliers"]) if by_nature else ())
 
     def kernel(self, field: Field) -> RepairedKernel:
         model, successor = self.model, self.model.successor.copy()

@@ -61,11 +61,11 @@ class _BoxTreeReplay:
                 context.cost(self._function.combine(slopes)),
                 context.values(field["values"]),
             )
-            multipliers = context.multipliers(field["multipliers"])
-            self._heights[index] = (
-                slopes,
-                context.upper_bound(cost, self._policy, values, multipliers).bound,
-            )
+            given = context.multipliers(field["multipliers"]), context.envelope(field, True)
+            height = context.upper_bound(cost, self._policy, values, *given).bound
+            if height == math.inf:
+                raise Rejected(f"the values of {field.path} break their inequalities")
+            self._heights[index] = slopes, height
         return self._heights[index]
 
     def highest(self, steps: Field, box: FeatureBox) -> Any:
@@ -105,7 +105,7 @@ class _BoxTreeReplay:
             intercept = self._function.intercept(slopes, box)
             size = np.abs(slopes) @ np.abs(box[:2]).max(axis=0) + abs(intercept)
             bound = min(bound, height + intercept + self._context.doubt(8 * EPSILON * size))
-        if not math.isfinite(bound):
+        if not (math.isfinite(bound) and (box.bounded or self._context.model.criterion.unit_mass)):
             raise Rejected("a box has no finite bound")
         return float(bound)
 
@@ -122,8 +122,10 @@ def _clipped(box: FeatureBox, feature: int, direction: int, height: float) -> Fe
 def _under_one_kernel(
     context: CheckContext, function: Function, policy: Any, proof: Field
 ) -> float:
-    """A residual r in the flow equations puts the occupancy within |r| / (1 - discount)."""
+    """A residual r in the flow equations puts the occupancy within |r|, summed over all steps."""
     model, kernel = context.model, double(context.kernel(proof["kernel"]).probability)
+    if context.in_differences:
+        raise Rejected("without a discount or a horizon, a residual bounds no occupancy")
     if not context.holds_one_kernel():
         raise Rejected("the proof is for one kernel, and the set has more")
     visits = np.maximum(proof["occupancy"].numbers(model.state_count), 0.0)
@@ -133,13 +135,12 @@ def _under_one_kernel(
         model, double(policy), Kernel(kernel, model.successor), visits / visits.sum()
     )
     arrivals = np.bincount(model.successor, occupancy.flow, model.state_count)
-    residual = (1 - model.discount) * model.initial + model.discount * arrivals - occupancy.of_state
-    distance = (np.abs(residual).sum() + context.arithmetic.rate) / (1 - model.discount)
+    flow = context.flow
+    residual = flow.source + flow.carry * arrivals - occupancy.of_state
+    distance = flow.accumulated(np.abs(residual).sum() + context.arithmetic.rate)
     (lower, upper), features = function.feature_bounds(), function.features(occupancy)
-    reach = distance * (upper - lower) / model.discount
-    context.largest = max(
-        context.largest, float(np.abs([lower, upper]).max()) / (1 - model.discount)
-    )
+    reach = distance * (upper - lower) / (flow.later_mass or 1)
+    context.largest = max(context.largest, flow.accumulated(float(np.abs([lower, upper]).max())))
     below, above = (np.clip(features + side * reach, lower, upper) for side in (-1, 1))
     box = FeatureBox(below, above, occupancy.policy)
     if (node := proof.get("cover")) is None:
@@ -152,4 +153,4 @@ def violated(context: CheckContext, goal: int, policy: Any, proof: Field) -> Any
     function = context.function(goal)
     cost = context.cost(function.tangent(proof["contact"].numbers(function.dual_size)))
     kernel, values = context.kernel(proof["kernel"]), context.values(proof["values"])
-    return context.policy_lower_bound(cost, policy, kernel, values).bound
+    return context.policy_lower_bound(cost, policy, kernel, values, context.envelope(proof)).bound

@@ -2,25 +2,36 @@
 
 For any values v, with d = T v - v, the value of a policy, and the optimal value, lie within
 
-    (1 - discount) start . T v + discount [min d, max d].
+    source . T v + later_mass [min d, max d].
 
 Each state's T v is moved outwards by its own rounding. A state with huge values then costs
 nothing, provided that v leaves room for that rounding there: d <= 0 for an upper bound.
 (Puterman, Markov Decision Processes, 1994, section 6.6.)
+
+Two criteria need more. They are given here for an upper bound, and a lower one is the mirror image.
+An *envelope* is a vector g with g >= P g, so that its mean never rises along a run.
+
+    a long-run average   is at most start . g, if g >= d.
+    a total for ever     is at most start . v, if d <= 0, and d < 0 wherever v < 0. A state is
+                         exempt if g > 0 there, for an envelope g >= 0 that is 0 at the start.
+
+Those inequalities can hold with equality on a cycle that costs nothing. So their steps are taken in
+differences, cost + v(next) - v(state), which are exactly 0 there.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rgu_opt.checker.arithmetic import Arithmetic, distributions, double
+from rgu_opt.checker.arithmetic import Arithmetic, double
+from rgu_opt.checker.criteria import FlowData
 from rgu_opt.checker.fields import Rejected, Uncheckable
 from rgu_opt.checker.forms import ConicDefinition
 from rgu_opt.checker.sets import DEFINITIONS
-from rgu_opt.model.arrays import EPSILON, Floats, Ints, minima, spread, sums
+from rgu_opt.model.arrays import EPSILON, Floats, Ints, maxima, minima, spread, sums
 from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.model.set_description import SetDescription
 from rgu_opt.terms.function import Linear
@@ -42,17 +53,21 @@ class RepairedKernel(NamedTuple):
     doubt: Any  # as in `Member`
 
 
+class Envelope(NamedTuple):
+    values: Floats
+    multipliers: Sequence[Floats] = ()  # for its own step, if nature takes it
+
+
 class Proved(NamedTuple):
-    bound: Any
-    stepped: Any  # T v, per state
+    bound: Any  # infinite if the step proves nothing
+    stepped: Any  # per state: T v, or T v - v where steps are taken in differences
 
 
 class Steps:
     def __init__(self, model: Model, sets: Sequence[SetDescription], exact: bool = False) -> None:
         self.model, self.exact, self.arithmetic = model, exact, Arithmetic(model, exact)
-        self.convert = self.arithmetic.convert
-        self.discount = self.convert(model.discount)
-        self.initial = distributions(self.convert(model.initial), np.array([0, model.state_count]))
+        self.convert, self.flow = self.arithmetic.convert, FlowData(model, self.arithmetic)
+        self.in_differences = self.flow.kind in ("total", "average")
         kinds = DEFINITIONS | {"constraints": ConicDefinition}
         if any(own.kind not in kinds for own in sets):
             raise Uncheckable("a set that is not rectangular")
@@ -89,6 +104,10 @@ class Steps:
             self._pieced([np.broadcast_to(part, len(given)) for part in own], model.entry_start)
             for own in zip(*found, strict=True)
         )
+        if self.in_differences:
+            # For ever, a leak of 1e-17 is certain. A chance that can fall that far counts as 0.
+            kept = (stored > 0) | (inside > 2 * self.arithmetic.rate * size + doubt)
+            inside, size, doubt = (np.where(kept, own, 0) for own in (inside, size, doubt))
         if not model.support_complete:
             self._check_successors(successor, stored > 0)
             # What the repair put on another spare entry may go to a state that has its share.
@@ -130,12 +149,50 @@ class Steps:
 
     def _payoffs(self, cost: Cost, values: Any, successor: Ints) -> tuple[Any, Any]:
         """Per entry: the payoff, and the absolute values of its terms."""
-        future = self.discount * values[successor]
+        if self.in_differences:
+            future = values[successor] - values[self.model.entry_state]
+        else:
+            future = (self.flow.carry * values)[successor]
         return cost.entry + future, np.abs(cost.entry) + np.abs(future)
 
-    def _proved(self, cost: Cost, stepped: Any, values: Any, side: int) -> Proved:
-        drift = self.discount * side * (side * (stepped - values)).max()
-        terms = (1 - self.discount) * self.initial * stepped
+    def _by_entry(self, cost: Cost) -> Cost:
+        """A row's cost may cancel its entries' on a cycle, and must do so exactly."""
+        if not self.in_differences:
+            return cost
+        entry = cost.entry + spread(cost.row, self.model.row_start)
+        return cost._replace(row=0 * cost.row, entry=entry)
+
+    def _proved(
+        self,
+        cost: Cost,
+        step: Callable[[Cost, Any, Sequence[Floats] | None], Any],
+        values: Any,
+        side: int,
+        envelope: Envelope | None,
+    ) -> Proved:
+        stepped, nothing = step(cost, values, None), side * np.inf
+        level = None if envelope is None else side * self.convert(envelope.values)
+        if envelope is not None and level is not None:
+            free = Cost(0 * cost.row, 0 * cost.entry, 0.0, 0)
+            rises = side * step(free, side * level, envelope.multipliers) > 0
+            if not self.in_differences or rises.any():
+                return Proved(nothing, stepped)
+        drift, initial = 0, self.flow.initial
+        if self.flow.kind == "total":
+            holds = np.where(side * values < 0, side * stepped < 0, side * stepped <= 0)
+            if level is not None and (level >= 0).all() and not (initial * level).any():
+                holds |= level > 0
+            if not holds.all():
+                return Proved(nothing, stepped)
+            terms = initial * values
+        elif level is not None:
+            if not (level >= side * stepped).all():
+                return Proved(nothing, stepped)
+            terms = side * initial * level
+        else:
+            residual = stepped if self.in_differences else stepped - values
+            drift = self.flow.later_mass * side * (side * residual).max()
+            terms = self.flow.source * stepped
         size = np.abs(terms).sum() + abs(drift) + abs(cost.constant) / 4
         bound = terms.sum() + drift + cost.constant + side * self.arithmetic.error(size)
         if not abs(bound) < np.inf:
@@ -150,17 +207,41 @@ class Steps:
             rows, size = rows + logs, size + np.abs(logs) + abs(cost.entropy) * (policy < 1)
         return sums(policy * rows, start) + side * self.arithmetic.error(sums(policy * size, start))
 
-    def upper_bound(
-        self, cost: Cost, policy: Any, values: Any, multipliers: Sequence[Floats]
-    ) -> Proved:
-        """No kernel of the set makes the policy cost more."""
+    def gains(self, cost: Cost, policy: Any, values: Any) -> Any:
+        """Per entry, rounded up: what nature gains for each unit of probability there."""
         payoff, size = self._payoffs(cost, values, self.costliest_successors(values))
         if not self.exact:
             payoff = payoff + 2 * EPSILON * size
-        gain = spread(policy, self.model.row_start) * payoff
+        return spread(policy, self.model.row_start) * payoff
+
+    def worst_step(
+        self, cost: Cost, policy: Any, values: Any, multipliers: Sequence[Floats]
+    ) -> Any:
+        """Per state: no kernel of the set makes the policy's step cost more."""
+        model, gain = self.model, self.gains(cost, policy, values)
         found = [part.most(gain, own) for part, own in zip(self.parts, multipliers, strict=True)]
         most = self._pieced(found, np.arange(len(values) + 1))
-        return self._proved(cost, self._mixed(cost, policy, cost.row, 1) + most, values, 1)
+        if self.in_differences:  # a row's best outcome is a bound too, and is exact at 0
+            top = maxima(gain, model.row_start)
+            most = np.minimum(
+                most, sums(top + self.arithmetic.error(np.abs(top)), model.state_start)
+            )
+        return self._mixed(cost, policy, cost.row, 1) + most
+
+    def upper_bound(
+        self,
+        cost: Cost,
+        policy: Any,
+        values: Any,
+        multipliers: Sequence[Floats],
+        envelope: Envelope | None = None,
+    ) -> Proved:
+        """No kernel of the set makes the policy cost more."""
+
+        def step(paid: Cost, ahead: Any, others: Sequence[Floats] | None) -> Any:
+            return self.worst_step(paid, policy, ahead, multipliers if others is None else others)
+
+        return self._proved(self._by_entry(cost), step, values, 1, envelope)
 
     def action_values(self, cost: Cost, kernel: RepairedKernel, values: Any) -> Any:
         """Per row, rounded down, and without entropy."""
@@ -168,17 +249,30 @@ class Steps:
         error = self.arithmetic.error(np.abs(cost.row) + sums(kernel.size * size, start))
         return cost.row + sums(kernel.probability * payoff - kernel.doubt * size, start) - error
 
+    def advantages(self, cost: Cost, kernel: RepairedKernel, values: Any) -> Any:
+        """As `action_values`, less the value of the row's state."""
+        ahead = self.action_values(cost, kernel, values)
+        return ahead if self.in_differences else ahead - values[self.model.row_state]
+
     def policy_lower_bound(
-        self, cost: Cost, policy: Any, kernel: RepairedKernel, values: Any
+        self,
+        cost: Cost,
+        policy: Any,
+        kernel: RepairedKernel,
+        values: Any,
+        envelope: Envelope | None = None,
     ) -> Proved:
         """Under this kernel, the policy costs no less."""
-        rows = self.action_values(cost, kernel, values)
-        return self._proved(cost, self._mixed(cost, policy, rows, -1), values, -1)
 
-    def lower_bound(
+        def step(paid: Cost, ahead: Any, _: object) -> Any:
+            return self._mixed(paid, policy, self.action_values(paid, kernel, ahead), -1)
+
+        return self._proved(self._by_entry(cost), step, values, -1, envelope)
+
+    def best_step(
         self, cost: Cost, kernels: list[RepairedKernel], values: Any, deterministic: bool
-    ) -> Proved:
-        """No policy has a lower worst case. Several kernels: action n of a state meets kernel n."""
+    ) -> Any:
+        """Per state: no policy's step costs less. Of several kernels, action n meets kernel n."""
         model, start = self.model, self.model.state_start
         found = np.array([self.action_values(cost, kernel, values) for kernel in kernels])
         rows = np.arange(model.row_count)
@@ -188,4 +282,19 @@ class Steps:
             weights = sums(np.exp((spread(stepped, start) - action_values) / cost.entropy), start)
             bonus = cost.entropy * np.log(weights)
             stepped = stepped - bonus - self.arithmetic.error(bonus + cost.entropy * (weights > 1))
-        return self._proved(cost, stepped, values, -1)
+        return stepped
+
+    def lower_bound(
+        self,
+        cost: Cost,
+        kernels: list[RepairedKernel],
+        values: Any,
+        deterministic: bool,
+        envelope: Envelope | None = None,
+    ) -> Proved:
+        """No policy has a lower worst case."""
+
+        def step(paid: Cost, ahead: Any, _: object) -> Any:
+            return self.best_step(paid, kernels, ahead, deterministic)
+
+        return self._proved(self._by_entry(cost), step, values, -1, envelope)

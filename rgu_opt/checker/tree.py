@@ -26,6 +26,8 @@ from rgu_opt.checker.context import CheckContext
 from rgu_opt.checker.fields import Field, Rejected
 from rgu_opt.checker.steps import Cost, RepairedKernel
 from rgu_opt.model.arrays import EPSILON, Bools, Floats, spread, sums
+from rgu_opt.model.policy import nth_actions
+from rgu_opt.terms.linear import steps_less
 
 _MOST_CELLS, _LARGEST_KEY, _MOST_STRATEGIES, _MOST_CUTS = 64, 2**20, 64, 4096
 # Of a reduced cost's terms. In exact mode, doubles only pick the columns within this of the least.
@@ -71,9 +73,45 @@ class TreeReplay:
                 "a tree with a spill in [0, 1), and both a level and a cutoff or neither"
             )
         self._perturbation, self.size = convert(perturbation), abs(self._cutoff or 0.0)
-        start = (1 - self._perturbation) * context.initial + self._perturbation / model.state_count
-        self._inflow = (1 - context.discount) * start
+        self._inflow = context.flow.source
+        if perturbation:
+            if context.in_differences:
+                proof.malformed("a tree without a spill, as there is no discount or horizon")
+            self._inflow = self._inflow + self._perturbation * (
+                context.flow.uniform_source() - self._inflow
+            )
+        self._unit_mass = model.criterion.unit_mass
+        self._mass = 1 if self._unit_mass else self._most_steps(proof["mass"])
         self._read_cells()
+
+    def _most_steps(self, field: Field) -> Any:
+        """Expected, of any policy that the tree follows, under any kernel.
+
+        One step per action bounds the total of (1 - weight * goal) for all policies at once, and
+        the goal's own total is within its limit.
+        """
+        context, model, goals = self._context, self._context.model, self._context.instance.goals
+        goal, weight = (
+            field["goal"].index(len(goals), self._cutoff is None),
+            field["weight"].number(),
+        )
+        if weight < 0 or (paid := context.function(goal).as_linear()) is None:
+            raise Rejected("the limit on steps needs a linear goal, and a weight of 0 or more")
+        cost, values = context.cost(steps_less(paid, weight)), context.values(field["values"])
+        for pure, own in zip(
+            nth_actions(model), field["multipliers"].items(model.most_actions), strict=True
+        ):
+            proved = context.upper_bound(
+                cost, context.convert(pure), values, context.multipliers(own)
+            )
+            if proved.bound == math.inf:
+                raise Rejected("the limit on steps is not proved")
+        limit = context.convert(weight) * context.convert(
+            goals[goal].allowed if goal else self._cutoff
+        )
+        return max(
+            proved.bound + limit + context.arithmetic.error(abs(proved.bound) + abs(limit)), 0
+        )
 
     def _read_cells(self) -> None:
         model, keys = self._context.model, self._proof.get("keys")
@@ -153,11 +191,8 @@ class TreeReplay:
         rows = np.arange(self._slots)[:, None] * model.row_count + model.entry_row
         where = rows.ravel(), np.tile(model.successor, self._slots)
         shape = self._plays.shape[1], model.state_count
-        moves = (
-            model.discount
-            * self._plays
-            @ sparse.csr_array((double(kernels).ravel(), where), shape=shape)
-        )
+        carried = double(kernels) * model.criterion.carried_to(model.successor)
+        moves = self._plays @ sparse.csr_array((carried.ravel(), where), shape=shape)
         moves -= sparse.eye_array(model.state_count, format="csr")[self._state]
         ones = np.ones(model.state_count)
         low, high = (
@@ -183,6 +218,16 @@ class TreeReplay:
         if not 1e-130 < unit < 1e130:
             raise Rejected("a cut has a unit that is not positive, or of an extreme size")
         cost = context.cost(function.tangent(step[3].numbers(function.dual_size)))
+        if not self._unit_mass:  # no constant can be spread over the steps
+            limit = context.convert(goals[goal].allowed if goal else self._cutoff)
+            costs = (
+                cost.row + sums(node.strategies[strategy].kernels * cost.entry, model.row_start)
+            ) / unit
+            terms = (
+                np.abs(cost.row).max() + np.abs(cost.entry).max() + abs(limit) + abs(cost.constant)
+            )
+            right, size = (limit - cost.constant) / unit, float(terms / unit)
+            return self._with_cut(node, strategy, costs, right, (goal == 0) / unit, size)
         if len(step.data) > 6:
             costs, costliest = self._capped_advantages(cost, node.strategies[strategy], step[6])
             terms = 0
@@ -200,6 +245,11 @@ class TreeReplay:
         slope = (1 - self._perturbation) / unit * (goal == 0)
         right = 0 if goal else slope * (context.convert(self._cutoff) - limit)
         size = float(terms / unit + abs(right))
+        return self._with_cut(node, strategy, costs, right, slope, size)
+
+    def _with_cut(
+        self, node: _ReplayedNode, strategy: int, costs: Any, right: Any, slope: Any, size: float
+    ) -> list[_ReplayedNode]:
         cut = _ReplayedCut(strategy, costs, self._plays @ double(costs).ravel(), right, slope, size)
         return [replace(node, cuts=(*node.cuts, cut))]
 
@@ -208,15 +258,15 @@ class TreeReplay:
     ) -> tuple[Any, Any]:
         """Costs of ordinary size that total no more than `cost`, and the largest of them.
 
-        For any values h, the flow equations make the total of c equal to (1 - discount) start . h
+        For any values h, the flow equations make the total of c equal to source . h
         plus the total of the advantages c + discount P h - h. Capping those only lowers it.
         """
-        context, model = self._context, self._context.model
+        context = self._context
         values, cap = context.values(field["values"]), context.convert(field["cap"].number())
-        ahead = np.array([context.action_values(cost, own, values) for own in strategy.played])
+        ahead = np.array([context.advantages(cost, own, values) for own in strategy.played])
         used = self._plays.sum(axis=0).reshape(ahead.shape) > 0
-        advantages = np.minimum(np.where(used, ahead - values[model.row_state], 0), cap)
-        terms = np.r_[(1 - context.discount) * context.initial * values, cost.constant]
+        advantages = np.minimum(np.where(used, ahead, 0), cap)
+        terms = np.r_[context.flow.source * values, cost.constant]
         base = terms.sum() - context.arithmetic.error(np.abs(terms).sum())
         return base + advantages, base + cap
 
@@ -279,7 +329,8 @@ class TreeReplay:
     ) -> Any:
         """A lower bound on sign * (x_i - level * (x_0 + ... + x_i)) in the share's state.
 
-        Without a share, a lower bound on 0. Each strategy's occupancy sums to 1.
+        Without a share, a lower bound on 0. Each strategy's occupancy sums to 1, or else to
+        at most the limit on steps.
         """
         count, convert = len(node.strategies), self._context.convert
         values, prices = dual[: node.low.size].reshape(count, -1), -dual[node.low.size :]
@@ -306,6 +357,8 @@ class TreeReplay:
             least = min(self._exact_cost(node, values, prices, share, point) for point in close)
         rate = 2 * step_rounding(self._context.model) + EPSILON * (len(node.cuts) + count)
         least -= self._context.doubt(rate * size)
+        if not self._unit_mass:
+            least = self._mass * min(least, 0) - self._context.doubt(rate * size)
         rights = sum(price * cut.right for price, cut in zip(prices, node.cuts, strict=True))
         return (values * self._inflow).sum() - rights + count * least
 
@@ -320,7 +373,9 @@ class TreeReplay:
         played, reduced = spread(policy, model.local_start(state)), -values[:, state]
         for place, strategy in enumerate(node.strategies):
             flow = played * strategy.kernels[cell, own]
-            reduced[place] += context.discount * (flow * values[place, model.successor[own]]).sum()
+            reduced[place] += (
+                flow * (context.flow.carry * values[place])[model.successor[own]]
+            ).sum()
         for cut, price in zip(node.cuts, prices, strict=True):
             if price:
                 reduced[cut.strategy] += (

@@ -21,7 +21,12 @@ def _model_option(*names: str, help: str, metavar: str | None = None) -> Any:
 
 
 ModelPath = Annotated[Path, typer.Argument(help="A model file (.toml), or a transition table.")]
-Discount = Annotated[float | None, _model_option(help="Strictly between 0 and 1.")]
+Discount = Annotated[float | None, _model_option(help="Above 0, and at most 1.")]
+Horizon = Annotated[int | None, _model_option(help="The number of periods.")]
+Period = Annotated[str | None, _model_option(help="The column that names each line's period.")]
+FinalTable = Annotated[
+    str | None, _model_option(help="Signals by state, paid once as a run ends.", metavar="FILE")
+]
 Initial = Annotated[
     str | None, _model_option(help="The start: uniform, a state, or new=0.7,worn=0.3.")
 ]
@@ -33,7 +38,7 @@ Normalize = Annotated[
     bool | None, _model_option("--normalize", help="Rescale rows that do not sum to 1.")
 ]
 Dialect = Annotated[
-    str | None, _model_option(help="Of the transitions: table, prism (as for .tra) or bmdp.")
+    str | None, _model_option(help="Of the transitions: table, prism (as for .tra), drn or bmdp.")
 ]
 Set = Annotated[
     str | None,
@@ -83,6 +88,9 @@ Deterministic = Annotated[
 
 _MODEL_FLAGS = {
     "discount": Discount,
+    "horizon": Horizon,
+    "period": Period,
+    "final": FinalTable,
     "initial": Initial,
     "terminal": Terminal,
     "signals": Signals,
@@ -117,18 +125,18 @@ class Source(NamedTuple):
 def with_model(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the model's path and flags, which reach it as its first argument."""
     keyword, (_, *own) = Parameter.KEYWORD_ONLY, signature(command).parameters.values()
+    # A command's own flag of the same name keeps its meaning.
+    shared = {n: a for n, a in _MODEL_FLAGS.items() if n not in signature(command).parameters}
 
     @functools.wraps(command)
     def wrapped(model: Path, **given: Any) -> None:
         with plain_messages():
-            flags = {name: given.pop(name) for name in _MODEL_FLAGS}
+            flags = {name: given.pop(name) for name in shared}
             command(Source(model, overrides(flags)), **given)
 
     parameters = [Parameter("model", keyword, annotation=ModelPath)]
     parameters += [parameter.replace(kind=keyword) for parameter in own]
-    parameters += [
-        Parameter(n, keyword, default=None, annotation=a) for n, a in _MODEL_FLAGS.items()
-    ]
+    parameters += [Parameter(n, keyword, default=None, annotation=a) for n, a in shared.items()]
     wrapped.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     wrapped.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapped

@@ -97,8 +97,8 @@ def verify(
 ) -> None:
     """Recheck a result's proofs, with no solver. The flags that it records are applied again."""
     with plain_messages():
-        from rgu_opt.api.problem import instance_of, load
-        from rgu_opt.checker.check import check
+        from rgu_opt.api.problem import load
+        from rgu_opt.api.verification import verify_data
         from rgu_opt.formats.results import read_result, recorded_overrides
 
         data = read_result(result)
@@ -108,7 +108,7 @@ def verify(
             show(f"The result is of the model with these settings changed: {overrides}")
         problem = load(model, **overrides)
         with located(str(result)):
-            found = check(instance_of(problem), data, exact)
+            found = verify_data(problem, data, exact)
         show(found)
         raise typer.Exit(0 if found else 1 if found.failed else 3)
 

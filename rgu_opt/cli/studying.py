@@ -24,7 +24,7 @@ def fit(
         Path, typer.Argument(help="A table: state, action, next_state, and maybe count.")
     ],
     out: Annotated[Path, typer.Option(help="The model file (.toml). Its table goes beside it.")],
-    discount: Annotated[float, typer.Option(help="Strictly between 0 and 1.")],
+    discount: Annotated[float, typer.Option(help="Above 0, and at most 1.")],
     initial: options.Initial = None,
     terminal: options.Terminal = None,
     signals: options.Signals = None,
@@ -104,7 +104,7 @@ def _values(text: str) -> list[Any]:
 
 def sweep(
     source: Source,
-    over: Annotated[str, typer.Option(help="radius, limit or discount.")] = "radius",
+    over: Annotated[str, typer.Option(help="radius, limit, discount or horizon.")] = "radius",
     values: Annotated[str | None, typer.Option(help="0.1,0.2,0.4 or first:last:count.")] = None,
     constraint: Annotated[
         str | None, typer.Option(help="Whose limit: a name, or a position from 0.")
@@ -131,7 +131,7 @@ def sweep(
     seed: options.Seed = 0,
     quiet: options.Quiet = False,
 ) -> None:
-    """Solve at each value of the radius, a limit or the discount."""
+    """Solve at each value of the radius, a limit, the discount or the horizon."""
     from rgu_opt.formats.saving import save_table
     from rgu_opt.studies import breaking, sweeping
 
@@ -175,16 +175,19 @@ def simulate(
     ] = "nominal",
     episodes: Annotated[int, typer.Option(help="How many to run.")] = 10_000,
     horizon: Annotated[
-        int | None, typer.Option(help="Steps per episode. Default: 1,000 or more.")
+        int | None, typer.Option(help="Steps per episode. Default: the horizon, or 1,000 or more.")
     ] = None,
     out: TableOut = None,
     time_limit: options.TimeLimit = 60.0,
     seed: options.Seed = 0,
 ) -> None:
     """Run a policy, or else the best one: the spread of outcomes, and plain frequencies."""
+    from rgu_opt.formats.model_file import is_bare_table
     from rgu_opt.formats.saving import save_table
     from rgu_opt.studies import simulation
 
+    if horizon is not None and is_bare_table(source.path) and "discount" not in source.overrides:
+        source.overrides["horizon"] = horizon  # it is all that says how payments add up
     problem = source.load(outputs=[out], inputs=[policy])
     solution = (
         problem.solve(time_limit=time_limit)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rgu_opt.errors import InputError, located, suggestion
-from rgu_opt.terms.expression import Constraint, Expression, as_expression
+from rgu_opt.terms.expression import Constraint, Expression, as_expression, constant_of
 from rgu_opt.terms.registry import TERMS
 
 MOST_CHARACTERS = 20_000
@@ -20,7 +20,13 @@ _OPERATORS: dict[type, Callable[[Any, Any], Expression]] = {
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
 }
-_USUAL_NAMES = {"max": "maximum", "min": "minimum", "sum": "total", "entropy": "state_entropy"}
+_USUAL_NAMES = {
+    "max": "maximum",
+    "min": "minimum",
+    "sum": "total",
+    "chance": "probability",
+    "entropy": "state_entropy",
+}
 _PASTED = {"\u2264": "<=", "\u2265": ">=", "\u2212": "-", "\u2013": "-", "\u00d7": "*"}
 _PIECES = re.compile(
     r"""(?P<quoted>"[^"]*"|'[^']*')|(?P<comment>\#.*)|\(\s*(?P<column>[^\W\d]\w*)\s*\)|[^!-~]"""
@@ -29,7 +35,7 @@ _PIECES = re.compile(
 
 def parse_expression(text: str) -> Expression:
     with located(_quoted(text)):
-        return _expression(_tree(text), 0)
+        return as_expression(_expression(_tree(text), 0))
 
 
 def parse_constraint(text: str) -> Constraint:
@@ -119,8 +125,8 @@ def _operand(node: ast.expr, depth: int) -> Expression:
             return as_expression(value)
         case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
             return _expression(operand, depth + 1) * (-1 if isinstance(sign, ast.USub) else 1)
-        case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
-            return _call(name, arguments, depth)
+        case ast.Call(func=ast.Name(id=name), args=arguments, keywords=keywords):
+            return _call(name, arguments, keywords, depth)
         case ast.Name(id=name) | ast.Constant(value=str() as name) if name in TERMS:
             raise InputError(f"{name} needs brackets. Write {name}(...).")
         case ast.Name(id=name) | ast.Constant(value=str() as name):
@@ -134,18 +140,29 @@ def _operand(node: ast.expr, depth: int) -> Expression:
     raise InputError(f"only numbers, + - * / and these terms are allowed: {', '.join(TERMS)}.")
 
 
-def _call(name: str, arguments: list[ast.expr], depth: int) -> Expression:
+def _call(
+    name: str, arguments: list[ast.expr], keywords: list[ast.keyword], depth: int
+) -> Expression:
     if name not in TERMS:
         hint = suggestion(_USUAL_NAMES.get(name, name), TERMS)
         raise InputError(f"unknown term {name!r}. {hint}")
-    build, takes = TERMS[name]
+    build, takes, known = TERMS[name]
+    settings = {}
+    for keyword in keywords:
+        if keyword.arg not in known or keyword.arg in settings:
+            only = f" but one {known[0]}" if known else ""
+            raise InputError(f"{name}() takes no argument by name{only}. Remove {keyword.arg}=.")
+        value = as_expression(_expression(keyword.value, depth + 1))
+        if value.curvature != "constant":
+            raise InputError(f"{keyword.arg} must be a number, as in {keyword.arg}=0.97.")
+        settings[keyword.arg] = constant_of(value)
     if takes != "terms" and len(arguments) != (takes != "nothing"):
         raise InputError(f"{name}() takes {takes}, but is given {len(arguments)}.")
     if takes != "one column":
         return build(*(_expression(argument, depth + 1) for argument in arguments))
     match arguments[0]:
         case ast.Name(id=column) | ast.Constant(value=str() as column):
-            return build(column)
+            return build(column, **settings)
     raise InputError(
         f"{name}() takes one column's name, in quotes if it is not one word. "
         f"Combine columns outside it: {name}(a) + 2 * {name}(b)."

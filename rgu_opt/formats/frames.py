@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,16 @@ Extra = Mapping[Any, Iterable[Any]] | Callable[[str, str], Iterable[Any]] | str
 
 def transition_frame(model: Model) -> pd.DataFrame:
     """A line per entry, terminal states' loops included; with scenarios, one for each."""
+    if model.period is not None:
+        pairs = zip(model.period_labels, model.by_period, strict=True)
+        frames = ((now, own, transition_frame(own)) for now, own in pairs)
+        listed = (
+            frame[~frame.state.isin(np.array(own.states.texts)[own.absent])].assign(
+                **{model.period.name: now}
+            )
+            for now, own, frame in frames
+        )
+        return pd.concat(listed, ignore_index=True)
     states, actions = np.array(list(model.states), object), np.array(list(model.actions), object)
     rows = model.entry_row
     columns = {
@@ -69,6 +80,10 @@ def _rows(model: Model, key: Any) -> list[int]:
 
 
 def with_successors(model: Model, extra: Extra, signals: Mapping[str, float]) -> Model:
+    if model.period is not None:
+        raise InputError(
+            "the table varies by period. List the successors in it, with probability 0."
+        )
     listed = set(zip(model.entry_row.tolist(), model.successor.tolist(), strict=True))
     new = [pair for pair in dict.fromkeys(_wanted(model, extra)) if pair not in listed]
     rows, targets = np.array(new, dtype=np.int64).reshape(-1, 2).T
@@ -85,7 +100,7 @@ def with_successors(model: Model, extra: Extra, signals: Mapping[str, float]) ->
             added[name] = number(signals[name], f"the value of {name!r}")
         elif signal.per_entry:
             added[name] = _borrowed(model, name, rows, targets)
-    return model_from_table(
+    wider = model_from_table(
         pd.concat([frame, added]),
         discount=model.discount,
         initial=dict(zip(model.states, model.initial.tolist(), strict=True))
@@ -93,6 +108,10 @@ def with_successors(model: Model, extra: Extra, signals: Mapping[str, float]) ->
         else None,
         terminal=[model.states[state] for state in np.flatnonzero(model.terminal)],
     )
+    order = [model.states.index(state) for state in wider.states]
+    final = model.final and {name: values[order] for name, values in model.final.items()}
+    of_states = {name: values[order] for name, values in model.of_states.items()}
+    return replace(wider, horizon=model.horizon, final=final, of_states=of_states)
 
 
 def _borrowed(model: Model, name: str, rows: Any, targets: Any) -> Any:

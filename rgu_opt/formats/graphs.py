@@ -18,8 +18,10 @@ from rgu_opt.model.mdp import Model
 
 def graph_of(model: Model) -> nx.MultiDiGraph:
     graph = nx.MultiDiGraph(discount=model.discount)
+    if model.horizon is not None:
+        graph.graph |= {"horizon": model.horizon, "period": model.period and model.period.name}
     for state, start, end in zip(
-        model.states, model.initial.tolist(), model.terminal.tolist(), strict=True
+        model.states, model.initial.tolist(), model.always_terminal.tolist(), strict=True
     ):
         graph.add_node(state, terminal=end, **({"initial": start} if model.initial_stated else {}))
     lines = transition_frame(model).to_dict("records")
@@ -30,11 +32,10 @@ def graph_of(model: Model) -> nx.MultiDiGraph:
 def _possible_moves(model: Model) -> nx.DiGraph:
     graph = nx.DiGraph()
     graph.add_nodes_from(range(model.state_count))
-    possible = model.probability > 0 if model.upper is None else model.upper > 0
-    origins = model.row_state[model.entry_row]
-    graph.add_edges_from(
-        zip(origins[possible].tolist(), model.successor[possible].tolist(), strict=True)
-    )
+    for stage in model.distinct_stages:
+        possible = stage.probability > 0 if stage.upper is None else stage.upper > 0
+        ends = stage.entry_state[possible].tolist(), stage.successor[possible].tolist()
+        graph.add_edges_from(zip(*ends, strict=True))
     return graph
 
 

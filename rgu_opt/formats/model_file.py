@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rgu_opt.errors import InputError, located, suggestion, warn
-from rgu_opt.files import PathLike, reading
-from rgu_opt.formats.explicit import model_from_bmdp, model_from_prism
+from rgu_opt.files import PathLike, reading, unzipped_name
+from rgu_opt.formats.explicit.bmdp import model_from_bmdp
+from rgu_opt.formats.explicit.drn import model_from_drn
+from rgu_opt.formats.explicit.tra import model_from_tra
 from rgu_opt.formats.expressions import constraint_list, parse_expression
 from rgu_opt.formats.polyhedron_table import read_rows
 from rgu_opt.formats.transitions import model_from_table
@@ -30,20 +32,24 @@ MOST_BYTES = 64 * 2**20
 _SLASHES = "Write a path with / in place of \\."
 _DIALECTS: dict[str, Callable[..., Model]] = {
     "table": model_from_table,
-    "prism": model_from_prism,
+    "prism": model_from_tra,
+    "drn": model_from_drn,
     "bmdp": model_from_bmdp,
 }
-_FILES = "transitions", "signals", "rows"
+_FILES = "transitions", "signals", "final", "rows"
 _NUMBER = int, float
 _KEYS: dict[str, dict[str, tuple[tuple[type, ...], str]]] = {
     "mdp": {
         "transitions": ((str,), '"table.csv"'),
         "discount": (_NUMBER, "0.95"),
+        "horizon": ((int,), "20"),
+        "period": ((str,), '"year"'),
+        "final": ((str,), '"salvage.csv"'),
         "initial": ((str, dict), '"uniform", or { new = 1.0 }'),
         "terminal": ((list, str), '["scrapped"]'),
         "signals": ((str,), '"costs.csv"'),
         "normalize": ((bool,), "true"),
-        "dialect": ((str,), '"table", "prism" or "bmdp"'),
+        "dialect": ((str,), '"table", "prism", "drn" or "bmdp"'),
     },
     "ambiguity": {
         "set": ((str,), '"l1"'),
@@ -79,11 +85,15 @@ class Declaration(NamedTuple):
     notes: list[str]
 
 
+def is_bare_table(path: PathLike) -> bool:
+    return not unzipped_name(path).lower().endswith(".toml")
+
+
 def read_model(
     path: PathLike, overrides: Mapping[str, Any], polyhedron: type[LinearRows]
 ) -> Declaration:
     """Paths in a file are relative to it; paths in `overrides` are used as given."""
-    path, bare = Path(path), Path(path).suffix.lower() != ".toml"
+    path, bare = Path(path), is_bare_table(path)
     sections: Sections = {section: {} for section in _KEYS}
     if bare:
         if (
@@ -149,8 +159,6 @@ def _toml_cure(text: str, error: Exception) -> str:
 def _check_key(key: str, known: Collection[str], kind: str) -> None:
     if key in known:
         return
-    if key == "horizon":
-        raise InputError("finite horizons are not supported. Use a discount of 1 - 1/horizon.")
     hint = f"Move it under [{_SECTION[key]}]." if key in _SECTION else suggestion(key, known)
     raise InputError(f"unknown {kind} {key!r}. {hint}")
 
@@ -169,17 +177,20 @@ def _override(sections: Sections, overrides: Mapping[str, Any]) -> None:
 
 
 def _model(settings: dict[str, Any], bare: bool) -> Model:
-    if bare and "discount" not in settings:
+    timed = any(settings.get(key) is not None for key in ("horizon", "period"))
+    if bare and not timed and "discount" not in settings:
         raise InputError(
-            "a table needs a discount. Pass --discount 0.95, say; or end a model file in .toml."
+            "a table needs a discount or a horizon. Pass --discount 0.95 (1 for none) or "
+            "--horizon 20, say; or end a model file in .toml."
         )
-    for key in ("transitions", "discount"):
+    for key in ("transitions",) if timed else ("transitions", "discount"):
         if key not in settings:
             flag = f", or pass --{key}" if key == "discount" else ""
             example = _KEYS["mdp"][key][1]
             raise InputError(f"{key} is missing. Write {key} = {example} under [mdp]{flag}.")
     path = settings.pop("transitions")
-    dialect = settings.pop("dialect", "prism" if str(path).lower().endswith(".tra") else "table")
+    suffix = Path(unzipped_name(path)).suffix.lower()
+    dialect = settings.pop("dialect", {".tra": "prism", ".drn": "drn"}.get(suffix, "table"))
     check_choice("dialect", dialect, tuple(_DIALECTS))
     return _DIALECTS[dialect](path, **settings)
 

@@ -1,24 +1,42 @@
-"""A policy from a table of state, action and, optionally, probability."""
+"""A policy from a table of state and action, and optionally period and probability."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from rgu_opt.errors import InputError, listing, located
+from rgu_opt.formats.periods import column_named, holding_in, split_off_periods
 from rgu_opt.formats.sheets import TableSource
 from rgu_opt.formats.signals import known_codes
-from rgu_opt.formats.table import read_table
+from rgu_opt.formats.table import Table, read_table
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import check_non_negative
-from rgu_opt.model.mdp import Model
+from rgu_opt.model.mdp import Model, PeriodColumn
 from rgu_opt.model.policy import checked_weights
 
 
 def read_policy(source: TableSource, model: Model) -> Floats:
     table = read_table(source, "the policy")
     table.require("state", "action")
-    if "probability" not in table and table.resembling("probability"):
+    if "probability" not in table and table.resembling("probability") not in (None, "period"):
         table.require("probability")
+    names = ["period", *([model.period.name] if model.period else [])]
+    named = next((name for name in names if column_named(table, name)), "period")
+    if model.horizon is None:
+        if column_named(table, named) and table.frame.duplicated(["state", "action"]).any():
+            raise InputError(
+                f"{table.name}: the policy has periods, and the model has no horizon. Set one."
+            )
+        return _in_one_period(table, model)
+    table, places = split_off_periods(table, PeriodColumn(named, model.period_labels))
+    weights = []
+    for now, (label, stage) in enumerate(zip(model.period_labels, model.by_period, strict=True)):
+        with located(f"period {label}"):
+            weights.append(_in_one_period(table.only(holding_in(now, places)), stage))
+    return np.concatenate(weights)
+
+
+def _in_one_period(table: Table, model: Model) -> Floats:
     table = table.only(~model.terminal[known_codes(table, "state", model.states)])
     states, (codes, actions) = known_codes(table, "state", model.states), table.labels("action")
     masses = table.numbers("probability") if "probability" in table else np.ones(len(table))

@@ -10,12 +10,11 @@ import warnings
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import NamedTuple, TextIO, TypeAlias
+from typing import BinaryIO, NamedTuple, TextIO, TypeAlias
 
 from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, listing, needing, suggestion
-from rgu_opt.files import PathLike, reading
+from rgu_opt.files import PathLike, reading, reading_bytes, unzipped_name
 from rgu_opt.formats.saving import unguarded
 from rgu_opt.model.labels import as_label, header_key
 
@@ -70,7 +69,9 @@ def sheets(source: TableSource, role: str, names: Names, lines: int | None) -> I
     if not isinstance(source, pd.DataFrame | str | os.PathLike):
         raise InputError(f"{role} must be a path or a DataFrame, not {type(source).__name__}.")
     name = role if isinstance(source, pd.DataFrame) else str(source)
-    if isinstance(source, pd.DataFrame) or name.lower().endswith((".parquet", ".pq")):
+    if isinstance(source, pd.DataFrame) or unzipped_name(name).lower().endswith(
+        (".parquet", ".pq")
+    ):
         frame = source if isinstance(source, pd.DataFrame) else _parquet(name)
         frame, size = _with_index_as_columns(frame, names), lines or len(frame) or 1
         for first in range(0, len(frame) or 1, size):
@@ -80,7 +81,7 @@ def sheets(source: TableSource, role: str, names: Names, lines: int | None) -> I
                 list(map(str, frame.columns)),
                 None,
             )
-    elif found := re.fullmatch(r"(?is)(.*\.xls[xm])(?:#(.*))?", name):
+    elif found := re.fullmatch(r"(?is)(.*\.xls[xm](?:\.gz)?)(?:#(.*))?", name):
         yield from _text(_workbook(found[1], found[2], names), name, names, lines)
     elif name.lower().endswith((".xls", ".ods")):
         raise InputError(
@@ -109,10 +110,10 @@ def _plain_cells(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 @contextmanager
-def _opening(path: str, kind: str) -> Iterator[None]:
-    with reading(path, MOST_BYTES), needing("tables"):
+def _opening(path: str, kind: str) -> Iterator[BinaryIO]:
+    with reading_bytes(path, MOST_BYTES) as file, needing("tables"):
         try:
-            yield
+            yield file
         except (ImportError, InputError, MemoryError):
             raise
         except Exception as error:  # the readers raise many kinds for a damaged file
@@ -120,14 +121,14 @@ def _opening(path: str, kind: str) -> Iterator[None]:
 
 
 def _parquet(path: str) -> pd.DataFrame:
-    with _opening(path, "Parquet"):
-        return pd.read_parquet(Path(path))
+    with _opening(path, "Parquet") as file:
+        return pd.read_parquet(file)
 
 
 def _workbook(path: str, sheet: str | None, names: Names) -> TextIO:
     """The named sheet as CSV, or else the only one that has a header."""
-    with _opening(path, "a workbook"):
-        with zipfile.ZipFile(path) as archive:
+    with _opening(path, "a workbook") as file:
+        with zipfile.ZipFile(file) as archive:
             if (
                 size := sum(member.file_size for member in archive.infolist())
             ) > MOST_WORKBOOK_BYTES:
@@ -136,7 +137,7 @@ def _workbook(path: str, sheet: str | None, names: Names) -> TextIO:
                     "Save it as CSV."
                 )
         book = pd.read_excel(
-            Path(path),
+            file,
             sheet_name=None,
             header=None,
             dtype=object,

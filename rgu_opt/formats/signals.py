@@ -28,7 +28,7 @@ def signal_columns(table: Table) -> tuple[dict[str, Floats], dict[str, str]]:
 def known_codes(table: Table, column: str, labels: Labels) -> Ints:
     """Each line's position in `labels`. An unknown label is an error at its line."""
     codes, names = table.labels(column)
-    found = np.array([-1 if (place := labels.find(name)) is None else place for name in names])
+    found = np.array([-1 if (place := labels.find(name)) is None else place for name in names], int)
     if (bad := first_true(found[codes] < 0)) is not None:
         with located(table.where(bad)):
             labels.index(names[codes[bad]])
@@ -78,3 +78,14 @@ def joined_signals(lines: Lines, table: Table) -> tuple[Lines, dict[str, str]]:
         at_terminal[name] = {int(end): float(totals[end]) for end in ends}
     joined = {name: values[first][found] for name, values in signals.items()}
     return replace(lines, signals={**lines.signals, **joined}, at_terminal=at_terminal), unusable
+
+
+def signals_of_states(table: Table, states: Labels) -> dict[str, Floats]:
+    """Of a table that is keyed by state alone. A state that it leaves out gets 0."""
+    if "action" in table:
+        return {}
+    state, found = known_codes(table, "state", states), {}
+    for column in table.other_columns:
+        found[column] = np.zeros(len(states))
+        found[column][state] = np.nan_to_num(table.numbers_or_nan(column))
+    return {name: values for name, values in found.items() if not table.is_text(name)}

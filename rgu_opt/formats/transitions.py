@@ -6,18 +6,27 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from rgu_opt.errors import InputError, close_match, listing, warn
+from rgu_opt.deferred import pd
+from rgu_opt.errors import InputError, close_match, listing, located, warn
+from rgu_opt.formats.periods import (
+    holding_in,
+    period_column,
+    split_off_periods,
+    with_final_payments,
+)
 from rgu_opt.formats.sheets import TableSource
-from rgu_opt.formats.signals import joined_signals, signal_columns
+from rgu_opt.formats.signals import joined_signals, signal_columns, signals_of_states
 from rgu_opt.formats.table import Table, read_table
 from rgu_opt.model import checks
 from rgu_opt.model.arrays import Bools, Floats, Ints, first_true
-from rgu_opt.model.from_lines import Lines, model_parts
+from rgu_opt.model.from_lines import STAY, Lines, model_parts
 from rgu_opt.model.labels import Labels, header_key
 from rgu_opt.model.mdp import Model
+from rgu_opt.model.periods import with_horizon
 
 END = "(end)"
 _MOST_SUSPECTS = 5
@@ -26,18 +35,28 @@ _MOST_SUSPECTS = 5
 def model_from_table(
     source: TableSource | Table,
     *,
-    discount: float,
+    discount: float | None = None,
     initial: checks.Initial = None,
     terminal: Iterable[object] | str = (),
     signals: TableSource | None = None,
     normalize: bool = False,
+    horizon: int | None = None,
+    period: str | None = None,
+    final: Any = None,
 ) -> Model:
-    discount = checks.checked_discount(discount)
+    discount = checks.checked_discount(discount, checks.checked_horizon(horizon) or period)
     whole = source if isinstance(source, Table) else read_table(source, "the transition table")
     whole.require("state", "action", "next_state")
+    extra = None if signals is None else read_table(signals, "the signals table")
+    column, periods, extra_periods = None, np.empty(0, int), np.empty(0, int)
+    if period is not None:
+        column = period_column(period, [whole] if extra is None else [whole, extra])
+        whole, periods = split_off_periods(whole, column)
+        if extra is not None:
+            extra, extra_periods = split_off_periods(extra, column)
     declared = checks.terminal_labels(terminal)
     codes, origins = whole.labels("state")
-    live = ~np.isin(origins, declared)[codes]
+    live = ~pd.Index(origins).isin(declared)[codes]
     if not live.any():
         raise InputError(f"{whole.name}: every state is terminal, so there is nothing to decide.")
     table = whole.only(live)
@@ -64,19 +83,66 @@ def model_from_table(
         scenario_names=Labels("scenario", scenario_names),
         where=table.where,
     )
-    if signals is not None:
-        lines, more = joined_signals(lines, read_table(signals, "the signals table"))
-        unusable |= more
-    lines = _with_endings(lines, table)
-    _warn_of_slips(lines, table)
-    return Model(
-        **model_parts(lines, normalize),
-        discount=discount,
-        initial=checks.start_distribution(initial, lines.states, len(states)),
-        initial_stated=initial is not None,
-        source=table.name,
-        unusable=unusable,
+    ended = _with_endings(lines, table)
+    if whole.separator != " ":  # a model checker's export has no typing slips
+        _warn_of_slips(ended, table)
+    start = checks.start_distribution(initial, ended.states, len(states))
+    shared = {"discount": discount, "initial": start, "initial_stated": initial is not None}
+
+    def model_of_lines(own: Lines, ending: Lines, more: Table | None, **parts: Any) -> Model:
+        reasons, of_states = unusable, {}
+        if more is not None:
+            own, others = joined_signals(own, more)
+            reasons, of_states = unusable | others, signals_of_states(more, ended.states)
+        own = replace(ending, signals=own.signals, at_terminal=own.at_terminal)
+        parts |= model_parts(own, normalize) | shared
+        return Model(**parts, source=table.name, unusable=reasons, of_states=of_states)
+
+    if column is None:
+        model = model_of_lines(lines, ended, extra)
+    else:
+        stages: list[Model] = []
+        each = (lines.state[holding_in(now, periods[live])] for now in range(len(column.labels)))
+        if ended.actions.find(STAY) is None and any(
+            len(np.unique(own)) < len(ended.states) for own in each
+        ):
+            ended = replace(ended, actions=Labels("action", [*ended.actions, STAY]))
+        for now, label in enumerate(column.labels):
+            kept = holding_in(now, periods[live])
+            own, ending = _in_period(lines, kept), _in_period(ended, kept)
+            more = None if extra is None else extra.only(holding_in(now, extra_periods))
+            with located(f"{column.name} {label}"):
+                stage = model_of_lines(own, ending, more, absent=ending.terminal & ~ended.terminal)
+            stages.append(_sharing(stage, stages[-1]) if stages else stage)
+        model = replace(stages[0], period=column, stages=tuple(stages))
+    return with_final_payments(with_horizon(model, horizon), final)
+
+
+def _in_period(lines: Lines, kept: Bools) -> Lines:
+    """A state without lines becomes terminal."""
+    places = np.flatnonzero(kept)
+    if not len(places):
+        raise InputError("a period has lines for terminal states only. Remove it, or add others.")
+    return replace(
+        lines,
+        terminal=np.bincount(lines.state[kept], minlength=len(lines.states)) == 0,
+        state=lines.state[kept],
+        action=lines.action[kept],
+        successor=lines.successor[kept],
+        masses={name: values[kept] for name, values in lines.masses.items()},
+        signals={name: values[kept] for name, values in lines.signals.items()},
+        scenario=None if lines.scenario is None else lines.scenario[kept],
+        where=lambda line: lines.where(int(places[line])),
     )
+
+
+def _sharing(stage: Model, earlier: Model) -> Model:
+    """Arrays that equal the earlier period's are held once."""
+    arrays = {name: own for name, own in vars(earlier).items() if isinstance(own, np.ndarray)}
+    same: dict[str, Any] = {
+        n: own for n, own in arrays.items() if np.array_equal(own, vars(stage).get(n, ()))
+    }
+    return replace(stage, **same)
 
 
 def _ordered(kind: str, names: list[str]) -> Labels:

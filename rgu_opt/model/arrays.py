@@ -31,6 +31,12 @@ def owners(start: Ints) -> Ints:
     return np.repeat(np.arange(len(start) - 1), np.diff(start))
 
 
+def runs(first: Ints, lengths: Ints) -> Ints:
+    """The ranges from each of `first`, of these lengths, end to end."""
+    start = offsets(lengths)
+    return np.repeat(first - start[:-1], lengths) + np.arange(start[-1])
+
+
 def sums(values: Floats, start: Ints) -> Floats:
     return np.add.reduceat(values, start[:-1], axis=-1)
 

@@ -14,6 +14,7 @@ from rgu_opt.model.labels import Labels, as_label
 # The excess keeps sums such as 3 x 0.333333, which is off by exactly 1e-6, on the right side.
 SUM_TOLERANCE = 1e-6 * (1 + 1e-6)
 LARGEST_NUMBER = 1e100
+LONGEST_HORIZON = 100_000
 
 Initial = Mapping[Any, float] | str | Iterable[float] | None
 Namer = Callable[[int], str]
@@ -40,14 +41,29 @@ def float_array(values: Any, name: str) -> Floats:
         raise InputError(f"{name} must be a rectangular array of numbers.") from None
 
 
-def checked_discount(discount: object) -> float:
-    value = number(discount, "discount")
-    if not 0 < value < 1:
-        cure = "Write, say, 0.95."
-        if value == 1:
-            cure = "Undiscounted goals and finite horizons are not supported: try 0.9999."
-        raise InputError(f"discount must lie strictly between 0 and 1, not {value:g}. {cure}")
+def checked_discount(discount: object, horizon: object = None) -> float:
+    if discount is None:
+        if horizon is None:
+            raise InputError("give a discount, such as 0.95, or a horizon. For neither, write 1.")
+        return 1.0
+    if not 0 < (value := number(discount, "discount")) <= 1:
+        raise InputError(
+            f"discount must be above 0 and at most 1, not {value:g}. Write, say, 0.95."
+        )
     return value
+
+
+def checked_horizon(horizon: object) -> int | None:
+    if horizon is None:
+        return None
+    if isinstance(horizon, float | np.floating) and float(horizon).is_integer():
+        horizon = int(horizon)
+    if (periods := whole_number(horizon, "horizon", 1)) > LONGEST_HORIZON:
+        raise InputError(
+            f"the horizon has {periods:,} periods, and the limit is {LONGEST_HORIZON:,}. Use "
+            "longer periods, or no horizon with discount = 1."
+        )
+    return periods
 
 
 def check_finite(values: Floats, name: str, where: Namer) -> None:

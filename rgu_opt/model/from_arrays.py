@@ -12,13 +12,15 @@ from rgu_opt.model import checks
 from rgu_opt.model.arrays import Bools, Floats, Ints, first_true, frozen, offsets, spread, sums
 from rgu_opt.model.labels import Labels, as_label
 from rgu_opt.model.mdp import Model, Signal
+from rgu_opt.model.periods import with_horizon
 
 
 def model_from_arrays(
     kernel: Any,
     signals: Mapping[str, Any],
     *,
-    discount: float,
+    discount: float | None,
+    horizon: int | None = None,
     initial: checks.Initial = None,
     terminal: Iterable[object] = (),
     states: Iterable[object] | None = None,
@@ -70,14 +72,19 @@ def model_from_arrays(
         successor=listed.indices.astype(np.int32),
         probability=probability,
         signals={},
-        discount=checks.checked_discount(discount),
+        discount=checks.checked_discount(discount, horizon),
         initial=checks.start_distribution(initial, state_labels, count),
         initial_stated=initial is not None,
         terminal=ends,
     )
     made = {str(key): _signal(str(key), signals[key], model, rows, name_entry) for key in signals}
-    model = replace(model, signals=made)
-    return _with_bounds(model, limits, rows, name_entry) if limits else model
+    of_states = {
+        str(key): np.array(given.toarray() if sparse.issparse(given) else given, dtype=float)
+        for key, given in signals.items()
+        if np.shape(given) == (count,)
+    }
+    model = replace(model, signals=made, of_states=of_states)
+    return with_horizon(_with_bounds(model, limits, rows, name_entry) if limits else model, horizon)
 
 
 def _as_matrix(array: Any, name: str, shape: tuple[int, int] | None = None) -> Any:

@@ -1,8 +1,9 @@
 """Names of states and actions."""
 
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,14 @@ def header_key(name: str) -> str:
     return "".join(letter for letter in "".join(words) if letter not in "_-\ufeff")
 
 
+def by_name(columns: Mapping[str, Any], name: str) -> Any:
+    """By its exact name, or by the only name that differs in case or spacing. Else None."""
+    if name in columns:
+        return columns[name]
+    similar = [other for other in columns if header_key(other) == header_key(name)]
+    return columns[similar[0]] if len(similar) == 1 else None
+
+
 class Labels:
     """Distinct labels in order. A count stands for "0", "1", ..., which are not stored."""
 
@@ -36,6 +45,10 @@ class Labels:
     @cached_property
     def _positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self)}
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return list(self)
 
     def __len__(self) -> int:
         return len(self._names)

@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rgu_opt.errors import InputError, suggestion
 from rgu_opt.hashing import NOT_HASHED
-from rgu_opt.model.arrays import Bools, Floats, Ints, frozen, maxima, minima, normalised, owners
+from rgu_opt.model.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    frozen,
+    maxima,
+    minima,
+    normalised,
+    owners,
+    spread,
+)
 from rgu_opt.model.criteria.base import Criterion
 from rgu_opt.model.criteria.discounted import Discounted
-from rgu_opt.model.labels import Labels, as_label, header_key
+from rgu_opt.model.labels import Labels, as_label, by_name, header_key
+from rgu_opt.model.origin import Origin
 
 
 class Signal(NamedTuple):
@@ -40,6 +52,18 @@ class Kernel(NamedTuple):
     successor: Ints
 
 
+class Event(NamedTuple):
+    """Something that happens at most once in a run."""
+
+    first: Floats  # per entry: 1 where it happens for the first time
+    at_start: float  # the chance that it holds before any move
+
+
+class PeriodColumn(NamedTuple):
+    name: str
+    labels: Labels
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     states: Labels
@@ -53,7 +77,7 @@ class Model:
     discount: float
     initial: Floats
     initial_stated: bool = field(metadata=NOT_HASHED)
-    terminal: Bools  # a terminal state has one row, of one entry, to itself
+    terminal: Bools  # a terminal state has one row, of one entry, and pays nothing
     source: str = field(default="", metadata=NOT_HASHED)
     lower: Floats | None = None
     upper: Floats | None = None
@@ -64,6 +88,19 @@ class Model:
     support_complete: bool = True  # False: the spare entries are re-pointed before each sweep
     # Columns that are no signal, and why.
     unusable: Mapping[str, str] = field(default_factory=dict, metadata=NOT_HASHED)
+    aliases: Mapping[str, str] = field(default_factory=dict, metadata=NOT_HASHED)  # of signals
+    horizon: int | None = None
+    # A table that varies by period has a model for each, and the rows above are the first one's.
+    period: PeriodColumn | None = None
+    stages: tuple[Model, ...] = ()
+    absent: Bools | None = None  # the states without lines in a period. They are terminal in it
+    final: Mapping[str, Floats] | None = None  # per state of the user's: paid as the run ends
+    # The signals that were given by state, with their values at terminal states too.
+    of_states: Mapping[str, Floats] = field(default_factory=dict, metadata=NOT_HASHED)
+    # The rest is set by reductions, and follows from the problem.
+    events: Mapping[str, Event] = field(default_factory=dict, metadata=NOT_HASHED)
+    origin: Origin[Model] | None = field(default=None, metadata=NOT_HASHED)
+    chosen_criterion: Criterion | None = field(default=None, metadata=NOT_HASHED)
 
     def __post_init__(self) -> None:
         for item in fields(self):
@@ -85,7 +122,57 @@ class Model:
 
     @cached_property
     def criterion(self) -> Criterion:
-        return Discounted(self.discount, self.initial)
+        return self.chosen_criterion or Discounted(self.discount, self.initial)
+
+    def under(self, criterion: Criterion) -> Model:
+        """The same arrays, and all that was worked out from them."""
+        other = copy.copy(self)
+        vars(other).update(chosen_criterion=criterion, criterion=criterion)
+        return other
+
+    @cached_property
+    def by_period(self) -> tuple[Model, ...]:
+        """The model of each period, with no horizon of its own. Without a horizon, itself."""
+        if self.horizon is None:
+            return (self,)
+        return self.stages[: self.horizon] or (replace(self, horizon=None),) * self.horizon
+
+    @property
+    def distinct_stages(self) -> list[Model]:
+        return list(dict.fromkeys(self.by_period))
+
+    @cached_property
+    def period_labels(self) -> Labels:
+        listed = self.period and self.period.labels.texts[: self.horizon]
+        return Labels("period", listed or self.horizon or 0)
+
+    def with_stages(self, stages: Sequence[Model]) -> Model:
+        """With these in the place of `by_period`."""
+        whole: dict[str, Any] = {"discount": self.discount, "horizon": self.horizon}
+        if self.period is not None:
+            whole |= {"period": self.period, "stages": tuple(stages)}
+        return replace(stages[0], **whole)
+
+    @cached_property
+    def always_terminal(self) -> Bools:
+        return self.terminal if self.absent is None else self.terminal & ~self.absent
+
+    @property
+    def original(self) -> Model:
+        """The model whose states these are copies of. Of several periods, the first."""
+        return self if self.origin is None else self.origin.models[0].original
+
+    @cached_property
+    def original_state(self) -> Ints:
+        if self.origin is None:
+            return np.arange(self.state_count)
+        return self.origin.per_state(lambda model: model.original_state)
+
+    @cached_property
+    def original_successor(self) -> Ints:
+        if self.origin is None:
+            return self.successor
+        return self.origin.per_entry(lambda model: model.original_successor)
 
     @property
     def nominal_kernel(self) -> Kernel:
@@ -98,6 +185,10 @@ class Model:
     @cached_property
     def entry_row(self) -> Ints:
         return frozen(owners(self.row_start))
+
+    @cached_property
+    def entry_state(self) -> Ints:
+        return frozen(owners(self.entry_start))
 
     @cached_property
     def entry_start(self) -> Ints:
@@ -147,18 +238,18 @@ class Model:
         return normalised(np.ones(self.row_count), self.state_start)
 
     def signal(self, name: str) -> Signal:
-        """By its exact name, or by the only name that differs in case or spacing."""
-        if name in self.signals:
-            return self.signals[name]
-        key = header_key(name)
-        similar = [other for other in self.signals if header_key(other) == key]
-        if len(similar) == 1:
-            return self.signals[similar[0]]
+        for known in (name, self.aliases.get(name, name)):
+            if (signal := by_name(self.signals, known)) is not None:
+                return signal
         for other, reason in self.unusable.items():
-            if header_key(other) == key:
+            if header_key(other) == header_key(name):
                 raise InputError(reason)
         place = f" in {self.source}" if self.source else ""
         raise InputError(f"no signal column {name!r}{place}. {suggestion(name, self.signals)}")
+
+    def entry_signal(self, name: str) -> Floats:
+        values, per_entry, _ = self.signal(name)
+        return values if per_entry else spread(values, self.row_start)
 
     def row_signal(self, name: str, role: str) -> Signal:
         signal = self.signal(name)

@@ -3,18 +3,22 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from rgu_opt.model.arrays import Floats, spread
+from rgu_opt.model.arrays import Bools, Floats, spread
 from rgu_opt.model.mdp import Kernel, Model
 
 
 @dataclass(frozen=True, eq=False)
 class Occupancy:
-    """Its sum over states, over rows and over entries is the criterion's `mass`."""
+    """It sums to 1 over states, over rows and over entries, unless it counts visits for ever."""
 
     model: Model
     policy: Floats
     kernel: Kernel
     of_state: Floats
+    # The states that are visited for ever, where visits are counted. They hold a huge number.
+    endless: Bools | None = None
+    accurate: bool = True  # False: runs are too long for floating point to follow
+    transient_visits: Floats | None = None  # of an average: those before the long run begins
 
     @cached_property
     def of_row(self) -> Floats:

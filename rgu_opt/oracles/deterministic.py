@@ -5,7 +5,6 @@
 One action is played, so it meets the state's whole budget (Wiesemann, Kuhn and Rustem, 2013).
 """
 
-from collections.abc import Iterator
 from itertools import takewhile
 
 import numpy as np
@@ -13,16 +12,9 @@ import numpy as np
 from rgu_opt.clock import run_is_late
 from rgu_opt.model.arrays import Bools, Floats, Ints, frozen, minima, pure_at, spread, sums
 from rgu_opt.model.cone_form import ConeForm
-from rgu_opt.model.mdp import Model
+from rgu_opt.model.policy import nth_actions
 from rgu_opt.oracles.nature import Multipliers, RectangularNature
 from rgu_opt.oracles.stage import Response, StageGame
-
-
-def nth_actions(model: Model) -> Iterator[Floats]:
-    """Policy n plays each state's action n, or its last one."""
-    last = np.diff(model.state_start)[model.row_state] - 1
-    place = np.arange(model.row_count) - model.state_start[model.row_state]
-    return ((np.minimum(n, last) == place).astype(float) for n in range(model.most_actions))
 
 
 class DeterministicNature(RectangularNature):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from rgu_opt.checker.steps import Envelope
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.mdp import Kernel
 
@@ -22,6 +23,7 @@ class LinearBound(NamedTuple):
     slopes: Floats
     values: Floats
     multipliers: list[Floats] | None = None  # per part of the set. None: no part needs any
+    envelope: Envelope | None = None
 
 
 class FeatureTightening(NamedTuple):
@@ -59,6 +61,11 @@ class Violation(NamedTuple):
     dual_point: Floats
     values: Floats
     kernel: WitnessedKernel
+    envelope: Envelope | None = None
+
+
+class ByInduction(NamedTuple):
+    """The checker repeats the backward induction, and needs nothing stored."""
 
 
 class Tangent(NamedTuple):
@@ -78,3 +85,4 @@ class LagrangianBound(NamedTuple):
     values: Floats
     # As the checker wants them: `kernel`, or one for each action of a deterministic policy.
     members: list[WitnessedKernel] | None = None
+    envelope: Envelope | None = None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.mdp import Kernel
 from rgu_opt.problem import Goal
-from rgu_opt.proofs.parts import Guarantee, LagrangianBound, Violation
+from rgu_opt.proofs.parts import ByInduction, Guarantee, LagrangianBound, Violation
 from rgu_opt.proofs.tree import TreeProof
 
 
@@ -19,8 +19,9 @@ class Score(NamedTuple):
     attained: float
     roundoff: float  # the allowance for rounding within `high`
     kernel: Kernel  # the worst one found
-    proof: Guarantee | None  # None: `high` is infinite, or rests on a Python function's word
+    proof: Guarantee | ByInduction | None  # None: it rests on a Python function's word
     violation: Violation | None = None  # added at the end of a run, where a constraint is broken
+    ratio: Score | None = None  # added then too: the worst case of a constraint's ratio itself
 
     def meets(self, constraint: Goal) -> bool | None:
         if self.high <= constraint.allowed:
@@ -40,7 +41,9 @@ class Bound(NamedTuple):
     """Infinite when no policy meets the constraints."""
 
     value: float
-    proof: LagrangianBound | TreeProof | None  # None: it rests on another solver's word
+    proof: (
+        LagrangianBound | TreeProof | ByInduction | None
+    )  # None: it rests on another solver's word
 
 
 class BestLevel(NamedTuple):

@@ -73,6 +73,16 @@ class TreeNode:
     halves: tuple[TreeNode, ...] = ()
 
 
+class StepLimit(NamedTuple):
+    """One step per action bounds the total of (1 - weight * goal), whatever the policy."""
+
+    goal: int
+    weight: float
+    values: Floats
+    multipliers: list[list[Floats]]  # per action, and per part of the set
+    steps: float  # the limit that follows from the goal's own
+
+
 class TreeProof(NamedTuple):
     """Without an objective's `level` and `cutoff`, it proves infeasibility."""
 
@@ -83,3 +93,4 @@ class TreeProof(NamedTuple):
     level: float | None  # what the objective's cuts are measured from
     cutoff: float | None  # only policies that do this well are followed
     root: TreeNode
+    step_limit: StepLimit | None = None  # for totals for ever

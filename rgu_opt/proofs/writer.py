@@ -10,18 +10,19 @@ import numpy as np
 
 from rgu_opt.checker.check import policy_digest
 from rgu_opt.checker.fields import packed
+from rgu_opt.checker.steps import Envelope
 from rgu_opt.model.mdp import Model
 from rgu_opt.problem import Instance
 from rgu_opt.proofs import tree
 from rgu_opt.proofs.parts import (
     BoxNode,
-    Guarantee,
+    ByInduction,
     LagrangianBound,
     LinearBound,
     Violation,
     WitnessedKernel,
 )
-from rgu_opt.proofs.scores import BestLevel, Bound, Scored
+from rgu_opt.proofs.scores import BestLevel, Bound, Score, Scored
 
 Record = dict[str, Any]
 
@@ -49,7 +50,7 @@ def _scores(instance: Instance, scored: Scored | None) -> Record:
         return {"policy_hash": policy_digest(None), "guarantees": []}
     return {
         "policy_hash": policy_digest(instance.labelled(scored.policy).to_dict()),
-        "guarantees": [_guarantee(instance, score.proof) for score in scored.scores],
+        "guarantees": [_guarantee(instance, score.ratio or score) for score in scored.scores],
     }
 
 
@@ -58,7 +59,7 @@ def _best_level(alone: Instance, level: BestLevel) -> Record:
     if level.best is None or not math.isfinite(level.best.scores[0].high):
         return record
     policy, (score,) = level.best
-    guarantee = _guarantee(alone, score.proof)
+    guarantee = _guarantee(alone, score)
     return record | {"policy": policy.tolist(), "guarantee": guarantee}
 
 
@@ -79,12 +80,21 @@ def _linear_bound(instance: Instance, bound: LinearBound) -> Record:
         "slopes": bound.slopes[features].tolist(),
         "values": bound.values.tolist(),
         "multipliers": [own.tolist() for own in bound.multipliers or np.empty((len(parts), 0))],
-    }
+    } | _envelope(bound.envelope)
 
 
-def _guarantee(instance: Instance, proof: Guarantee | None) -> Record:
-    if proof is None:
+def _envelope(envelope: Envelope | None) -> Record:
+    if envelope is None:
+        return {}
+    multipliers = [own.tolist() for own in envelope.multipliers]
+    return {"envelope": {"values": envelope.values.tolist(), "multipliers": multipliers}}
+
+
+def _guarantee(instance: Instance, score: Score) -> Record:
+    if (proof := score.proof) is None or not math.isfinite(score.high):
         return {"kind": "none"}
+    if isinstance(proof, ByInduction):
+        return {"kind": "induction"}
     places: dict[int, int] = {}
     bounds: list[Record] = []
 
@@ -124,7 +134,11 @@ def _violation(instance: Instance, violation: Violation | None) -> Record | None
     if violation is None:
         return None
     record = {"contact": violation.dual_point.tolist(), "values": violation.values.tolist()}
-    return record | {"kernel": _kernel(instance.model, violation.kernel)}
+    return (
+        record
+        | {"kernel": _kernel(instance.model, violation.kernel)}
+        | _envelope(violation.envelope)
+    )
 
 
 def _bound(instance: Instance, bound: Bound | None) -> Record | None:
@@ -132,6 +146,8 @@ def _bound(instance: Instance, bound: Bound | None) -> Record | None:
         return None
     if isinstance(bound.proof, tree.TreeProof):
         return _tree(bound.proof)
+    if isinstance(bound.proof, ByInduction):
+        return {"kind": "induction"}
     return {"kind": "solver"} if bound.proof is None else _lagrangian(instance, bound.proof)
 
 
@@ -142,7 +158,7 @@ def _lagrangian(instance: Instance, proof: LagrangianBound) -> Record:
         "tangents": [{"goal": g, "weight": w, "contact": c.tolist()} for g, w, c in proof.tangents],
         "kernels": [_kernel(instance.model, kernel) for kernel in proof.members],
         "values": proof.values.tolist(),
-    }
+    } | _envelope(proof.envelope)
 
 
 def _tree(proof: tree.TreeProof) -> Record:
@@ -165,7 +181,13 @@ def _tree(proof: tree.TreeProof) -> Record:
         "level": proof.level,
         "cutoff": proof.cutoff,
         "steps": steps,
-    }
+    } | ({} if proof.step_limit is None else {"mass": _step_limit(proof.step_limit)})
+
+
+def _step_limit(limit: tree.StepLimit) -> Record:
+    multipliers = [[own.tolist() for own in parts] for parts in limit.multipliers]
+    record = {"goal": limit.goal, "weight": limit.weight, "values": limit.values.tolist()}
+    return record | {"multipliers": multipliers}
 
 
 def _step(model: Model, step: tree.ProofStep) -> list[Any]:

@@ -6,6 +6,7 @@ the next state, the unlisted successors that nature wants are those of highest v
 need only a few *spare* entries per row, which are pointed at those states before each sweep.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -21,15 +22,21 @@ MOST_SPARE_ENTRIES = 50_000_000
 
 
 class FullSupport(Reduction):
-    def __init__(self, wanted: Ints) -> None:
+    """It changes no row, so a policy stays as it is."""
+
+    def __init__(self, wanted: Callable[[Model], Any]) -> None:
         """Each row gets `wanted` more entries, or as many as it has unlisted successors."""
         self._wanted = wanted
 
     def apply(self, model: Model) -> Model:
-        return _widened(model, self._wanted) if self._wanted.any() else model
+        wide = {own: self._widened(own) for own in model.distinct_stages}
+        if all(own is widened for own, widened in wide.items()):
+            return model
+        return model.with_stages([wide[own] for own in model.by_period])
 
-    def invert(self, policy: Floats) -> Floats:
-        return policy  # both models have the same rows
+    def _widened(self, model: Model) -> Model:
+        wanted = np.broadcast_to(self._wanted(model), model.row_count)
+        return _widened(model, wanted) if wanted.any() else model
 
 
 def _widened(model: Model, wanted: Ints) -> Model:

@@ -1,33 +1,71 @@
 """A kernel as a table of what differs from the nominal one."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from rgu_opt.model.mdp import Kernel
+from rgu_opt.model.arrays import Floats, Ints
+from rgu_opt.model.criteria.horizon import Horizon
+from rgu_opt.model.labels import Labels
+from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.model.occupancy import Occupancy
 
+MOST_MOVES_BY_PERIOD = 10_000  # of a horizon that is not unrolled, over all its periods
 
-def moved_transitions(occupancy: Occupancy, best_case: Kernel | None) -> dict[str, list[Any]]:
-    """Columns. `shift` is the change in probability times the occupancy of the row."""
+Columns = dict[str, list[Any]]
+
+
+def _texts(labels: Labels, places: Ints) -> list[str]:
+    return [labels.texts[place] for place in places.tolist()]
+
+
+def named_moves(model: Model, periods: Labels, entries: Ints, successor: Ints) -> Columns:
+    """The period, state, action and next state of some entries, in the user's labels."""
+    state, columns, labels = model.entry_state[entries], Columns(), model.states
+    if isinstance(criterion := model.criterion, Horizon):
+        columns["period"] = _texts(periods, np.broadcast_to(criterion.period, len(labels))[state])
+    if criterion.layers is not None and model.origin is not None:
+        state, labels = model.origin.state[state], model.origin.models[0].states
+    successor = successor if model.origin is None else model.original_successor
+    return columns | {
+        "state": _texts(labels, state),
+        "action": _texts(model.actions, model.row_action[model.entry_row[entries]]),
+        "next_state": _texts(model.original.states, successor[entries]),
+    }
+
+
+def _largest_first(shift: Floats, change: Floats) -> Ints:
+    return np.lexsort((-change, -np.abs(shift).round(14)))
+
+
+def _moves(occupancy: Occupancy, periods: Labels, best: Kernel | None, most: int | None) -> Columns:
     model, kernel = occupancy.model, occupancy.kernel
     entries = np.flatnonzero(np.abs(kernel.probability - model.probability) > 1e-15)
-    rows = np.searchsorted(model.row_start, entries, side="right") - 1
+    entries = entries[occupancy.policy[model.entry_row[entries]] > 0]
     change = kernel.probability[entries] - model.probability[entries]
-    shift = occupancy.of_row[rows] * change
-    order = np.lexsort((-change, -np.abs(shift).round(14)))
-    order = order[occupancy.policy[rows[order]] > 0]
-    entries, rows = entries[order], rows[order]
-    states, actions = np.array(list(model.states), object), np.array(list(model.actions), object)
-    columns = {
-        "state": states[model.row_state[rows]].tolist(),
-        "action": actions[model.row_action[rows]].tolist(),
-        "next_state": states[kernel.successor[entries]].tolist(),
+    shift = occupancy.of_row[model.entry_row[entries]] * change
+    entries = entries[order := _largest_first(shift, change)[:most]]
+    columns = named_moves(model, periods, entries, kernel.successor) | {
         "nominal": model.probability[entries].tolist(),
         "worst": kernel.probability[entries].tolist(),
         "shift": shift[order].tolist(),
     }
-    if best_case is not None:
-        same = best_case.successor[entries] == kernel.successor[entries]
-        columns["best"] = (best_case.probability[entries] * same).tolist()
+    if best is not None:
+        same = best.successor[entries] == kernel.successor[entries]
+        columns["best"] = (best.probability[entries] * same).tolist()
     return columns
+
+
+def moved_transitions(
+    occupancies: Iterable[Occupancy], periods: Labels, best_case: Kernel | None, by_period: bool
+) -> Columns:
+    """`shift` is the change in probability times the occupancy of the row."""
+    most = max(MOST_MOVES_BY_PERIOD // len(periods), 1) if by_period else None
+    parts = [_moves(occupancy, periods, best_case, most) for occupancy in occupancies]
+    if not by_period:
+        return parts[0]
+    columns = {name: [cell for part in parts for cell in part[name]] for name in parts[0]}
+    change = np.array(columns["worst"]) - np.array(columns["nominal"])
+    order = _largest_first(np.array(columns["shift"]), change).tolist()
+    return {name: [cells[place] for place in order] for name, cells in columns.items()}

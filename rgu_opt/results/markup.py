@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Sequence
 from html import escape
 
+from rgu_opt.model.policy import deciding_states
 from rgu_opt.results import summary
 from rgu_opt.results.result import Result
 
@@ -29,16 +29,14 @@ def table(rows: Iterable[Sequence[str]], header: bool = True) -> str:
 
 def notebook_view(result: Result) -> str:
     parts = [tag("p", summary.headline(result)), table(summary.figures(result), header=False)]
+    parts += [tag("p", note) for note in summary.criterion_notes(result)]
     if result.constraints:
         parts.append(table(summary.constraint_rows(result)))
         parts += [tag("p", note) for note in summary.constraint_notes(result)]
     if (policy := result.policy) is not None:
-        shown = itertools.islice(policy.items(), _STATES_SHOWN)
-        parts.append(
-            table([("State", "Action"), *((s, summary.decision(mix)) for s, mix in shown)])
-        )
-        if len(policy) > _STATES_SHOWN:
-            parts.append(tag("p", f"and {len(policy) - _STATES_SHOWN:,} more states, in .policy"))
+        parts.append(table(summary.decision_rows(policy, _STATES_SHOWN)))
+        if (hidden := len(deciding_states(policy)) - _STATES_SHOWN) > 0:
+            parts.append(tag("p", f"and {hidden:,} more states, in .policy"))
     parts.append(table(summary.assumptions(result), header=False))
     # These classes stop a notebook from reading dollar signs as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

@@ -1,5 +1,6 @@
 """What a method hands back, before it is put in the user's sign."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -44,12 +45,15 @@ class Analysis(Protocol):
     def fixed_row_count(self) -> int:
         """The state-action rows that nature cannot move."""
 
-    def occupancy(self, goal: int | None) -> Occupancy:
-        """The policy's, under a goal's worst kernel. With None, under the nominal one."""
+    def occupancies(self, goal: int | None) -> Iterable[Occupancy]:
+        """The policy's, under a goal's worst kernel. With None, under the nominal one.
+
+        There is one, or else one for each period of a horizon that is not unrolled.
+        """
 
     def nominal_level(self, goal: int) -> float: ...
 
-    def best_case(self, goal: int) -> tuple[float, Kernel] | None:
+    def best_case(self, goal: int) -> tuple[float, Kernel | None] | None:
         """A linear goal's level under the kernel that favours it most, and that kernel."""
 
 

@@ -28,7 +28,11 @@ def result_record(result: Result) -> dict[str, Any]:
         "bound_from_solver": result.bound_from_solver,
         "better": None
         if better is None
-        else {"value": better.value, "gap": better.gap, "policy": dict(better.policy or {})},
+        else {
+            "value": better.value,
+            "gap": better.gap,
+            "policy": better.policy and better.policy.to_dict(),
+        },
         "method": result.outcome.method,
         "stopped": result.outcome.stopped,
         "seconds": result.outcome.seconds,

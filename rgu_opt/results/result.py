@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from rgu_opt.errors import InputError, InternalError
+from rgu_opt.model.arrays import Floats, spread
+from rgu_opt.model.digraph import reached_from, recurrent_states, strong_components
 from rgu_opt.problem import Instance, relative_gap
 from rgu_opt.proofs.scores import Scored
 from rgu_opt.proofs.writer import certificate_record
@@ -53,7 +55,7 @@ class Result:
             self._check_scores(best)
         if bound is not None:
             self.bound = _signed(sign, bound.value)
-        if best is not None and bound is not None and self._feasible:
+        if best and bound and self._feasible and None not in (self.value, self.bound):
             high = best.scores[0].high
             if bound.value > high:
                 raise InternalError(f"the bound {bound.value!r} passes the value {high!r}")
@@ -65,7 +67,7 @@ class Result:
 
     def _check_scores(self, best: Scored) -> None:
         for goal, score in zip(self.instance.goals, best.scores, strict=True):
-            if not score.attained <= score.high + score.roundoff + 1e-9 * abs(score.high):
+            if score.attained > score.high + score.roundoff + 1e-9 * abs(score.high):
                 raise InternalError(f"a kernel passes the guarantee of {goal.name}")
 
     @cached_property
@@ -125,19 +127,23 @@ class Result:
         best, results, sign = self.outcome.best, [], self.instance.objective.sign
         prices, alone = self.outcome.prices, self.outcome.alone
         for place, goal in enumerate(self.instance.constraints, 1):
-            score = None if best is None else best.scores[place]
+            score = None if best is None else best.scores[place].ratio or best.scores[place]
+            price = math.nan if prices is None else prices[place]
+            if goal.ratio is not None and best is not None:
+                (worst,) = self.analysis.occupancies(place)
+                price *= goal.ratio.denominator.value(worst)
             reached, limit = (None, None) if alone is None else alone[place - 1]
             result = ConstraintResult(
                 name=goal.name,
                 sense="<=" if goal.sign > 0 else ">=",
-                limit=goal.sign * goal.limit + 0.0,
+                limit=goal.stated_limit,
                 tolerance=goal.tolerance,
                 worst_case=None if score is None else _signed(goal.sign, score.high),
                 attained=None if score is None else _signed(goal.sign, score.attained),
                 nominal=self.nominal_level(place),
                 best_case=self.best_case_level(place),
                 satisfied=self._verdicts[place - 1],
-                price=None if prices is None else _signed(-sign * goal.sign, prices[place]),
+                price=_signed(-sign * goal.sign, price),
                 best_level=None if reached is None else _signed(goal.sign, reached.scores[0].high),
                 best_level_bound=None if limit is None else _signed(goal.sign, limit.value),
             )
@@ -158,7 +164,35 @@ class Result:
 
     def moved_transitions(self, goal: int) -> dict[str, list[Any]]:
         best_case = self.analysis.best_case(goal)
-        return moved_transitions(self.analysis.occupancy(goal), best_case and best_case[1])
+        instance, occupancies = self.instance, self.analysis.occupancies(goal)
+        periods = instance.specification.model.period_labels
+        return moved_transitions(
+            occupancies, periods, best_case and best_case[1], bool(instance.by_period)
+        )
+
+    def time_in_states(self, goal: int | None) -> Floats:
+        """The occupancy of the user's states, over all periods. Endless visits count as none."""
+        total = np.zeros(self.instance.specification.model.state_count)
+        for own in self.analysis.occupancies(goal):
+            visits = own.of_state if own.endless is None else own.of_state * ~own.endless
+            total += np.bincount(own.model.original_state, visits, len(total))
+        return total
+
+    @cached_property
+    def idling_state(self) -> str | None:
+        """Of a total for ever: a state that a run may keep coming back to, and never end."""
+        model = self.instance.model
+        if self.policy is None or model.criterion.unit_mass:
+            return None
+        for goal in (None, 0):
+            (own,) = self.analysis.occupancies(goal)
+            used = spread(own.policy > 0, model.row_start) & (own.kernel.probability > 0)
+            edges = model.entry_state[used], own.kernel.successor[used]
+            idle = recurrent_states(strong_components(*edges, model.state_count), *edges)
+            idle &= reached_from(model.initial > 0, *edges) & ~model.terminal
+            if idle.any():
+                return model.states[int(idle.argmax())]
+        return None
 
     @cached_property
     def certificate(self) -> dict[str, Any]:

@@ -32,7 +32,8 @@ class Solution:
         self.attained: float | None = result.attained
         """The objective under the worst kernel that was found."""
         self.bound: float | None = result.bound
-        """Proved: no stationary policy that meets the constraints does better."""
+        """Proved: no stationary policy that meets the constraints does better. With a horizon, none
+        that depends on the period and the state."""
         self.gap: float | None = result.gap
         """`abs(value - bound) / max(abs(value), abs(bound))`"""
         self.absolute_gap: float | None = result.absolute_gap
@@ -81,7 +82,8 @@ class Solution:
     def worst_kernel(self, constraint: int | str | None = None) -> pd.DataFrame:
         """The transitions that nature moved against the objective, or against one constraint.
 
-        Those that shift the most occupancy come first. All others are as in the nominal model.
+        Those that shift the most occupancy come first. All others are as in the nominal model;
+        but of a large plain problem with a horizon, only the largest 10,000 are listed.
         """
         return pd.DataFrame(self._result.moved_transitions(self._result.goal_place(constraint)))
 

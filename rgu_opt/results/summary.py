@@ -11,12 +11,14 @@ from decimal import ROUND_CEILING, Context
 import numpy as np
 
 from rgu_opt.model.mdp import Model
-from rgu_opt.model.policy import Policy
+from rgu_opt.model.policy import Policy, PolicyByPeriod, deciding_states
+from rgu_opt.problem import Instance
 from rgu_opt.results.result import Result
 from rgu_opt.sets.base import described
 
 _STATES_SHOWN = 30
 _MOVES_SHOWN = 5
+_SPELLS_SHOWN = 6
 _STOPS = {
     "converged": "converged",
     "method finished": "did all it can",
@@ -27,6 +29,7 @@ _STOPS = {
 
 def summary(result: Result) -> str:
     parts = [textwrap.fill(headline(result), 96), text_table(figures(result))]
+    parts += [textwrap.fill(note, 96) for note in criterion_notes(result)]
     if result.constraints:
         parts.append(text_table(constraint_rows(result)))
         parts += filter(None, ["\n".join(constraint_notes(result))])
@@ -60,7 +63,8 @@ def rounded_up(number: float, digits: int) -> float:
 
 def headline(result: Result) -> str:
     status, outcome = result.status, result.outcome
-    kind = "deterministic" if result.instance.deterministic else "stationary"
+    kind = "stationary" if result.instance.specification.model.horizon is None else "Markov"
+    kind = "deterministic" if result.instance.deterministic else kind
     meets = " meets every constraint in the worst case" if result.constraints else ""
     broken = ", ".join(repr(c.name) for c in result.constraints if c.satisfied is False)
     if status == "infeasible":
@@ -75,6 +79,11 @@ def headline(result: Result) -> str:
             return f"Unknown: this method's policy breaks {broken}. Another policy may not."
         if not result.instance.rectangular:
             return "Unknown: no kernel found breaks a constraint, but this set allows no proof."
+        if not result.constraints:
+            return (
+                "Unknown: no policy's worst case was proved. Allow more time; or runs may be too "
+                "long for floating point to follow."
+            )
         if result.policy is not None:
             return (
                 "Unknown: a constraint was neither proved nor disproved. Allow more time or, if "
@@ -91,6 +100,30 @@ def headline(result: Result) -> str:
         return f"{status.capitalize()}, on the outside solver's word that {distance}."
     opening = f"this policy{meets}, and " if meets else "this policy is returned with proof that "
     return f"{status.capitalize()}: {opening}{distance}."
+
+
+def criterion_notes(result: Result) -> Iterator[str]:
+    instance, criterion = result.instance, result.instance.model.criterion
+    if (state := result.idling_state) is not None:
+        yield f"A run may never end: it can idle at no cost, in or around state {state!r}."
+    if (
+        result.status != "feasible"
+        or result.gap is None
+        or result.outcome.stopped != "method finished"
+    ):
+        return
+    if not instance.has_one_criterion:
+        yield "The bound is loose, as it must put a chance and a discounted goal on one footing."
+    elif not criterion.contracts and instance.is_dynamic_program:
+        yield (
+            "The gap stays open. Runs may be too long for floating point to follow, or the optimum "
+            "may be approached by ever slighter randomisation, and attained by no policy."
+        )
+    elif not criterion.contracts:
+        yield (
+            "The gap may stay open because the bound also covers policies with memory, which can "
+            "choose once and for all where a run settles."
+        )
 
 
 def _near_zero(result: Result) -> bool:
@@ -119,10 +152,11 @@ def figures(result: Result) -> list[tuple[str, ...]]:
                 "not proved" if result.value is None else f"{worse} {figure(result.value)}, proved",
             )
         )
-        if figure(result.attained) != figure(result.value):
+        if result.attained is not None and figure(result.attained) != figure(result.value):
             rows.append(("Worst found (attained)", figure(result.attained)))
         if not instance.unambiguous:
-            rows.append(("Under the nominal kernel", figure(result.nominal)))
+            if result.nominal is not None:
+                rows.append(("Under the nominal kernel", figure(result.nominal)))
             if result.best_case is not None:
                 rows.append(("Best case in the set", figure(result.best_case)))
     if result.bound is not None:
@@ -169,27 +203,84 @@ def decision(mix: dict[str, float]) -> str:
     return ", ".join(f"{a} ({100 * p:.4g}%)" for p, a in shown) if len(shown) > 1 else shown[0][1]
 
 
+def decision_rows(policy: Policy, most: int) -> list[tuple[str, ...]]:
+    """A heading, and the first states. Periods in a row with the same action are joined."""
+    if not isinstance(policy, PolicyByPeriod):
+        shown = itertools.islice(policy.items(), most)
+        return [("State", "Action"), *((state, decision(mix)) for state, mix in shown)]
+    states = itertools.islice(deciding_states(policy), most)
+    return [
+        ("State", "Action, by period"),
+        *((state, decisions(policy, state)) for state in states),
+    ]
+
+
+def decisions(policy: Policy, state: str) -> str:
+    if not isinstance(policy, PolicyByPeriod):
+        return decision(policy[state])
+    played = ((now, decision(own[state])) for now, own in policy.periods.items() if state in own)
+    spells = [(list(own), text) for text, own in itertools.groupby(played, lambda pair: pair[1])]
+    texts = [
+        f"{own[0][0]}{f' to {own[-1][0]}' * (len(own) > 1)}: {text}"
+        for own, text in spells[:_SPELLS_SHOWN]
+    ]
+    return "; ".join(texts) + "; ..." * (len(spells) > _SPELLS_SHOWN)
+
+
 def _policy_table(policy: Policy) -> str:
-    shown = itertools.islice(policy.items(), _STATES_SHOWN)
-    table = text_table([("State", "Action"), *((state, decision(mix)) for state, mix in shown)])
-    hidden = len(policy) - _STATES_SHOWN
+    table, hidden = (
+        text_table(decision_rows(policy, _STATES_SHOWN)),
+        len(deciding_states(policy)) - _STATES_SHOWN,
+    )
     return table if hidden <= 0 else f"{table}\n... and {hidden:,} more states, in the full result"
 
 
+def move_headings(columns: Iterable[str]) -> list[str]:
+    return [name.replace("_", " ").capitalize() for name in columns]
+
+
 def move_rows(result: Result, most: int) -> list[tuple[str, ...]]:
-    moves = zip(*result.moved_transitions(0).values(), strict=True)
-    raised = itertools.islice((move for move in moves if move[5] > 1e-12), most)
-    rows = ((*move[:3], f"{move[3]:.4g}", f"{move[4]:.4g}") for move in raised)
-    return [("State", "Action", "Next state", "Nominal", "Worst"), *rows]
+    moves = result.moved_transitions(0)
+    places = [name for name in ("period", "state", "action", "next_state") if name in moves]
+    raised = itertools.islice((k for k, shift in enumerate(moves["shift"]) if shift > 1e-12), most)
+    rows = (
+        (
+            *(moves[name][k] for name in places),
+            f"{moves['nominal'][k]:.4g}",
+            f"{moves['worst'][k]:.4g}",
+        )
+        for k in raised
+    )
+    return [(*move_headings(places), "Nominal", "Worst"), *rows]
+
+
+def _time_rows(instance: Instance) -> Iterator[tuple[str, str]]:
+    model, criteria = instance.specification.model, {g.model.criterion.name for g in instance.goals}
+    if model.horizon is not None:
+        labels = model.period_labels
+        yield "Horizon", f"{model.horizon:,} periods, {labels[0]} to {labels[-1]}"
+    if model.discount < 1 and criteria != {"total"}:
+        chances = (
+            "; probability() is not discounted"
+            if instance.model.events
+            else ", not counts or chances"
+        )
+        yield "Discount", f"{model.discount}; totals are discounted sums{chances}"
+    elif model.horizon is None:
+        what = (
+            "averages are of the long run"
+            if "average" in criteria
+            else "totals and chances are for ever"
+        )
+        yield "Discount", f"none; {what}"
 
 
 def assumptions(result: Result) -> list[tuple[str, ...]]:
-    instance = result.instance
-    model, settings = instance.model, instance.set_settings
+    instance, settings = result.instance, result.instance.set_settings
     fixed = f"{result.analysis.fixed_row_count:,} of {instance.live_row_count:,} state-action rows"
     return [
-        ("Start", _start(model)),
-        ("Discount", f"{model.discount}; totals are discounted sums, not counts or chances"),
+        ("Start", _start(instance.specification.model)),
+        *_time_rows(instance),
         (
             "Ambiguity set",
             "none: the nominal model" if settings["set"] == "none" else described(settings),

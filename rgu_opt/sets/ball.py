@@ -47,6 +47,8 @@ class Ball(AmbiguitySet):
 
     def _radii(self, model: Model) -> Floats:
         """One per row. The rows of a state that share a budget all hold it."""
+        if model.origin is not None:
+            return frozen(model.origin.per_row(self._radii))
         radii = self._given_radii(model)
         checks.check_non_negative(radii, "the radius", model.name_row)
         start = model.state_start
@@ -82,7 +84,8 @@ def _radii_by_label(radius: Any, model: Model) -> Floats:
     for key, value in radius.items():
         size = checks.number(value, f"the radius of {key!r}")
         if isinstance(key, tuple) and len(key) == 2 and model.states.find(key) is None:
-            radii[model.row_of(model.states.index(key[0]), key[1])] = size
+            if not model.terminal[state := model.states.index(key[0])]:
+                radii[model.row_of(state, key[1])] = size
         else:
             radii[model.rows_of(model.states.index(key))] = size
     if (missing := first_true(np.isnan(radii))) is not None:

@@ -6,6 +6,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -69,7 +70,7 @@ class ConstrainedSet(AmbiguitySet):
     def _forms(self, model: Model) -> Callable[[int], ConeForm]: ...
 
     def _nature(self, model: Model) -> Nature:
-        nature = ConicNature(model, self._forms(model), np.arange(model.state_count))
+        nature = ConicNature(model, forms_of(self, model), np.arange(model.state_count))
         if not self._holds_nominal():
             nature.warn_if_nominal_outside()
         return nature
@@ -110,6 +111,14 @@ class Intersection(ConstrainedSet):
         return {"set": "intersection", "of": parts, **shape}
 
 
+def forms_of(ambiguity: AmbiguitySet, model: Model) -> Callable[[int], ConeForm]:
+    """A copied state has the constraints of its original, by whose labels they are written."""
+    if (origin := model.origin) is None:
+        return ambiguity._forms(model)
+    forms = [functools.cache(forms_of(ambiguity, own)) for own in origin.models]
+    return lambda state: forms[origin.part[state]](int(origin.state[state]))
+
+
 def checked_set(part: object) -> AmbiguitySet:
     if not isinstance(part, AmbiguitySet):
         raise InputError(f"{part!r} is no ambiguity set. Give one, such as L1(0.2).")
@@ -121,9 +130,9 @@ def settings_of(ambiguity: AmbiguitySet) -> dict[str, Any]:
     return ambiguity._settings()
 
 
-def support_of(ambiguity: AmbiguitySet, model: Model, all_successors: bool = False) -> FullSupport:
+def support_of(ambiguity: AmbiguitySet, all_successors: bool = False) -> FullSupport:
     """The reduction that lists the successors which the set may use."""
-    return FullSupport(np.broadcast_to(ambiguity._spare(model, all_successors), model.row_count))
+    return FullSupport(partial(ambiguity._spare, every=all_successors))
 
 
 def nature_of(ambiguity: AmbiguitySet, model: Model) -> Nature:
@@ -132,7 +141,7 @@ def nature_of(ambiguity: AmbiguitySet, model: Model) -> Nature:
 
 
 def bind(ambiguity: AmbiguitySet, model: Model, all_successors: bool = False) -> Nature:
-    return nature_of(ambiguity, support_of(ambiguity, model, all_successors).apply(model))
+    return nature_of(ambiguity, support_of(ambiguity, all_successors).apply(model))
 
 
 def described(settings: dict[str, Any]) -> str:

@@ -16,7 +16,7 @@ from rgu_opt.model.mdp import Model
 from rgu_opt.oracles.conic.nature import ConicNature
 from rgu_opt.oracles.nature import Nature
 from rgu_opt.oracles.per_state import PerStateNature
-from rgu_opt.sets.base import AmbiguitySet, checked_set
+from rgu_opt.sets.base import AmbiguitySet, checked_set, forms_of
 from rgu_opt.sets.nominal import Nominal
 
 
@@ -42,11 +42,12 @@ class PerState(AmbiguitySet):
 
     def _assigned(self, model: Model) -> tuple[list[AmbiguitySet], Ints]:
         """The sets in use, and each state's place among them."""
-        distinct, owner = self._distinct(), np.zeros(model.state_count, dtype=np.int64)
+        distinct, original = self._distinct(), model.original
+        owner = np.zeros(original.state_count, dtype=np.int64)
         places = {id(part): place for place, part in enumerate(distinct)}
         for label, part in self.sets.items():
-            owner[model.states.index(label)] = places[id(part)]
-        used, owner = np.unique(owner, return_inverse=True)
+            owner[original.states.index(label)] = places[id(part)]
+        used, owner = np.unique(owner[model.original_state], return_inverse=True)
         return [distinct[place] or Nominal() for place in used], owner
 
     def _spare(self, model: Model, every: bool) -> Ints:
@@ -69,7 +70,7 @@ class PerState(AmbiguitySet):
         owner = np.searchsorted(compiled, owner)
         if len(rest):
             owner[rest] = len(natures)
-            natures.append(ConicNature(model, self._forms(model), rest))
+            natures.append(ConicNature(model, forms_of(self, model), rest))
         return PerStateNature(model, natures, owner)
 
     def _settings(self) -> dict[str, Any]:

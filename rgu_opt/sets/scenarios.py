@@ -28,12 +28,18 @@ class Scenarios(AmbiguitySet):
     def _nature(self, model: Model) -> ScenarioNature:
         if model.scenarios is None:
             raise InputError("the scenarios set needs a column 'scenario' in the transition table.")
-        if self.rectangular == "s" and model.partial_scenario_row is not None:
+        self._check_complete(model)
+        return ScenarioNature(model, model.scenarios, self.rectangular == "s")
+
+    def _check_complete(self, model: Model) -> None:
+        if model.origin is not None:
+            for original in model.origin.models:
+                self._check_complete(original)
+        elif self.rectangular == "s" and model.partial_scenario_row is not None:
             raise InputError(
                 f"{model.name_row(model.partial_scenario_row)} lacks a scenario that the state's "
                 'other actions have. List it there too, or use rectangular = "sa".'
             )
-        return ScenarioNature(model, model.scenarios, self.rectangular == "s")
 
     def _settings(self) -> dict[str, Any]:
         return {"set": "scenarios", "rectangular": self.rectangular, "support": self.support}

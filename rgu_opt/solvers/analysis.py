@@ -1,15 +1,19 @@
 """The figures that a result shows beside its proofs. Most users never ask for some of them."""
 
+import math
+from dataclasses import replace
 from functools import cached_property
 
-from rgu_opt.bellman.chain import Chain
-from rgu_opt.bellman.iteration import evaluate
 from rgu_opt.bellman.operator import Bellman
+from rgu_opt.bellman.solving import evaluate
+from rgu_opt.bellman.undiscounted_chain import chain_of
 from rgu_opt.clock import Clock
 from rgu_opt.model.mdp import Kernel
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.problem import Instance
 from rgu_opt.proofs.scores import Scored
+from rgu_opt.results.outcome import Analysis
+from rgu_opt.solvers.backward_induction import InductionAnalysis
 from rgu_opt.solvers.settings import TUNING
 
 
@@ -18,7 +22,7 @@ class PolicyAnalysis:
 
     def __init__(self, instance: Instance, scored: Scored | None, run_seconds: float) -> None:
         self._instance, self._scored, self._run_seconds = instance, scored, run_seconds
-        self._occupancies: dict[int | None, Occupancy] = {}
+        self._occupancies: dict[object, Occupancy] = {}
 
     @cached_property
     def fixed_row_count(self) -> int:
@@ -27,16 +31,28 @@ class PolicyAnalysis:
             fixed = self._instance.nature.fixed_rows()
         return int(fixed.sum() - self._instance.model.terminal.sum())
 
-    def occupancy(self, goal: int | None) -> Occupancy:
+    def occupancies(self, goal: int | None) -> list[Occupancy]:
+        return [self._occupancy(goal or 0, goal is None)]
+
+    def _occupancy(self, goal: int, nominal: bool) -> Occupancy:
         assert self._scored is not None
-        if goal not in self._occupancies:
-            model, (policy, scores) = self._instance.model, self._scored
-            kernel = model.nominal_kernel if goal is None else scores[goal].kernel
-            self._occupancies[goal] = Chain(model).occupancy(policy, kernel)
-        return self._occupancies[goal]
+        model, (policy, scores) = self._instance.goals[goal].model, self._scored
+        if (key := model if nominal else goal) not in self._occupancies:
+            kernel = model.nominal_kernel if nominal else scores[goal].kernel
+            self._occupancies[key] = chain_of(model).occupancy(policy, kernel)
+        return self._occupancies[key]
 
     def nominal_level(self, goal: int) -> float:
-        return self._instance.goals[goal].function.value(self.occupancy(None))
+        """NaN if it is infinite, or out of floating point's reach."""
+        stated, occupancy = self._instance.goals[goal], self._occupancy(goal, True)
+        if occupancy.endless is not None:
+            endless = replace(occupancy, of_state=1.0 * occupancy.endless)
+            totals = (replace(own, constant=0.0) for _, own in stated.function.linear_features())
+            if any(own.magnitudes().value(endless) for own in totals):
+                return math.nan
+        return (
+            (stated.ratio or stated.function).value(occupancy) if occupancy.accurate else math.nan
+        )
 
     def best_case(self, goal: int) -> tuple[float, Kernel] | None:
         return self._best_cases.get(goal)
@@ -47,12 +63,24 @@ class PolicyAnalysis:
         instance, found = self._instance, dict[int, tuple[float, Kernel]]()
         if self._scored is None or not instance.rectangular:
             return found
-        bellman, policy = Bellman(instance.nature), self._scored.policy
+        bellman, policy = Bellman(instance.nature, instance.model), self._scored.policy
         clock = Clock(TUNING.brief_seconds + TUNING.best_case_share * self._run_seconds)
         with clock.running():
             for place, goal in enumerate(instance.goals):
-                if (cost := goal.function.as_linear()) is not None and not clock.expired:
+                if (cost := goal.function.as_linear()) is not None and not (
+                    clock.expired or goal.ratio
+                ):
                     best = evaluate(bellman, cost * -1, policy, clock, gap=1e-9)
-                    if not clock.expired:
+                    if (
+                        not clock.expired
+                        and abs(best.high - best.low)
+                        <= 1e-3 * abs(best.high) + 1e-9 * cost.largest_cost
+                    ):
                         found[place] = -best.high, best.kernel
         return found
+
+
+def analysis_of(instance: Instance, scored: Scored | None, run_seconds: float) -> Analysis:
+    if instance.by_period:
+        return InductionAnalysis(instance, scored)
+    return PolicyAnalysis(instance, scored, run_seconds)

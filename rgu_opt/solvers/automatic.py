@@ -10,4 +10,4 @@ from rgu_opt.solvers.method import Method
 def best_method(instance: Instance) -> Method:
     if instance.is_dynamic_program:
         return DynamicProgramming()
-    return ConvexProgram() if instance.unambiguous and not instance.deterministic else Global()
+    return ConvexProgram() if instance.is_convex else Global()

@@ -8,6 +8,7 @@ from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats
 from rgu_opt.proofs.scores import Score, Scored
 from rgu_opt.solvers.automatic import best_method
+from rgu_opt.solvers.cycles import refuse_infinite_scores
 from rgu_opt.solvers.method import run_method
 from rgu_opt.solvers.scoring.scorer import StoppingRule
 from rgu_opt.solvers.search import Search
@@ -51,6 +52,7 @@ def certify_policy(search: Search, policy: Floats, bounding_seconds: float = mat
     """`search` gets the policy and a bound. Returns the search for a better one that proved it."""
     clock = search.clock.share(TUNING.certification_scoring_share)
     search.best = scored = Scored(policy, score_in_full(search, policy, clock))
+    refuse_infinite_scores(search.instance, scored)
     rival = search.sibling(search.clock.share(1, bounding_seconds))
     if search.instance.rectangular:
         rival.adopt(scored)

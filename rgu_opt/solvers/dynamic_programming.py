@@ -3,14 +3,17 @@
 `bellman/iteration.py` has the method, and `bellman/settings.py` its tuning.
 """
 
+import math
 from dataclasses import dataclass
 
-from rgu_opt.bellman.iteration import evaluate, optimise
 from rgu_opt.bellman.settings import TUNING
+from rgu_opt.bellman.solving import evaluate, optimise
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
 from rgu_opt.proofs.parts import Tangent
 from rgu_opt.proofs.scores import Bound, Scored
+from rgu_opt.solvers.backward_induction import optimal_policy
+from rgu_opt.solvers.cycles import refuse_infinite_optimum
 from rgu_opt.solvers.method import Method
 from rgu_opt.solvers.scoring.rectangular import linear_score
 from rgu_opt.solvers.search import Search
@@ -20,6 +23,7 @@ from rgu_opt.terms.function import NOTHING
 @dataclass(frozen=True)
 class DynamicProgramming(Method):
     name = "dynamic-programming"
+    _needs_unrolling = False
 
     def _run(self, search: Search, start: Floats | None) -> None:
         bellman, clock = search.bellman, search.clock
@@ -29,6 +33,8 @@ class DynamicProgramming(Method):
                 "dynamic-programming needs a linear objective, less policy entropy if you like, "
                 'and no constraints. Use the method "auto".'
             )
+        if search.instance.by_period:
+            return _by_induction(search)
         values = None
         if start is not None:
             values = evaluate(
@@ -49,6 +55,15 @@ class DynamicProgramming(Method):
             lambda low: search.report(bound=low),
         )
         search.cut_short |= clock.expired
-        if found.worst.high <= search.value:
+        if not search.clock.expired:
+            refuse_infinite_optimum(search.instance.objective, found, True)
+        if found.worst.high <= search.value and found.worst.high < math.inf:
             search.best = Scored(found.policy, [linear_score(found.worst)])
         search.offer_bound(Bound(found.bound, found.lagrangian_bound([Tangent(0, 1.0, NOTHING)])))
+        return None
+
+
+def _by_induction(search: Search) -> None:
+    if (found := optimal_policy(search.instance, search.clock)) is not None:
+        search.offer_bound(found[1])
+        search.offer(found[0], search.clock)

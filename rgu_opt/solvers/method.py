@@ -15,6 +15,8 @@ class Method(ABC):
     name: ClassVar[str]
     _needs_rectangular: ClassVar[bool] = True
     _can_be_deterministic: ClassVar[bool] = True
+    _needs_unrolling: ClassVar[bool] = True
+    _needs_discount: ClassVar[bool] = False
 
     @abstractmethod
     def _run(self, search: Search, start: Floats | None) -> None: ...
@@ -23,6 +25,12 @@ class Method(ABC):
 def check_applies(method: Method, instance: Instance) -> None:
     if method._needs_rectangular and not instance.rectangular:
         raise InputError(f'{method.name} needs a rectangular set. Use the method "descent-ascent".')
+    if method._needs_discount and not instance.is_discounted:
+        raise InputError(
+            f'{method.name} needs a discount below 1, no horizon and no probability(). Use "auto".'
+        )
+    if method._needs_unrolling and instance.by_period:
+        raise InputError('a horizon of this size is solved by backward induction only. Use "auto".')
     if instance.deterministic and not method._can_be_deterministic:
         raise InputError(f'{method.name} cannot keep to deterministic policies. Use "global".')
 

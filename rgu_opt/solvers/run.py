@@ -15,9 +15,10 @@ from rgu_opt.model.checks import number, whole_number
 from rgu_opt.problem import Instance
 from rgu_opt.proofs.scores import BestLevel, Scored
 from rgu_opt.results.outcome import Gaps, Outcome, Progress
-from rgu_opt.solvers.analysis import PolicyAnalysis
+from rgu_opt.solvers.analysis import analysis_of
 from rgu_opt.solvers.automatic import best_method
 from rgu_opt.solvers.certification import certify_policy, score_in_full
+from rgu_opt.solvers.cycles import refuse_infinite_scores
 from rgu_opt.solvers.descent_ascent.sampling import Sampling
 from rgu_opt.solvers.finishing import finished_bound, finished_scores
 from rgu_opt.solvers.method import Method, run_method
@@ -80,7 +81,7 @@ def _outcome(
     return Outcome(
         best,
         bound,
-        PolicyAnalysis(instance, best, search.clock.elapsed),
+        analysis_of(instance, best, search.clock.elapsed),
         method,
         search.why_stopped(settled),
         search.clock.elapsed,
@@ -140,7 +141,9 @@ def _each_alone(search: Search) -> list[BestLevel] | None:
             return None
         own = search.sibling(clock.share(1 / (count + 1 - goal)), alone=goal)
         run_method(best_method(own.instance), own, None)
-        found.append(BestLevel(own.best, finished_bound(own.instance, own.bellman, own.bound)))
+        level = BestLevel(own.best, finished_bound(own.instance, own.bellman, own.bound))
+        # A ratio's excess over its limit would mean nothing to the reader.
+        found.append(BestLevel(None, None) if own.instance.objective.ratio else level)
         # Where a limit is the best level that can be reached, little else meets it.
         if own.best is not None and search.best is None and not search.settled:
             search.offer(
@@ -159,7 +162,7 @@ def certify(instance: Instance, policy: Floats, request: Request) -> Outcome:
         outcome = _outcome(search, "certification", rival.settled, False, request.record())
     if rival.best is None or not _improves(rival.best, search):
         return outcome
-    analysis = PolicyAnalysis(instance, rival.best, outcome.seconds)
+    analysis = analysis_of(instance, rival.best, outcome.seconds)
     better = replace(
         outcome, best=rival.best, analysis=analysis, optimising=True, prices=rival.prices
     )
@@ -181,5 +184,6 @@ def evaluate(instance: Instance, policy: Floats, request: Request) -> Outcome:
     with search.clock.running():
         scores = score_in_full(search, policy, search.clock)
         search.best = Scored(policy, scores)
+        refuse_infinite_scores(instance, search.best)
         closed = all(search.gaps.closed(score.high, score.attained) for score in scores)
         return _outcome(search, "scoring", closed, False, request.record())

@@ -17,8 +17,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rgu_opt.bellman.componentwise import least_values, under_one_kernel
+from rgu_opt.bellman.componentwise import under_one_kernel
 from rgu_opt.bellman.operator import Bellman
+from rgu_opt.bellman.solving import least_values
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Bools, Floats, normalised, spread, sums
 from rgu_opt.model.mdp import Kernel
@@ -33,6 +34,7 @@ class Scales:
         self._instance, self._goals = instance, instance.goals
         self.totals = [[own for _, own in goal.function.linear_features()] for goal in self._goals]
         self._sizes: dict[Linear, float] = {}  # of the ill-scaled totals only
+        self._endless: dict[Linear, float] = {}  # of the totals for ever, which have no range
         self._units: Floats | None = None
         self._affordable_rows: Bools | None = None
 
@@ -43,7 +45,10 @@ class Scales:
         """
         if goal:
             level = self._goals[goal].limit or TOLERANCE_AT_ZERO / RELATIVE_TOLERANCE
-        before, linear = dict(self._sizes), self._goals[goal].function.as_linear() is not None
+        before, linear = (
+            self._sizes | self._endless,
+            self._goals[goal].function.as_linear() is not None,
+        )
         for total in self.totals[goal]:
             size = (
                 max(met(total), abs(level) * bool(goal and linear))
@@ -51,29 +56,42 @@ class Scales:
                 or _least_cost(total)
             )
             present = self._sizes.get(total, total.largest_cost)
-            if total.largest_cost <= TUNING.ill_scaled * size:
+            if not total.model.criterion.unit_mass:
+                known = self._endless.get(total, 0.0)
+                if not known / TUNING.scaled_range <= size <= known * TUNING.scaled_range:
+                    self._endless[total] = size or 1.0
+            elif total.largest_cost <= TUNING.ill_scaled * size:
                 self._sizes.pop(total, None)
             elif not present / TUNING.misjudged_size <= size <= present * TUNING.misjudged_size:
                 self._sizes[total] = size
-        if changed := self._sizes != before:
+        if changed := self._sizes | self._endless != before:
             self._units = self._affordable_rows = None
         return changed
 
     def ill_scaled(self, function: Function) -> bool:
         return any(total in self._sizes for _, total in function.linear_features())
 
+    def may_be_huge(self, function: Function) -> bool:
+        return any(self._size(total) < math.inf for _, total in function.linear_features())
+
+    def _size(self, total: Linear) -> float:
+        """Infinite for a total whose own range will do."""
+        if total.model.criterion.unit_mass:
+            return self._sizes.get(total, math.inf)
+        return self._endless.get(total, total.largest_cost * total.model.state_count or 1.0)
+
     @property
     def any_ill_scaled(self) -> bool:
         return bool(self._sizes)
 
     def cap(self, total: Linear) -> float:
-        return TUNING.advantage_cap * self._sizes.get(total, math.inf)
+        return TUNING.advantage_cap * self._size(total)
 
     def span(self, function: Function) -> tuple[float, float]:
         """The range of the function's values that matters."""
         box = function.whole_box(self._instance.model.uniform_policy())
         for place, total in function.linear_features():
-            reach = TUNING.scaled_range * self._sizes.get(total, math.inf)
+            reach = TUNING.scaled_range * self._size(total)
             box.lower[place] = max(box.lower[place], total.constant - reach)
             box.upper[place] = min(box.upper[place], total.constant + reach)
         return function.range_on(box)
@@ -97,7 +115,7 @@ class Scales:
 
     def _orientation(self, total: Linear, least: Callable[[Linear], Floats]) -> tuple[int, Floats]:
         """The sign under which the huge costs can be avoided, and the optimal values under it."""
-        model, found = self._instance.model, []
+        model, found = total.model, []
         for sign in (1, -1):
             values = least(Linear(model, total.row, total.entry) * sign)
             found.append((abs(model.criterion.value_of(values)), sign, values))
@@ -108,13 +126,15 @@ class Scales:
     def capped_costs(self, total: Linear, kernel: Kernel, clock: Clock) -> Floats:
         """Per row: costs of ordinary size with the same total, for all good policies."""
         if total not in self._sizes:
-            return total.row + total.expected_entry_cost(kernel)
-        model = self._instance.model
+            costs = total.row + total.expected_entry_cost(kernel)
+            return np.clip(costs, -self.cap(total), self.cap(total))
+        model = total.model
         bellman = under_one_kernel(model, kernel)
         sign, values = self._orientation(total, lambda cost: least_values(bellman, cost, clock))
         advantages = bellman.action_values(total * sign, kernel, values) - values[model.row_state]
         base = model.criterion.value_of(values)
-        return sign * (base + np.clip(advantages, 0.0, self.cap(total)))
+        least = 0.0 if model.criterion.contracts else -self.cap(total)  # an average is in them
+        return sign * (base + np.clip(advantages, least, self.cap(total)))
 
     def affordable_rows(self, clock: Clock) -> Bools:
         """False for the actions that no good policy plays, as a huge cost would follow."""
@@ -128,8 +148,8 @@ class Scales:
         return self._affordable_rows
 
     def _affordable(self, total: Linear, clock: Clock) -> Bools:
-        model, nature = self._instance.model, self._instance.nature.as_rectangular()
-        robust, alone = Bellman(nature), Bellman(DeterministicNature(nature))
+        model, nature = total.model, self._instance.nature.as_rectangular()
+        robust, alone = Bellman(nature, model), Bellman(DeterministicNature(nature), model)
         sign, values = self._orientation(total, lambda cost: least_values(robust, cost, clock))
         alone.update(cost := total * sign, np.empty(model.row_count), values)
         advantages = alone.action_values(cost, alone.kernel, values) - values[model.row_state]

@@ -17,6 +17,7 @@ from rgu_opt.problem import Goal, Instance, relative_gap
 from rgu_opt.proofs.parts import LagrangianBound
 from rgu_opt.proofs.scores import Bound, Score, Scored
 from rgu_opt.results.outcome import Gaps, Progress, Stop
+from rgu_opt.solvers.backward_induction import InductionScorer
 from rgu_opt.solvers.scales import Scales
 from rgu_opt.solvers.scoring.parametric import ParametricScorer
 from rgu_opt.solvers.scoring.rectangular import RectangularScorer
@@ -36,7 +37,7 @@ class Search:
         nature, self.random = instance.nature, np.random.default_rng(seed)
         if instance.deterministic:
             nature = DeterministicNature(nature.as_rectangular())
-        self._bellman = Bellman(nature) if nature.rectangular else None
+        self._bellman = Bellman(nature, instance.model) if nature.rectangular else None
         self.instance, self.clock, self.scales = instance, Clock(seconds), Scales(instance)
         self.gaps, self.gap = gaps, gaps.relative
         self.best: Scored | None = None
@@ -59,6 +60,7 @@ class Search:
         other._began = self._began + self.clock.elapsed
         if alone is not None:
             other.instance, other.weights = self.instance.alone(alone), np.ones(1)
+            other._bellman = self.bellman.under(other.instance.model)
             other._progress, other._trace, other.scales = None, [], Scales(other.instance)
             other.gaps = self.gaps._replace(absolute=0.0)  # that one is in the objective's units
         return other
@@ -114,12 +116,16 @@ class Search:
     def scorer(self, goal: Goal, policy: Floats) -> Scorer:
         if self._bellman is None:
             return ParametricScorer(self.instance.nature, goal.function, policy)
-        return RectangularScorer(self._bellman, goal.function, policy, self.instance)
+        if self.instance.by_period:
+            return InductionScorer(self.instance, policy)
+        return RectangularScorer(
+            self._bellman.under(goal.model), goal.function, policy, self.instance
+        )
 
     def admissible(self, policy: Floats) -> Floats:
         """The policy, or its likeliest actions where it must be deterministic."""
         instance = self.instance
-        return pure_at(policy, instance.model.state_start) if instance.deterministic else policy
+        return pure_at(policy, instance.state_start) if instance.deterministic else policy
 
     def offer(
         self,
@@ -167,7 +173,7 @@ class Search:
     def adopt(self, scored: Scored) -> None:
         """Keep a policy that is scored already, if it is feasible and better."""
         better = not self.feasible or scored.scores[0].high < self.value
-        if better and scored.meets(self.instance.constraints):
+        if better and scored.scores[0].high < math.inf and scored.meets(self.instance.constraints):
             self.best = scored
 
     def rescale(self) -> None:
@@ -177,7 +183,8 @@ class Search:
         self.scales.learn(0, lambda total: total.magnitudes().value(worst), self.value)
 
     def _keep(self, scored: Scored, scorer: Scorer) -> None:
-        if self.best is None or scored.scores[0].high <= self.value:
+        bounded = scored.scores[0].high < math.inf or not self.instance.rectangular
+        if bounded and scored.scores[0].high <= self.value:
             self.best = scored
         rivals = [pair for pair in self._contenders if pair[1] is not scorer] + [(scored, scorer)]
         rivals.sort(key=lambda pair: pair[0].scores[0].attained)

@@ -15,6 +15,7 @@ from rgu_opt.model.policy import Policy
 from rgu_opt.problem import Specification
 from rgu_opt.solvers.run import Request
 from rgu_opt.studies.variation import constraint_place, varied
+from rgu_opt.terms.linear import probability
 
 _RADII = 0.0, 0.25, 1.0, 4.0, 64.0, 1e6
 _MOST_HALVINGS = 40
@@ -30,10 +31,13 @@ def breaking_radius(
 
     base, clock = instance_of(problem).specification, Clock(Request(time_limit, gap).seconds)
     constraint_place(varied(base, "radius", 0.0), 0)
-    given, rows = Policy(base.model, given_policy(policy, base.model)), []
+    instance, rows = instance_of(problem), []
+    given = instance.labelled(given_policy(policy, instance))
+    # The policy may know of any event. Scoring the rest of the objective would only take time.
+    events = instance.model.events if instance.formulation.policy_model.origin else ()
     for place, constraint in enumerate(base.constraints):
-        # Scoring the objective would only take time.
-        alone = base._replace(objective=constraint.expression * 0, constraints=[constraint])
+        objective = sum(map(probability, events), constraint.expression * 0)
+        alone = base._replace(objective=objective, constraints=[constraint])
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ModelWarning)
             found = _bisect(alone, given, gap, clock.share(1 / (len(base.constraints) - place)))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rgu_opt.api.mdp import MDP, model_of
-from rgu_opt.api.problem import Origin, Problem, set_origin
+from rgu_opt.api.problem import Problem, SourceFile, set_origin
 from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError
 from rgu_opt.files import PathLike, check_writable, write_text
@@ -102,7 +102,7 @@ class Fit:
             f"\n[{name}]\n" + "".join(f"{k} = {_toml(v)}\n" for k, v in own.items())
             for name, own in sections.items()
         )
-        set_origin(problem, origin := Origin({}, [], caveats(self._estimate)))
+        set_origin(problem, origin := SourceFile({}, [], caveats(self._estimate)))
         notes = "".join(f"# {note}\n" for note in origin.notes)
         write_text(path, f"{notes}\nformat = 1\n{text}")
         return problem

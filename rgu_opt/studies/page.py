@@ -15,6 +15,7 @@ import numpy as np
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats, sums
 from rgu_opt.results import summary
+from rgu_opt.results.kernels import named_moves
 from rgu_opt.results.markup import table, tag
 from rgu_opt.results.result import Result
 from rgu_opt.results.solution import Solution
@@ -104,7 +105,8 @@ def _verdict(result: Result) -> Iterator[str]:
         if result.gap is not None:
             words += f" No policy can guarantee better than {_promise(result.bound, -sign)}."
         yield tag("p", words)
-    yield from (tag("p", note) for note in summary.constraint_notes(result))
+    notes = (*summary.criterion_notes(result), *summary.constraint_notes(result))
+    yield from (tag("p", note) for note in notes)
 
 
 def _comparison(rules: dict[str, Result]) -> Iterator[str]:
@@ -129,22 +131,17 @@ def _comparison(rules: dict[str, Result]) -> Iterator[str]:
         )
         rows.append((f"{name}, as estimated", *(_number(r.nominal) for r in constraints)))
     yield from (tag("h2", "The options side by side"), table(rows))
-    yield tag(
-        "p",
-        "Totals are discounted sums over time, not counts or chances. Each line has its own "
-        "worst case.",
-        "note",
-    )
+    discounted = any(goal.model.criterion.discount < 1 for goal in first.instance.goals)
+    note = "Totals are discounted sums over time, not counts or chances. " * discounted
+    yield tag("p", f"{note}Each line has its own worst case.", "note")
 
 
 def _decisions(result: Result, rules: dict[str, Result]) -> Iterator[str]:
     if result.policy is None:
         return
-    model, visits = (
-        result.instance.model,
-        np.maximum(*(result.analysis.occupancy(goal).of_state for goal in (None, 0))),
-    )
-    live = np.flatnonzero(~model.terminal)
+    model = result.instance.formulation.policy_model
+    visits = np.maximum(*map(result.time_in_states, (None, 0)))[model.original_state]
+    live = np.flatnonzero(~model.always_terminal)
     states = [
         model.states[s]
         for s in np.sort(live[np.argsort(-visits[live], kind="stable")[:_MOST_STATES]])
@@ -152,9 +149,9 @@ def _decisions(result: Result, rules: dict[str, Result]) -> Iterator[str]:
     policies = [rule.policy for rule in rules.values() if rule.policy is not None]
     yield tag("h2", "What to do")
     yield table(
-        [("State", *rules), *((s, *(summary.decision(p[s]) for p in policies)) for s in states)]
+        [("State", *rules), *((s, *(summary.decisions(p, s) for p in policies)) for s in states)]
     )
-    if any(len(result.policy[state]) > 1 for state in states):
+    if any("%)" in summary.decisions(result.policy, state) for state in states):
         yield tag("p", "Percentages mean: choose at random with these odds, each time.", "note")
     if len(states) < len(live):
         yield tag("p", f"These are the {len(states)} most visited of {len(live):,} states.", "note")
@@ -164,6 +161,10 @@ def _decisions(result: Result, rules: dict[str, Result]) -> Iterator[str]:
 def _uncertainty(result: Result) -> Iterator[str]:
     if result.policy is None or result.instance.unambiguous:
         return
+    if result.instance.by_period:
+        yield from (tag("h2", "The worst case"), table(summary.move_rows(result, _MOST_MOVES)))
+        yield _time_picture(result)
+        return
     losses = losses_by_entry(result)
     yield from _worst_case(result, losses)
     yield from _more_data(result, sums(losses, result.instance.model.row_start))
@@ -172,23 +173,29 @@ def _uncertainty(result: Result) -> Iterator[str]:
 def _worst_case(result: Result, by_entry: Floats) -> Iterator[str]:
     yield tag("h2", "The worst case")
     model, goals = result.instance.model, result.instance.goals
+    periods = result.instance.specification.model.period_labels
     assert result.outcome.best is not None
     for goal, score, losses in zip(goals, result.outcome.best.scores, by_entry, strict=True):
         worst = np.argsort(-losses)[: _MOST_MOVES if goal is goals[0] else 5]
+        named = named_moves(
+            model, periods, worst := worst[losses[worst] > score.roundoff], score.kernel.successor
+        )
         moves = [
             (
-                model.states[model.row_state[model.entry_row[entry]]],
-                model.action_of(model.entry_row[entry]),
-                model.states[score.kernel.successor[entry]],
+                *place,
                 *map(_number, (model.probability[entry], score.kernel.probability[entry])),
                 f"{losses[entry] / np.maximum(losses, 0).sum():.0%}",
             )
-            for entry in worst[losses[worst] > score.roundoff]
+            for entry, *place in zip(worst, *named.values(), strict=True)
         ]
         if moves:
             yield tag("p", f"The changes of probability that hurt {goal.name} most:")
-            yield table([("State", "Action", "Next state", "Estimated", "Worst", "Harm"), *moves])
-    yield _picture(
+            yield table([(*summary.move_headings(named), "Estimated", "Worst", "Harm"), *moves])
+    yield _time_picture(result)
+
+
+def _time_picture(result: Result) -> str:
+    return _picture(
         plot.occupancy, Solution(result), "Time in each state, as estimated and in the worst case"
     )
 
@@ -261,9 +268,12 @@ def _basis(result: Result) -> Iterator[str]:
     ]
     yield tag("h2", "What this rests on")
     yield table([*stated, *summary.assumptions(result), *ran], header=False)
+    steady = "even if they change from period to period"
+    if instance.specification.model.horizon is None:
+        steady = "and do not change over time"
     yield tag(
         "p",
-        "The guarantee holds if the true probabilities lie in the set, and do not change "
-        "over time. It takes the costs and other signals as exact.",
+        f"The guarantee holds if the true probabilities lie in the set, {steady}. It takes the "
+        "costs and other signals as exact.",
         "note",
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -12,11 +13,12 @@ from rgu_opt.api.mdp import MDP, model_of
 from rgu_opt.deferred import nx, pd
 from rgu_opt.errors import InputError, needing
 from rgu_opt.model.arrays import Floats, Ints
+from rgu_opt.model.mdp import Model
 from rgu_opt.results.solution import Solution, result_of
 
 __all__ = ["bounds", "frontier", "graph", "occupancy", "policy"]
 
-_MOST_STATES, _MOST_ACTIONS, _MOST_NODES = 30, 10, 60
+_MOST_STATES, _MOST_ACTIONS, _MOST_NODES, _MOST_PERIODS = 30, 10, 60, 200
 _BLUE, _ORANGE, _GREY = "#2b6cb0", "#dd6b20", "#a0aec0"
 _STYLE = {
     "text.parse_math": False,  # labels are text, whatever dollar signs they hold
@@ -53,8 +55,22 @@ def _visits(solution: Solution) -> tuple[Floats, Floats]:
     """Under the nominal kernel, and under the objective's worst."""
     if not isinstance(solution, Solution) or solution.policy is None:
         raise InputError("this plot needs a result with a policy.")
-    analysis = result_of(solution).analysis
-    return analysis.occupancy(None).of_state, analysis.occupancy(0).of_state
+    return result_of(solution).time_in_states(None), result_of(solution).time_in_states(0)
+
+
+def _model(solution: Solution) -> Model:
+    return result_of(solution).instance.specification.model
+
+
+def _pooled_policy(solution: Solution) -> Floats:
+    """(states, actions): the mean over the periods, before any event."""
+    assert solution.policy is not None
+    model, table = _model(solution), solution.policy.to_array()
+    if model.horizon is None:
+        return table[: model.state_count]
+    deciding = np.array([~own.terminal | own.always_terminal for own in model.by_period])
+    table = (table[:, : model.state_count] * deciding[..., None]).sum(axis=0)
+    return table / np.maximum(deciding.sum(axis=0), 1)[:, None]
 
 
 def _state_axis(solution: Solution, axes: Any, weight: Floats) -> Ints:
@@ -62,9 +78,7 @@ def _state_axis(solution: Solution, axes: Any, weight: Floats) -> Ints:
     states = np.sort(
         np.argsort(-weight, kind="stable")[: min(_MOST_STATES, int((weight >= 0).sum()))]
     )
-    axes.set_yticks(
-        range(len(states)), [_short(result_of(solution).instance.model.states[s]) for s in states]
-    )
+    axes.set_yticks(range(len(states)), [_short(_model(solution).states[s]) for s in states])
     axes.set_ylim(len(states) - 0.5, -0.5)
     axes.figure.set_figheight(1.3 + 0.26 * len(states))
     if len(states) < (weight >= 0).sum():
@@ -74,35 +88,61 @@ def _state_axis(solution: Solution, axes: Any, weight: Floats) -> Ints:
 
 @_figure
 def policy(solution: Solution, axes: Any) -> None:
-    """Each state's action probabilities."""
-    visits, model = np.maximum(*_visits(solution)), result_of(solution).instance.model
-    states = _state_axis(solution, axes, np.where(model.terminal, -1, visits))
+    """Each state's action probabilities. With a horizon, those of each period lie side by side."""
+    visits, model = np.maximum(*_visits(solution)), _model(solution)
+    states = _state_axis(solution, axes, np.where(model.always_terminal, -1, visits))
     assert solution.policy is not None
-    table, left = solution.policy.to_array()[states], np.zeros(len(states))
-    used = np.flatnonzero(table.max(axis=0) > 1e-4)
-    bars = []
-    for action in used:
-        bars.append(axes.barh(range(len(states)), table[:, action], left=left))
-        for place in np.flatnonzero(table[:, action] > 0.2) if len(used) > _MOST_ACTIONS else ():
-            axes.text(
-                left[place] + 0.01, place, _short(model.actions[action]), va="center", color="white"
-            )
-        left += table[:, action]
-    axes.set(xlim=(0, 1), xlabel="probability of each action")
+    table = solution.policy.to_array()[..., states, :].reshape(-1, len(states), len(model.actions))
+    table *= np.array([~own.terminal[states] for own in model.by_period])[..., None]
+    periods = np.unique(np.linspace(0, len(table) - 1, _MOST_PERIODS).round().astype(int))
+    width, table = len(table) / len(periods), table[periods]
+    left = width * (np.arange(len(periods))[:, None, None] + table.cumsum(axis=2) - table)
+    used, bars = np.flatnonzero(table.max(axis=(0, 1)) > 1e-4), []
+    for color, action in enumerate(used):
+        period, place = np.nonzero(table[..., action] > 1e-4)
+        spans = zip(
+            left[period, place, action], width * table[period, place, action], place, strict=True
+        )
+        corners = [
+            [(x, y - 0.4), (x + w, y - 0.4), (x + w, y + 0.4), (x, y + 0.4)] for x, w, y in spans
+        ]
+        bars.append(
+            axes.add_collection(_polygons(corners, facecolor=f"C{color % 10}", linewidth=0))
+        )
+        for own in corners if len(used) > _MOST_ACTIONS and model.horizon is None else ():
+            if own[1][0] - own[0][0] > 0.2:
+                axes.text(
+                    own[0][0] + 0.01,
+                    own[0][1] + 0.4,
+                    _short(model.actions[action]),
+                    va="center",
+                    color="white",
+                )
+    axes.set(xlim=(0, model.horizon or 1), xlabel="probability of each action")
+    if model.horizon is not None:
+        ticks = range(0, model.horizon, math.ceil(model.horizon / 10))
+        axes.set_xticks(np.add(ticks, 0.5), [_short(model.period_labels[now]) for now in ticks])
+        axes.set_xlabel(_short(model.period.name) if model.period else "period")
     if len(used) <= _MOST_ACTIONS:
         axes.figure.legend(
             bars, [_short(model.actions[a]) for a in used], loc="outside right upper"
         )
 
 
+def _polygons(corners: Any, **style: Any) -> Any:
+    from matplotlib.collections import PolyCollection
+
+    return PolyCollection(corners, **style)
+
+
 @_figure
 def occupancy(solution: Solution, axes: Any) -> None:
-    """The discounted share of time in each state, under the nominal and the worst kernel."""
+    """The time spent in each state, under the nominal and the worst kernel."""
     nominal, worst = _visits(solution)
     states = _state_axis(solution, axes, np.maximum(nominal, worst))
     axes.barh(np.arange(len(states)) - 0.2, nominal[states], 0.4, color=_GREY, label="nominal")
     axes.barh(np.arange(len(states)) + 0.2, worst[states], 0.4, color=_ORANGE, label="worst case")
-    axes.set_xlabel("discounted share of time")
+    axes.set_xlabel(result_of(solution).instance.model.criterion.occupancy_words)
     axes.figure.legend(loc="outside right upper")
 
 
@@ -155,11 +195,11 @@ def bounds(solution: Solution, axes: Any) -> None:
 def graph(subject: Solution | MDP, axes: Any) -> None:
     """The states and moves of a model, or those of a policy under the nominal kernel."""
 
-    model = model_of(subject) if isinstance(subject, MDP) else result_of(subject).instance.model
+    model = model_of(subject) if isinstance(subject, MDP) else _model(subject)
     visits, played = np.full(model.state_count, 1 / model.state_count), model.uniform_policy()
     if isinstance(subject, Solution):
         visits = _visits(subject)[0]
-        played = result_of(subject).analysis.occupancy(None).policy
+        played = _pooled_policy(subject)[model.row_state, model.row_action]
     shown = np.sort(np.argsort(-visits, kind="stable")[:_MOST_NODES])
     origin, flow = model.row_state[model.entry_row], played[model.entry_row] * model.probability
     drawn = (
@@ -179,7 +219,7 @@ def graph(subject: Solution | MDP, axes: Any) -> None:
         if len(shown) <= 12
         else nx.kamada_kawai_layout(moves.to_undirected())
     )
-    sizes = (0.15 + visits[shown] / visits.max()) * (1500 if len(shown) <= 12 else 400)
+    sizes = (0.15 + visits[shown] / (visits.max() or 1)) * (1500 if len(shown) <= 12 else 400)
     widths = [0.4 + 3 * mass for *_, mass in moves.edges(data="mass")]
     nx.draw_networkx_nodes(moves, places, ax=axes, node_size=sizes, node_color="#bee3f8")
     nx.draw_networkx_edges(

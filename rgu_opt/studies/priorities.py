@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rgu_opt.bellman.chain import Chain
+from rgu_opt.bellman.undiscounted_chain import chain_of
 from rgu_opt.model.arrays import Floats, spread, sums
 from rgu_opt.results.result import Result
 
@@ -15,16 +15,16 @@ def losses_by_entry(result: Result) -> Floats:
     """
     instance, best = result.instance, result.outcome.best
     assert best is not None
-    model, chain, losses = instance.model, Chain(instance.model), []
+    model, losses = instance.model, []
     nominal, start = model.nominal_kernel, model.row_start
     for place, (goal, score) in enumerate(zip(instance.goals, best.scores, strict=True)):
-        worst = result.analysis.occupancy(place)
+        (worst,), chain = result.analysis.occupancies(place), chain_of(goal.model)
         cost = goal.function.tangent_at(worst)
         paid = best.policy * (cost.row_cost(best.policy) + cost.expected_entry_cost(nominal))
         paid = sums(paid, model.state_start)
         chain.load(best.policy, nominal)
         values = chain.correction(paid, 1e-10 * np.ptp(paid))
-        payoff = model.criterion.discount * values[score.kernel.successor]
+        payoff = (goal.model.criterion.carry * values)[score.kernel.successor]
         payoff += cost.entry if len(cost.entry) else 0.0
         payoff -= spread(sums(model.probability * payoff, start), start)
         change = score.kernel.probability - model.probability

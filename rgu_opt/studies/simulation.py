@@ -1,44 +1,113 @@
-"""Episodes of a policy: the spread of outcomes, and plain frequencies that discounting hides."""
+"""Episodes of a policy: the spread of outcomes, and plain frequencies."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
 from rgu_opt.bellman.trajectories import Simulator
 from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError
-from rgu_opt.model.arrays import spread
+from rgu_opt.model.arrays import Bools, Floats, Ints
 from rgu_opt.model.checks import whole_number
+from rgu_opt.model.labels import by_name
+from rgu_opt.model.mdp import Kernel, Model
+from rgu_opt.reductions.events import visit_marks
+from rgu_opt.results.result import Result
 from rgu_opt.results.solution import Solution, result_of
 
 MOST_STEPS = 2_000_000_000
 LONGEST_HORIZON = 10_000_000
 _STEPS_AT_ONCE = 2_000_000
+_CHECK_EVERY = 50  # steps
 
 
 @dataclass(frozen=True, eq=False)
 class Simulation:
     """Sampled figures: none of them is a guarantee."""
 
-    totals: pd.DataFrame  # per episode: each signal's discounted total
+    totals: pd.DataFrame  # per episode: each signal's total, at the model's discount
     summary: pd.DataFrame  # per signal
     horizon: int
     ended: float  # the share of episodes that reached a terminal state
+    discount: float = 1.0
 
     def __str__(self) -> str:
         return (
             f"{len(self.totals):,} episodes of up to {self.horizon:,} steps; {self.ended:.1%} "
             "ended.\n"
             f"{self.summary.to_string(float_format='{:.4g}'.format)}\n"
-            "mean to 95% are of the discounted total. per_step is the plain mean over steps, and\n"
+            f"mean to 95% are of the {'discounted ' * (self.discount < 1)}total. per_step is the "
+            "plain mean over steps, and\n"
             "ever is the share of episodes in which the signal is ever other than 0."
         )
 
     def _repr_html_(self) -> str:
         return str(self.summary.to_html(float_format="{:.4g}".format))
+
+
+class _Tally:
+    """Per signal and episode: its total, its plain sum, and whether it was ever other than 0."""
+
+    def __init__(self, given: Model, reduced: Model, episodes: int) -> None:
+        listed = (*reduced.signals, *given.of_states, *(given.final or ()))
+        self.names = [name for name in dict.fromkeys(listed) if name != "radius"]
+        self.totals, self.plain, self.ever = np.zeros((3, len(self.names), episodes))
+        self._given, self.lived = given, 0
+
+    def _marks(self, name: str, period: int) -> Bools:
+        """The states in which the signal counts as happening, by a visit alone."""
+        stages = self._given.by_period
+        return visit_marks(stages[min(period, len(stages) - 1)], name)
+
+    def start(self, episodes: slice, model: Model, states: Ints) -> None:
+        own = model.original_state[states]
+        for line, name in enumerate(self.names):
+            self.ever[line, episodes] = self._marks(name, 0)[own]
+            if (final := by_name(self._given.final or {}, name)) is not None:
+                self.totals[line, episodes] = final[own] * model.terminal[states]
+
+    def add(self, episodes: slice, model: Model, kernel: Kernel, entries: Ints, first: int) -> None:
+        """`entries` has each episode's moves from the step `first` on."""
+        discount, steps = self._given.discount, first + np.arange(entries.shape[1])
+        live, arrived = ~model.terminal[model.entry_state[entries]], kernel.successor[entries]
+        ending = live & (model.always_terminal[arrived] | (steps + 1 == self._given.horizon))
+        arrived = arrived if model.origin is None else model.original_successor[entries]
+        self.lived += int(live.sum())
+        for line, name in enumerate(self.names):
+            paid = model.entry_signal(name)[entries] if name in model.signals else 0.0 * live
+            self.plain[line, episodes] += paid.sum(axis=1)
+            visited = self._marks(name, int(steps[-1]) + 1)[arrived] & live
+            happened = paid.any(axis=1) | (
+                visited[:, -1] if self._given.period else visited.any(axis=1)
+            )
+            self.ever[line, episodes] = np.maximum(self.ever[line, episodes], happened)
+            if (final := by_name(self._given.final or {}, name)) is not None:
+                paid = paid + discount * final[arrived] * ending
+            self.totals[line, episodes] += paid @ discount**steps
+
+
+def _stretches(
+    result: Result, goal: int | None, horizon: int
+) -> Iterator[tuple[Model, Floats, Kernel, int]]:
+    """Each has a model, a policy, a kernel, and the number of steps for which they hold."""
+    instance, best = result.instance, result.outcome.best
+    assert best is not None
+    if instance.by_period:
+        for own in islice(result.analysis.occupancies(goal), horizon):
+            yield own.model, own.policy, own.kernel, 1
+    else:
+        model, policy = instance.model, instance.lifted(instance.inverted(best.policy))
+        yield (
+            model,
+            policy,
+            model.nominal_kernel if goal is None else best.scores[goal].kernel,
+            horizon,
+        )
 
 
 def simulate(
@@ -50,19 +119,23 @@ def simulate(
     seed: int = 0,
 ) -> Simulation:
     """Run the solution's policy `under` the "nominal" kernel, the objective's "worst" one, or
-    that of a constraint, by name or position. The default horizon is 1,000 steps, or more if
-    the discount needs them to fall to 1e-4.
+    that of a constraint, by name or position. Episodes last for the model's horizon. Without one
+    the default is 1,000 steps, or more if the discount needs them to fall to 1e-4; and 10,000 for
+    totals and chances that are not discounted.
     """
-
     if not isinstance(solution, Solution):
         raise InputError("simulate takes the result of solve or evaluate.")
     result = result_of(solution)
-    model, best = result.instance.model, result.outcome.best
+    instance, given = result.instance, result.instance.specification.model
     place = result.goal_place(None if under in ("nominal", "worst") else under)
-    assert best is not None
-    kernel = model.nominal_kernel if under == "nominal" else best.scores[place].kernel
     if horizon is None:
-        horizon = max(1000, model.criterion.steps_until(1e-4))
+        needed = (goal.model.criterion.steps_to_simulate(1e-4) for goal in instance.goals)
+        horizon = given.horizon or max(1000, *needed)
+    if whole_number(horizon, "horizon", 1) > (given.horizon or horizon):
+        raise InputError(
+            f"the policy has {given.horizon:,} periods, so an episode cannot take {horizon:,} "
+            "steps. Ask for fewer, or lengthen the model's horizon."
+        )
     steps = whole_number(episodes, "episodes", 2) * whole_number(horizon, "horizon", 1)
     if steps > MOST_STEPS or horizon > LONGEST_HORIZON:
         raise InputError(
@@ -70,44 +143,50 @@ def simulate(
             "steps in "
             f"all and {LONGEST_HORIZON:,} in one. Ask for fewer episodes or a shorter horizon."
         )
-    simulator = Simulator(
-        model, np.random.default_rng(whole_number(seed, "seed")), kernel.successor
+    random, tally = (
+        np.random.default_rng(whole_number(seed, "seed")),
+        _Tally(given, instance.model, episodes),
     )
-    names = [name for name in model.signals if name != "radius"]
-    signals = [
-        s.values if s.per_entry else spread(s.values, model.row_start)
-        for s in map(model.signal, names)
-    ]
-    live, weights = (
-        ~spread(model.terminal, model.entry_start),
-        model.criterion.discount ** np.arange(horizon),
-    )
-    totals, plain, ever = np.zeros((3, len(names), episodes))
-    lived = ended = 0
-    for first in range(0, episodes, size := max(_STEPS_AT_ONCE // horizon, 1)):
-        own = slice(first, min(first + size, episodes))
-        entries = simulator.entries(best.policy, kernel.probability, own.stop - first, horizon)
-        lived += int(live[entries].sum())
-        ended += int(model.terminal[kernel.successor[entries[:, -1]]].sum())
-        for line, signal in enumerate(signals):
-            paid = signal[entries]
-            totals[line, own], plain[line, own], ever[line, own] = (
-                paid @ weights,
-                paid.sum(axis=1),
-                paid.any(axis=1),
+    ended, size = 0, max(_STEPS_AT_ONCE // (1 if instance.by_period else horizon), 1)
+    for first in range(0, episodes, size):
+        own, step = slice(first, min(first + size, episodes)), 0
+        states = Simulator(instance.model, random).starts(own.stop - first)
+        tally.start(own, instance.model, states)
+        for model, policy, kernel, steps in _stretches(
+            result, None if under == "nominal" else place, horizon
+        ):
+            entries = Simulator(model, random, kernel.successor).walk(
+                policy, kernel.probability, states, steps
             )
+            # Once all runs have ended, nothing is left to count.
+            going = (~model.terminal[model.entry_state[entries[:, ::_CHECK_EVERY]]]).any(axis=0)
+            tally.add(
+                own,
+                model,
+                kernel,
+                entries[
+                    :, : max(_CHECK_EVERY * int(going.sum()), 1) if given.horizon is None else None
+                ],
+                step,
+            )
+            step += steps
+        last = entries[:, -1]
+        arrived = (kernel.successor if model.origin is None else model.original_successor)[last]
+        ended += int(given.always_terminal[arrived].sum())
+    totals, names = tally.totals, tally.names
     deviation = totals.std(axis=1, ddof=1)
     summary = {
         "mean": totals.mean(axis=1),
         "standard_error": deviation / math.sqrt(episodes),
         "deviation": deviation,
         **{f"{share}%": np.percentile(totals, share, axis=1) for share in (5, 50, 95)},
-        "per_step": plain.sum(axis=1) / max(lived, 1),
-        "ever": ever.mean(axis=1),
+        "per_step": tally.plain.sum(axis=1) / max(tally.lived, 1),
+        "ever": tally.ever.mean(axis=1),
     }
     return Simulation(
         pd.DataFrame(totals.T, columns=names),
         pd.DataFrame(summary, index=names),
         horizon,
         ended / episodes,
+        given.discount,
     )

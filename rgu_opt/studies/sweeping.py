@@ -1,4 +1,4 @@
-"""One solve for each value of a radius, a limit or the discount."""
+"""One solve for each value of a radius, a limit, the discount or the horizon."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def sweep(
     seed: int = 0,
     progress: bool = False,
 ) -> pd.DataFrame:
-    """Solve at each value of `over`: "radius", "discount", or the "limit" of `constraint`.
+    """Solve at each value of `over`: "radius", "discount", "horizon", or a `constraint`'s "limit".
 
     Points run in `jobs` processes (None: one per core), or on a Dask `cluster`: a client, a
     cluster or an address. With a folder to `save` in, each finished point is kept there, and a
@@ -90,7 +90,7 @@ def sweep(
         warn(message)
     worst = pd.DataFrame(frame.pop("constraints").tolist(), dtype=float)
     worst = worst.reindex(columns=range(len(base.constraints)))
-    worst.columns = [f"worst {given.name or given.expression}" for given in base.constraints]
+    worst.columns = [f"worst {given.name or given.subject}" for given in base.constraints]
     frame = frame.astype(dict.fromkeys(NUMBERS, float))
     frame = pd.concat([frame.iloc[:, :6], worst, frame.iloc[:, 6:]], axis=1)
     frame.attrs["objective"] = instance_of(problem).statement[0]

@@ -5,6 +5,7 @@ from typing import Any
 
 from rgu_opt.errors import InputError, listing
 from rgu_opt.model.checks import check_choice, checked_discount, number
+from rgu_opt.model.periods import with_horizon
 from rgu_opt.problem import Specification
 from rgu_opt.sets.base import AmbiguitySet, Intersection
 
@@ -25,9 +26,11 @@ def constraint_place(stated: Specification, constraint: int | str | None) -> int
 def varied(
     stated: Specification, over: str, value: Any, constraint: int | str | None = None
 ) -> Specification:
-    check_choice("what to vary", over, ("radius", "limit", "discount"))
+    check_choice("what to vary", over, ("radius", "limit", "discount", "horizon"))
     if over == "discount":
         return stated._replace(model=replace(stated.model, discount=checked_discount(value)))
+    if over == "horizon":
+        return stated._replace(model=with_horizon(stated.model, number(value, "a horizon")))
     if over == "radius":
         return stated._replace(ambiguity=_resized(stated.ambiguity, number(value, "a radius")))
     place, constraints = constraint_place(stated, constraint), list(stated.constraints)

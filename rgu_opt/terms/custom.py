@@ -15,7 +15,7 @@ from rgu_opt.model.checks import check_choice
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.oracles.polytope.nearest_point import nearest_mixture
-from rgu_opt.terms.entropy import StateFunction
+from rgu_opt.terms.entropy import PooledFunction
 from rgu_opt.terms.expression import Atom, Expression
 from rgu_opt.terms.function import ConicProgram, ConicTerm, FeatureBox, Linear, secant_slope
 from rgu_opt.terms.user_function import CvxpyFunction, UserFunction
@@ -25,36 +25,38 @@ _MOST_IN_A_HESSIAN = 400
 _MOST_SUBGRADIENTS = 300
 
 
-class Custom(StateFunction):
+class Custom(PooledFunction):
     """Its dual point is a plane below it: the slopes, then the intercept."""
 
     black_box = True
 
     def __init__(self, model: Model, user: UserFunction, separable: bool) -> None:
-        super().__init__(model)
-        self._user, self._separable = user, separable
+        super().__init__(model, by_pair=model.origin is not None and not user.by_state)
+        # Then its argument is the features themselves, and does not depend on the policy.
+        self._of_features = user.by_state or self.by_pair
+        self._user, self._separable = user, separable and not self.by_pair
         self.dual_size = user.size + 1
         self._last_corners: tuple[bytes, tuple[Floats, float, Floats, Floats]] | None = None
         user.spot_check(separable)
 
-    def _point(self, of_state: Floats, policy: Floats) -> Floats:
-        return of_state if self._user.by_state else of_state[self.model.row_state] * policy
+    def _point(self, features: Floats, policy: Floats) -> Floats:
+        return features if self._of_features else features[self.model.row_state] * policy
 
     def value(self, occupancy: Occupancy) -> float:
-        return self._user.value(self._point(occupancy.of_state, occupancy.policy))
+        return self._user.value(self._point(self.features(occupancy), occupancy.policy))
 
     def dual_point_at(self, occupancy: Occupancy) -> Floats:
-        return self._user.plane(self._point(occupancy.of_state, occupancy.policy))
+        return self._user.plane(self._point(self.features(occupancy), occupancy.policy))
 
     def tangent(self, dual_point: Floats) -> Linear:
-        slopes = dual_point[self.model.row_state] if self._user.by_state else dual_point[:-1].copy()
+        slopes = self.combine(dual_point).row if self._of_features else dual_point[:-1].copy()
         return Linear(self.model, slopes, constant=float(dual_point[-1]))
 
     def conic(self, program: ConicProgram) -> ConicTerm:
 
         user, scale = self._user, program.magnitude(self)
         copy, top = cp.Variable(user.size), cp.Variable()
-        unknown = program.of_state if user.by_state else program.of_row
+        unknown = self.features_in(program) if self._of_features else program.of_row
         link = program.require(user.size * unknown - copy == 0)
         if isinstance(user, CvxpyFunction):
             caps = [program.require(user.expression(copy / user.size) / scale <= top)]
@@ -134,9 +136,11 @@ class Custom(StateFunction):
         return base, level, steps, values
 
     def range_on(self, box: FeatureBox) -> tuple[float, float]:
-        plane = self.tangent(self._user.plane(self._point((box.lower + box.upper) / 2, box.policy)))
-        slopes = np.bincount(self.model.row_state, plane.row * box.policy)
-        low = max(slopes.min(), -box.highest(-slopes)) + plane.constant
+        plane = self._user.plane(self._point((box.lower + box.upper) / 2, box.policy))
+        slopes = plane[:-1]
+        if not self._of_features:
+            slopes = np.bincount(self.model.row_state, slopes * box.policy)
+        low = max(slopes.min(), -box.highest(-slopes)) + plane[-1]
         return low, max(self.intercept(np.zeros(len(slopes)), box), low)
 
     def secant_slopes(self, box: FeatureBox) -> Floats:
@@ -168,7 +172,7 @@ def _custom(
     kind: type[UserFunction], given: tuple[Any, ...], separable: bool, model: Model
 ) -> Custom:
     """Not a closure, so that problems can be pickled."""
-    return Custom(model, kind(model, *given), separable)
+    return Custom(model, kind(model.original, *given), separable)
 
 
 class Convex(Expression):
@@ -192,7 +196,7 @@ class Convex(Expression):
             raise InputError("Convex takes two functions of the occupancy: value and gradient.")
         check_choice("over", over, ("pairs", "states"))
         make = partial(_custom, UserFunction, (name, over == "states", value, gradient), separable)
-        super().__init__(((1.0, Atom(f"{name}()", make)),))
+        super().__init__(((1.0, Atom(f"{name}()", make, measure="distribution")),))
 
     @staticmethod
     def from_cvxpy(
@@ -207,4 +211,4 @@ class Convex(Expression):
             raise InputError("from_cvxpy takes a function, as in lambda x: cp.sum_squares(x).")
         check_choice("over", over, ("pairs", "states"))
         make = partial(_custom, CvxpyFunction, (name, over == "states", rule), separable)
-        return Expression.of(Atom(f"{name}()", make))
+        return Expression.of(Atom(f"{name}()", make, measure="distribution"))

@@ -12,12 +12,14 @@ of mass 1.
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from rgu_opt.deferred import cp
 from rgu_opt.errors import InputError, warn
-from rgu_opt.model.arrays import Floats, first_true, x_log_x
+from rgu_opt.model.arrays import Floats, Ints, first_true, x_log_x
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.terms.compound import weighted_sum
@@ -36,33 +38,66 @@ from rgu_opt.terms.linear import column_text
 _LEAST_OCCUPANCY = 1e-14
 
 
-class StateFunction(Function):
-    """Its features are the states' occupancies."""
+class PooledFunction(Function):
+    """Its features are the occupancies of the user's states, or of their state-action pairs.
+
+    Those of a state's copies, for periods and events, are added up.
+    """
 
     smooth_in_states = True
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        self.feature_count = self.dual_size = model.state_count
+    def __init__(self, model: Model, by_pair: bool = False) -> None:
+        self.model, self.by_pair, original = model, by_pair, model.original
+        self._feature = _original_rows(model) if by_pair else model.original_state[model.row_state]
+        self.feature_count = original.row_count if by_pair else original.state_count
+        self.dual_size = self.feature_count
 
     def features(self, occupancy: Occupancy) -> Floats:
-        return occupancy.of_state
+        if self.model.origin is None:
+            return occupancy.of_state
+        return np.bincount(self._feature, occupancy.of_row, self.feature_count)
+
+    def features_in(self, program: ConicProgram) -> Any:
+        if self.model.origin is None:
+            return program.of_state
+        rows = np.arange(self.model.row_count)
+        shape = self.feature_count, len(rows)
+        return sparse.csr_array((np.ones(len(rows)), (self._feature, rows)), shape) @ program.of_row
 
     def combine(self, slopes: Floats) -> Linear:
-        return Linear(self.model, slopes[self.model.row_state])
+        return Linear(self.model, slopes[self._feature])
 
     def feature_bounds(self) -> tuple[Floats, Floats]:
-        return self.model.criterion.occupancy_range()
+        if self.by_pair:
+            return np.zeros(self.feature_count), np.ones(self.feature_count)
+        criterion = self.model.criterion
+        least = np.bincount(self.model.original_state, criterion.source(), self.feature_count)
+        return least, least + criterion.later_mass
 
 
-class NegativeStateEntropy(StateFunction):
+def _original_rows(model: Model) -> Ints:
+    """The state past the horizon holds nothing, so it may count as any row."""
+    original, width = model.original, len(model.actions)
+    rows = np.full(original.state_count * width, -1)
+    rows[original.row_state * width + original.row_action] = np.arange(original.row_count)
+    found = rows[model.original_state[model.row_state] * width + model.row_action]
+    found[model.terminal[model.row_state] & (found < 0)] = 0
+    if (row := first_true(found < 0)) is not None:
+        raise InputError(
+            f"{model.name_row(row)} is not in the first period, so the pairs of a state and an "
+            "action cannot be pooled over time. Offer each action in every period."
+        )
+    return found
+
+
+class NegativeEntropy(PooledFunction):
     """Its dual point is the logarithm of an occupancy, up to a constant."""
 
     def value(self, occupancy: Occupancy) -> float:
-        return float(x_log_x(occupancy.of_state).sum())
+        return float(x_log_x(self.features(occupancy)).sum())
 
     def dual_point_at(self, occupancy: Occupancy) -> Floats:
-        return np.log(np.maximum(occupancy.of_state, _LEAST_OCCUPANCY))
+        return np.log(np.maximum(self.features(occupancy), _LEAST_OCCUPANCY))
 
     def tangent(self, dual_point: Floats) -> Linear:
         """Gibbs: sum x log x >= sum x log y for any distribution y."""
@@ -74,7 +109,7 @@ class NegativeStateEntropy(StateFunction):
         # Scaled by the count, the copy is of order 1, which the exponential cones prefer.
         count = self.feature_count
         copy, top = cp.Variable(count), cp.Variable()
-        link = program.require(count * program.of_state - copy == 0)
+        link = program.require(count * self.features_in(program) - copy == 0)
         cap = program.require(-cp.sum(cp.entr(copy)) / count <= top)
 
         def dual_point() -> Floats:
@@ -105,6 +140,7 @@ def _negative_policy_entropy(model: Model) -> Linear:
 
 def _divergence(model: Model, name: str) -> Function:
     """sum l log(l / w) = -(state entropy) - (policy entropy) - sum l log w"""
+    reduced, model = model, model.original
     signal = model.row_signal(name, "a target occupancy")
     target = signal.values.copy()
     ends = np.flatnonzero(model.terminal)
@@ -121,20 +157,29 @@ def _divergence(model: Model, name: str) -> Function:
         )
     if abs(target.sum() - 1) > 1e-3:
         warn(f"the target {name!r} sums to {target.sum():.6g}, but an occupancy sums to 1.")
+    if reduced.origin is not None:  # the pooled pairs are not those of any one policy
+        pooled = NegativeEntropy(reduced, by_pair=True)
+        return weighted_sum([(1.0, pooled.combine(-np.log(target))), (1.0, pooled)])
     cross = Linear(model, -np.log(target), entropy=1.0)
-    return weighted_sum([(1.0, cross), (1.0, NegativeStateEntropy(model))])
+    return weighted_sum([(1.0, cross), (1.0, NegativeEntropy(model))])
 
 
 def policy_entropy() -> Expression:
     """The entropy of the action, averaged over the occupancy of the states. Concave."""
-    return Expression.of(Atom("policy_entropy()", _negative_policy_entropy, negated=True))
+    return Expression.of(
+        Atom("policy_entropy()", _negative_policy_entropy, negated=True, measure="policy entropy")
+    )
 
 
 def state_entropy() -> Expression:
-    """The entropy of the states' occupancy. Concave."""
-    return Expression.of(Atom("state_entropy()", NegativeStateEntropy, negated=True))
+    """The entropy of the share of time in each state. Concave."""
+    return Expression.of(
+        Atom("state_entropy()", NegativeEntropy, negated=True, measure="distribution")
+    )
 
 
 def kl_to(target: str) -> Expression:
     """The divergence of the occupancy from a signal: one number per state and action. Convex."""
-    return Expression.of(Atom(column_text("kl_to", target), _divergence, (target,)))
+    return Expression.of(
+        Atom(column_text("kl_to", target), _divergence, (target,), measure="distribution")
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NoReturn
 
@@ -12,6 +12,9 @@ from rgu_opt.terms.function import Function
 from rgu_opt.terms.scalar import absolute_value
 
 Curvature = Literal["constant", "linear", "convex", "concave", "neither convex nor concave"]
+
+# What a term is of. A term that is made of others has none.
+Measure = Literal["total", "mean", "chance", "policy entropy", "distribution", None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,8 @@ class Atom:
     affine: bool = False
     non_negative: bool = False
     negated: bool = False  # `text` names the concave negative of what `make` builds
+    measure: Measure = None  # of a total, a mean or a chance, the first argument is the signal
+    discount: float | None = None  # a total's own
 
 
 class Expression:
@@ -62,6 +67,8 @@ class Expression:
         return self._constant >= 0 and all(w > 0 and atom.non_negative for w, atom in self._parts)
 
     def __add__(self, other: Expression | float) -> Expression:
+        if isinstance(other, Ratio):
+            return NotImplemented
         other = as_expression(other)
         return Expression(self._parts + other._parts, self._constant + other._constant)
 
@@ -75,12 +82,14 @@ class Expression:
         return self
 
     def __sub__(self, other: Expression | float) -> Expression:
-        return self + -as_expression(other)
+        return self + (-other if isinstance(other, Ratio) else -as_expression(other))
 
     def __rsub__(self, other: float) -> Expression:
         return -self + other
 
     def __mul__(self, other: Expression | float) -> Expression:
+        if isinstance(other, Ratio):
+            return NotImplemented
         other = as_expression(other)
         if self._parts and other._parts:
             raise InputError(
@@ -94,13 +103,18 @@ class Expression:
     def __rmul__(self, other: float) -> Expression:
         return self * other
 
-    def __truediv__(self, other: Expression | float) -> Expression:
+    def __truediv__(self, other: Expression | float) -> Any:
         other = as_expression(other)
+        if other._parts and self._affine and other._affine:
+            return Ratio(self, other)
         if other._parts or other._constant == 0:
-            raise InputError(f"cannot divide by {other}. Divide by a number other than 0.")
+            raise InputError(
+                f"cannot divide by {other}. Divide by a number other than 0; or, in a constraint, "
+                "one linear term by another."
+            )
         return self * (1 / other._constant)
 
-    def __rtruediv__(self, other: float) -> Expression:
+    def __rtruediv__(self, other: float) -> Any:
         return as_expression(other) / self
 
     def __pow__(self, exponent: float) -> NoReturn:
@@ -110,9 +124,13 @@ class Expression:
         return absolute(self)
 
     def __le__(self, other: Expression | float) -> Constraint:
+        if isinstance(other, Ratio):
+            return NotImplemented
         return Constraint.between(self, as_expression(other), 1)
 
     def __ge__(self, other: Expression | float) -> Constraint:
+        if isinstance(other, Ratio):
+            return NotImplemented
         return Constraint.between(self, as_expression(other), -1)
 
     def __lt__(self, other: object) -> NoReturn:
@@ -130,6 +148,63 @@ class Expression:
             body = size if not term else term if size == "1" else f"{size} * {term}"
             text += f" {'-' if weight < 0 else '+'} {body}"
         return text[3:] if text[1] == "+" else f"-{text[3:]}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ratio:
+    """Of two linear terms. It combines with numbers only, and `<=` or `>=` make it a constraint."""
+
+    numerator: Expression
+    denominator: Expression
+
+    __array_ufunc__ = None
+
+    def _number(self, other: Expression | float) -> float:
+        if isinstance(other, Ratio) or (given := as_expression(other))._parts:
+            raise InputError(f"the ratio {self} combines with numbers only, not with {other}.")
+        return given._constant
+
+    def __add__(self, other: Expression | float) -> Ratio:
+        return replace(self, numerator=self.denominator * self._number(other) + self.numerator)
+
+    def __mul__(self, other: Expression | float) -> Ratio:
+        return replace(self, numerator=self.numerator * self._number(other))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Ratio:
+        return self * -1
+
+    def __sub__(self, other: Expression | float) -> Ratio:
+        return self + -self._number(other)
+
+    def __rsub__(self, other: Expression | float) -> Ratio:
+        return -self + other
+
+    def __truediv__(self, other: Expression | float) -> Ratio:
+        return replace(self, numerator=self.numerator / self._number(other))
+
+    def __le__(self, other: Expression | float) -> Constraint:
+        return Constraint(self.numerator, self._number(other), 1, denominator=self.denominator)
+
+    def __ge__(self, other: Expression | float) -> Constraint:
+        return Constraint(self.numerator, self._number(other), -1, denominator=self.denominator)
+
+    def __repr__(self) -> str:
+        sides = self.numerator, self.denominator
+        alone = (
+            len(own._parts) == 1 and own._parts[0][0] == 1 and not own._constant for own in sides
+        )
+        return " / ".join(str(s) if a else f"({s})" for s, a in zip(sides, alone, strict=True))
+
+
+def atoms_of(expression: Expression) -> Iterator[Atom]:
+    """Those inside others too."""
+    for _, atom in expression._parts:
+        yield atom
+        for argument in atom.arguments:
+            if isinstance(argument, Expression):
+                yield from atoms_of(argument)
 
 
 def signed_argument(name: str, term: Expression) -> Expression:
@@ -170,6 +245,11 @@ def number_text(value: float) -> str:
 def as_expression(value: Expression | float) -> Expression:
     if isinstance(value, Expression):
         return value
+    if isinstance(value, Ratio):
+        raise InputError(
+            f"cannot divide by {value.denominator} here: a ratio can only be limited, as in "
+            f"{value} <= 0.1. To optimise it, sweep over that limit."
+        )
     if isinstance(value, str):
         raise InputError(f"{value!r} is text, not a term. Write total({value!r}), say.")
     return Expression((), number(value, "what is combined with a term"))
@@ -183,6 +263,12 @@ class Constraint:
     limit: float
     sign: int
     name: str = ""
+    denominator: Expression | None = None  # it is of the ratio of `expression` to this
+
+    @property
+    def subject(self) -> Expression | Ratio:
+        divisor = self.denominator
+        return self.expression if divisor is None else Ratio(self.expression, divisor)
 
     @staticmethod
     def between(left: Expression, right: Expression, sign: int) -> Constraint:
@@ -204,7 +290,7 @@ class Constraint:
         return replace(self, name=str(name))
 
     def __repr__(self) -> str:
-        return f"{self.expression} {'<=' if self.sign > 0 else '>='} {number_text(self.limit)}"
+        return f"{self.subject} {'<=' if self.sign > 0 else '>='} {number_text(self.limit)}"
 
     def __bool__(self) -> NoReturn:
         raise InputError("a constraint has no truth value. Write a <= x <= b as two constraints.")

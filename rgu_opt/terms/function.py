@@ -24,7 +24,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from rgu_opt.model.arrays import EPSILON, Floats, accurate_sum, maxima, minima, sums
+from rgu_opt.model.arrays import EPSILON, Floats, accurate_sum, maxima, minima, spread, sums
+from rgu_opt.model.criteria.base import UNBOUNDED
 from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.model.occupancy import Occupancy
 
@@ -40,6 +41,11 @@ class FeatureBox(NamedTuple):
 
     def part(self, features: slice) -> FeatureBox:
         return FeatureBox(self.lower[features], self.upper[features], self.policy)
+
+    @property
+    def bounded(self) -> bool:
+        """False until each total without a limit of its own has been given a proved range."""
+        return bool(max(self.upper.max(), -self.lower.min()) < UNBOUNDED)
 
     def highest(self, slopes: Floats) -> float:
         return float(np.maximum(slopes * self.lower, slopes * self.upper).sum())
@@ -190,6 +196,11 @@ class Linear(Function):
         entropy, constant = self.entropy * weight, self.constant * weight
         return Linear(self.model, self.row * weight, self.entry * weight, entropy, constant)
 
+    def by_entry(self) -> Floats:
+        """What each move pays in all, without entropy."""
+        paid = spread(self.row, self.model.row_start)
+        return paid + self.entry if len(self.entry) else paid
+
     def magnitudes(self) -> Linear:
         """The absolute values of its costs. A multiple of entropy counts as a constant."""
         constant = abs(self.constant) + abs(self.entropy)
@@ -248,10 +259,13 @@ class Linear(Function):
             start = self.model.row_start
             low, high = low + minima(self.entry, start), high + maxima(self.entry, start)
         bonus = -self.entropy * math.log(self.model.most_actions)
-        mass = self.model.criterion.mass
-        return mass * (low.min() + min(bonus, 0)) + self.constant, mass * (
-            high.max() + max(bonus, 0)
-        ) + self.constant
+        least, most = low.min() + min(bonus, 0), high.max() + max(bonus, 0)
+        if not self.model.criterion.unit_mass:
+            return (
+                -UNBOUNDED if least < 0 else self.constant,
+                UNBOUNDED if most > 0 else self.constant,
+            )
+        return least + self.constant, most + self.constant
 
     def feature_bounds(self) -> tuple[Floats, Floats]:
         return np.array(self._extremes[:1]), np.array(self._extremes[1:])

@@ -6,17 +6,19 @@ from typing import Literal, NamedTuple
 from rgu_opt.terms.composition import maximum, minimum, pos, square
 from rgu_opt.terms.entropy import kl_to, policy_entropy, state_entropy
 from rgu_opt.terms.expression import Expression, absolute
-from rgu_opt.terms.linear import per_step, total
+from rgu_opt.terms.linear import per_step, probability, total
 
 
 class Term(NamedTuple):
     build: Callable[..., Expression]
     takes: Literal["nothing", "one column", "one term", "terms"]
+    settings: tuple[str, ...] = ()  # numbers that it takes by name
 
 
 TERMS = {
-    "total": Term(total, "one column"),
+    "total": Term(total, "one column", ("discount",)),
     "per_step": Term(per_step, "one column"),
+    "probability": Term(probability, "one column"),
     "policy_entropy": Term(policy_entropy, "nothing"),
     "state_entropy": Term(state_entropy, "nothing"),
     "kl_to": Term(kl_to, "one column"),

@@ -2,7 +2,7 @@
 
 Under every criterion, a policy's value is linear in its occupancy measure x, which solves
 
-    x(t) = source(t) + discount * sum over s and a of x(s) policy(a | s) P(t | s, a).
+    x(t) = source(t) + carry(t) * sum over s and a of x(s) policy(a | s) P(t | s, a).
 
 For any values v, with the Bellman residual d = T v - v, the value is source . v + x . d. So a
 criterion need only give the source and say how much mass the states can hold.
@@ -11,44 +11,74 @@ criterion need only give the source and say how much mass the states can hold.
 
 from abc import ABC, abstractmethod
 from fractions import Fraction
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
-from rgu_opt.model.arrays import Floats
+import numpy as np
+
+from rgu_opt.model.arrays import Floats, Ints, dot
+
+# Where an occupancy has no limit, this stands for the end of a total's range that is not known.
+UNBOUNDED = 1e50
+
+
+class Weights(NamedTuple):
+    """A term is `scale` times the occupancy's product with `by_state` times the signal."""
+
+    scale: Fraction
+    by_state: Floats | float = 1.0
 
 
 class Criterion(ABC):
-    discount: float  # the weight of the next step's value
-    mass: float  # the sum of an occupancy over all states
+    name: ClassVar[str]  # by which the checker picks its rule
+    occupancy_words: ClassVar[str]
+    # True: every occupancy sums to 1. False: it counts visits, and may be infinite.
+    unit_mass: ClassVar[bool] = True
+    # True: the Bellman operator has one fixed point, which iteration finds.
+    contracts: ClassVar[bool] = True
+    # True: adding a constant to all values changes no decision.
+    shifts: ClassVar[bool] = True
+    counts_single_payments: ClassVar[bool] = True
 
-    @abstractmethod
+    discount: float  # of each step against the one before
+    carry: Floats | float  # the weight of a successor's value: the discount, or 0 where flow stops
+    later_mass: float  # what an occupancy holds beyond its source
+    layers: Ints | None = None  # offsets of runs of states, if each run leads only to the next
+    ends_now = False  # True: the model is of the last period alone
+
+    def __init__(self, start: Floats) -> None:
+        self.start = start
+
     def source(self, start: Floats | None = None) -> Floats:
         """The right side of the flow equations: for the model's start, or for another."""
+        return self.per_step(self.start if start is None else start)
 
-    @abstractmethod
     def value_of(self, values: Floats) -> float:
         """source . values"""
+        return self.per_step(dot(self.start, values))
 
-    @abstractmethod
     def bound(self, stepped: Floats, residual: float) -> float:
         """From T v and the largest of T v - v, an upper bound. From the least, a lower bound."""
+        return self.value_of(stepped) + self.later_mass * residual
 
-    @abstractmethod
+    def carried_to(self, successor: Ints) -> Any:
+        return self.carry[successor] if isinstance(self.carry, np.ndarray) else self.carry
+
     def accumulated(self, per_step: Any) -> Any:
-        """What an amount adds up to, if it is paid at every step."""
+        """The most that an amount adds up to, if it is paid at every step."""
+        return per_step
 
-    @abstractmethod
     def per_step(self, total: Any) -> Any:
         """The inverse of `accumulated`."""
+        return total
 
-    @property
-    @abstractmethod
-    def total_weight(self) -> Fraction:
-        """Exactly: total(c) is this multiple of occupancy . c."""
+    def total_weights(self, discount: float) -> Weights:
+        """Of a signal's total at a discount."""
+        return Weights(Fraction(1))
+
+    def mean_weights(self) -> Weights:
+        """Of a signal's mean per step."""
+        return Weights(Fraction(1))
 
     @abstractmethod
-    def occupancy_range(self) -> tuple[Floats, Floats]:
-        """Per state: the least and the most that it can hold."""
-
-    @abstractmethod
-    def steps_until(self, share: float) -> int:
-        """After this many steps, at most `share` of the occupancy is still to come."""
+    def steps_to_simulate(self, share: float) -> int:
+        """So that about `share` of the occupancy is left out, where that is known."""

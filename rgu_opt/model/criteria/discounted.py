@@ -12,24 +12,17 @@ import math
 from fractions import Fraction
 from typing import Any
 
-from rgu_opt.model.arrays import Floats, dot
-from rgu_opt.model.criteria.base import Criterion
+from rgu_opt.model.arrays import Floats
+from rgu_opt.model.criteria.base import Criterion, Weights
 
 
 class Discounted(Criterion):
-    mass = 1.0
+    name = "discounted"
+    occupancy_words = "discounted share of time"
 
     def __init__(self, discount: float, start: Floats) -> None:
-        self.discount, self._start = discount, start
-
-    def source(self, start: Floats | None = None) -> Floats:
-        return self.per_step(self._start if start is None else start)
-
-    def value_of(self, values: Floats) -> float:
-        return self.per_step(dot(self._start, values))
-
-    def bound(self, stepped: Floats, residual: float) -> float:
-        return self.value_of(stepped) + self.discount * residual
+        super().__init__(start)
+        self.discount = self.carry = self.later_mass = discount
 
     def accumulated(self, per_step: Any) -> Any:
         return per_step / (1 - self.discount)
@@ -37,12 +30,8 @@ class Discounted(Criterion):
     def per_step(self, total: Any) -> Any:
         return (1 - self.discount) * total
 
-    @property
-    def total_weight(self) -> Fraction:
-        return 1 / (1 - Fraction(self.discount))
+    def total_weights(self, discount: float) -> Weights:
+        return Weights(1 / (1 - Fraction(self.discount)))
 
-    def occupancy_range(self) -> tuple[Floats, Floats]:
-        return self.source(), self.source() + self.discount
-
-    def steps_until(self, share: float) -> int:
+    def steps_to_simulate(self, share: float) -> int:
         return math.ceil(math.log(share) / math.log(self.discount))

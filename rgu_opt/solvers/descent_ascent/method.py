@@ -61,6 +61,7 @@ class DescentAscent(GradientMethod):
     keep: Literal["best", "last", "drawn"] = "best"
 
     name = "descent-ascent"
+    _needs_discount = True
     _needs_rectangular = False
 
     def __post_init__(self) -> None:

@@ -57,7 +57,9 @@ MOST_STEPS_IN_A_BATCH = 50_000_000
 class Sampler:
     def __init__(self, model: Model, settings: Sampling, random: np.random.Generator) -> None:
         self._model, self._settings, self._simulator = model, settings, Simulator(model, random)
-        self._horizon = settings.horizon or model.criterion.steps_until(TUNING.unsampled_occupancy)
+        self._horizon = settings.horizon or model.criterion.steps_to_simulate(
+            TUNING.unsampled_occupancy
+        )
         steps = self._horizon * max(settings.first_batch, settings.second_batch)
         if steps > MOST_STEPS_IN_A_BATCH:
             raise InputError(

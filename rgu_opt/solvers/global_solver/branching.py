@@ -22,6 +22,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rgu_opt.checker.fields import Uncheckable
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats, normalised
 from rgu_opt.proofs.scores import Bound
@@ -30,6 +31,7 @@ from rgu_opt.solvers.global_solver.cells import entropy_anchor
 from rgu_opt.solvers.global_solver.relaxation import NodeRelaxation, TreeContext
 from rgu_opt.solvers.global_solver.relaxed_solution import RelaxedSolution
 from rgu_opt.solvers.global_solver.settings import TUNING
+from rgu_opt.solvers.global_solver.step_limit import step_limit
 from rgu_opt.solvers.global_solver.strategies import StrategyOracle
 from rgu_opt.solvers.local_search.starts import descend
 from rgu_opt.solvers.search import Search
@@ -56,9 +58,14 @@ class BranchAndBound:
         self._optimising, self._pure = search.best is not None, search.instance.deterministic
         self._order, self._seconds_descending = itertools.count(), 0.0
         self._stuck = math.inf  # the least bound of the leaves that nothing could raise
-        cutoff = self._cutoff()
+        cutoff, instance, steps = self._cutoff(), search.instance.with_all_successors, None
+        if (
+            not instance.model.criterion.unit_mass
+            and (steps := step_limit(instance, cutoff, clock)) is None
+        ):
+            raise Uncheckable("a tree whose runs have no limit on their length")
         self._context = TreeContext(
-            instance=search.instance.with_all_successors,
+            instance=instance,
             cells=oracle.cells,
             perturbation=self._perturbation(cutoff)
             * (TUNING.retry_perturbation_factor if retry else 1),
@@ -68,6 +75,7 @@ class BranchAndBound:
             units=2.0 ** np.log2(search.scales.units).round(),
             caps=oracle.caps,
             clock=clock,
+            step_limit=steps,
         )
         root = NodeRelaxation(self._context)
         oracle.add_first_strategies(root)
@@ -87,6 +95,8 @@ class BranchAndBound:
     def _perturbation(self, cutoff: float | None) -> float:
         """Shares are ratios of occupancies, and can be tightened only if those cannot vanish."""
         instance, units, caps = self._search.instance, self._search.scales.units, self._oracle.caps
+        if not instance.model.criterion.contracts:
+            return 0.0  # what it would cost has no limit, or it would change nothing
         costliest = np.where(np.isfinite(caps), caps / units, 1.0)  # per goal, in units
         share = TUNING.feasibility_perturbation / np.sqrt(costliest.max())
         if cutoff is not None:
@@ -149,6 +159,7 @@ class BranchAndBound:
             context.level,
             context.cutoff,
             root,
+            context.step_limit,
         )
         self._search.offer_bound(Bound(self.lower, proof))
 

@@ -36,12 +36,16 @@ class NodeLP(NamedTuple):
     successor: Ints
     discount: float
     mass: float  # of one strategy's occupancy
+    exact_mass: bool  # False: `mass` is only a limit
+    # 1 where the flow equations have no source. The sum of the occupancy is then added to the first
+    # state's equation, whose right side becomes 1.
+    restart: float
     cell_start: Ints  # states + 1 offsets into the cells
     vertex_start: Ints  # cells + 1 offsets into the vertices
     vertex_cell: Ints
     cell_state: Ints
     vertices: Floats  # (vertices, most actions)
-    kernels: Floats  # (strategies, most cells, entries)
+    kernels: Floats  # (strategies, most cells, entries), with 0 where the flow stops
     cut_costs: Floats  # (cuts, most cells, rows), less the cut's limit
     cut_strategy: Ints
     measures_gap: Bools  # per cut: whether the gap's column is in it
@@ -84,6 +88,7 @@ def _price_actions(
     for strategy in range(strategies):
         kernel, values = lp.kernels[strategy, slot], dual[strategy * states :]
         own = (share_cost(share, strategy) if share.state == state else 0.0) - values[state]
+        own -= lp.restart * values[0]
         for action in range(actions):
             total = 0.0
             for entry in range(row_start[first + action], row_start[first + action + 1]):
@@ -160,6 +165,7 @@ def write_column(lp: NodeLP, kind: int, which: int, shares: Floats, out: Floats)
         mass, base = rest * shares[strategy], strategy * states
         rest -= mass
         out[base + state] += mass
+        out[base] += lp.restart * mass
         for row in range(first, lp.state_start[state + 1]):
             played = mass * lp.vertices[which, row - first]
             if played == 0:
@@ -190,4 +196,6 @@ def lagrangian_bound(lp: NodeLP, dual: Floats, share: ShareObjective, reduced: F
     least = math.inf
     for state in range(states):
         least = min(least, cheapest_column(lp, dual, share, state, reduced)[0])
+    if not lp.exact_mass:
+        least = min(least, 0.0)
     return total + strategies * lp.mass * (least - lp.rounding * (size + abs(share.sign)))

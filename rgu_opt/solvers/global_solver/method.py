@@ -40,7 +40,8 @@ class Global(Method):
         search_locally(search, lagrangian, start, self.restarts, clock.share(local_share))
         search.refine_scores(clock.share(scoring_share))
         if small and not search.over:
-            with suppress(Uncheckable):  # a set so thin that no kernel can be placed in it
+            # A set so thin that no kernel can be placed in it, or runs whose length has no limit.
+            with suppress(Uncheckable):
                 _decide_feasibility(search, lagrangian.policy)
                 _close_gap(search)
         search.finish_scoring()
@@ -51,9 +52,13 @@ def _suits_a_tree(instance: Instance) -> bool:
     model = instance.model
     entries = model.entry_count if model.support_complete else model.row_count * model.state_count
     rows = model.state_count * (1 if instance.unambiguous else 2)
-    convex = instance.unambiguous and not instance.deterministic
     size = max(entries, model.row_count * model.most_actions)
-    return rows <= TUNING.most_lp_rows and size <= TUNING.most_entries and not convex
+    return (
+        rows <= TUNING.most_lp_rows
+        and size <= TUNING.most_entries
+        and not instance.is_convex
+        and instance.has_one_criterion
+    )
 
 
 def _decide_feasibility(search: Search, guess: Floats) -> None:

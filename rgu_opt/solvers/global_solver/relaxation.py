@@ -26,8 +26,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rgu_opt.bellman.componentwise import least_values, under_one_kernel
+from rgu_opt.bellman.componentwise import under_one_kernel
 from rgu_opt.bellman.operator import Bellman
+from rgu_opt.bellman.solving import least_values
 from rgu_opt.checker.steps import RepairedKernel
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import EPSILON, Floats, Ints, sums
@@ -40,6 +41,7 @@ from rgu_opt.proofs.tree import (
     KeptCuts,
     ShareSplit,
     ShareTightening,
+    StepLimit,
     Strategy,
     TreeNode,
 )
@@ -64,6 +66,7 @@ class TreeContext:
     units: Floats  # per goal: a power of 2
     caps: list[float]  # per goal: on its advantages, or infinite to use its own costs
     clock: Clock
+    step_limit: StepLimit | None  # where the occupancy has no fixed mass
     proof_numbers: int = 0
 
     def allowed(self, goal: int) -> float:
@@ -80,6 +83,7 @@ class _CutRow(NamedTuple):
     cut: Cut
     costs: Floats
     size: float  # of the terms that went into the costs
+    right: float = 0.0  # the limit, where it cannot be spread over the costs
 
 
 class NodeRelaxation:
@@ -147,9 +151,8 @@ class NodeRelaxation:
             )
             costs, costliest = base - error + np.minimum(advantages, cap), base + error + cap
         else:
-            costs = np.tile(
-                tangent.row + tangent.constant / model.criterion.mass, (len(anchors), 1)
-            )
+            constant = tangent.constant * model.criterion.unit_mass
+            costs = np.tile(tangent.row + constant, (len(anchors), 1))
             if len(tangent.entry):
                 costs += sums(self.kernels[strategy] * tangent.entry, model.row_start)
             costliest = float(tangent.feature_bounds()[1][0])
@@ -171,7 +174,13 @@ class NodeRelaxation:
         )
         size += np.abs(costs).max() + abs(limit)
         self._extend_basis(SLACK, np.array([self.flows + len(self._rows)]))
-        self._rows = [*self._rows, _CutRow(cut, (costs - limit) / cut.unit, size / cut.unit)]
+        row = _CutRow(cut, (costs - limit) / cut.unit, size / cut.unit)
+        if not model.criterion.unit_mass:
+            size += float(np.abs(tangent.row).max())
+            row = _CutRow(
+                cut, costs / cut.unit, size / cut.unit, (limit - tangent.constant) / cut.unit
+            )
+        self._rows = [*self._rows, row]
         self.proof.steps.append(cut)
         context.proof_numbers += len(dual_point) + softened * anchors.size
 
@@ -181,11 +190,9 @@ class NodeRelaxation:
         model, checker = context.instance.model, context.bellman.checker
         fixed = under_one_kernel(model, Kernel(saddle, model.successor))
         values = least_values(fixed, replace(cost, entropy=0.0), context.clock)
-        ahead = np.array(
-            [checker.action_values(checker.cost(cost), own, values) for own in members]
-        )
-        ahead -= checker.arithmetic.error(np.abs(ahead) / 2)
-        return values, np.where(context.cells.played_rows, ahead - values[model.row_state], 0.0)
+        ahead = np.array([checker.advantages(checker.cost(cost), own, values) for own in members])
+        ahead -= checker.arithmetic.error((np.abs(ahead) + np.abs(values)[model.row_state]) / 2)
+        return values, np.where(context.cells.played_rows, ahead, 0.0)
 
     def drop_slack_cuts(self) -> None:
         """The oldest that are slack, once there are too many."""
@@ -215,9 +222,12 @@ class NodeRelaxation:
     def _linear_program(self) -> NodeLP:
         context, cells, cuts = self.context, self.context.cells, self.cuts
         model = context.instance.model
-        start = (
-            1 - context.perturbation
-        ) * model.initial + context.perturbation / model.state_count
+        criterion, source = model.criterion, model.criterion.source()
+        if context.perturbation:
+            uniform = criterion.source(np.full(model.state_count, 1 / model.state_count))
+            source = source + context.perturbation * (uniform - source)
+        if restart := criterion.unit_mass and not source.any():
+            source = np.eye(1, model.state_count)[0]
         measures_gap = np.array([context.level is None or cut.goal == 0 for cut in cuts])
         drop = (
             0.0
@@ -225,8 +235,8 @@ class NodeRelaxation:
             else (1 - context.perturbation) * (context.allowed(0) - context.level)
         )
         right = np.r_[
-            np.tile(model.criterion.source(start), len(self.kernels)),
-            measures_gap * drop / context.unit(0),
+            np.tile(source, len(self.kernels)),
+            measures_gap * drop / context.unit(0) + [row.right for row in self._rows],
         ]
         # The vertices of the cells are as exact as their vertex enumeration.
         terms = model.longest_row + model.most_actions + len(cuts) + len(self.kernels)
@@ -236,13 +246,15 @@ class NodeRelaxation:
             row_start=model.row_start,
             successor=model.successor,
             discount=model.criterion.discount,
-            mass=model.criterion.mass,
+            mass=1.0 if context.step_limit is None else context.step_limit.steps,
+            exact_mass=criterion.unit_mass,
+            restart=1.0 * restart,
             cell_start=cells.start,
             vertex_start=cells.vertex_start,
             vertex_cell=cells.vertex_cell,
             cell_state=cells.state,
             vertices=cells.vertices,
-            kernels=self.kernels,
+            kernels=self.kernels * (criterion.carried_to(model.successor) > 0),
             cut_costs=np.array([row.costs for row in self._rows]),
             cut_strategy=np.array([cut.strategy for cut in cuts]),
             measures_gap=measures_gap,

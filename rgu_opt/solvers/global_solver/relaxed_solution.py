@@ -71,8 +71,10 @@ def _reduced_costs(node: NodeRelaxation, cut_prices: Floats) -> Floats:
     """(strategies, most cells, rows): of a unit of a strategy's occupancy of a row."""
     (lp, work), model = node.loaded(), node.context.instance.model
     values = work.dual[: node.flows].reshape(len(node.kernels), -1)
-    future = sums(node.kernels * values[:, None, model.successor], model.row_start)
-    reduced = lp.discount * future - values[:, None, model.row_state]
+    future = sums(lp.kernels * values[:, None, model.successor], model.row_start)
+    reduced = (
+        lp.discount * future - values[:, None, model.row_state] - lp.restart * values[:, None, :1]
+    )
     for cut in np.flatnonzero(cut_prices):
         reduced[lp.cut_strategy[cut]] += cut_prices[cut] * lp.cut_costs[cut]
     return reduced
@@ -115,7 +117,8 @@ class RelaxedSolution:
         np.add.at(by_cell, columns.cell, columns.mass[:, strategy, None] * columns.played)
         flow, of_row = (by_cell[:, model.entry_row] * kernels).sum(axis=0), by_cell.sum(axis=0)
         of_state = sums(of_row, model.state_start)
-        of_state = of_state / (of_state.sum() / model.criterion.mass or 1)
+        if model.criterion.unit_mass:
+            of_state = of_state / (of_state.sum() or 1)
         kernel = Kernel(normalised(flow, model.row_start), model.successor)
         return Occupancy(model, normalised(of_row, model.state_start), kernel, of_state)
 
@@ -194,7 +197,11 @@ class RelaxedSolution:
         unusable = columns.by_state @ self._in_wrong_cell | (weights.sum(axis=0) == 0)
         weights = np.where(unusable, chosen, weights)
         weights = spread(weights / weights.sum(axis=0), model.entry_start)
-        return FlowEquations(model).occupancies(policy, (self._node.kernels * weights).sum(axis=1))
+        kernels = (self._node.kernels * weights).sum(axis=1)
+        if model.criterion.contracts:
+            return FlowEquations(model).occupancies(policy, kernels)
+        bellman = self._node.context.bellman
+        return [bellman.occupancy(policy, Kernel(own, model.successor)) for own in kernels]
 
     def _share_errors(self) -> Floats:
         """(states, strategies): each column's distance from the mean share, times its cost."""

@@ -15,8 +15,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from rgu_opt.bellman.componentwise import least_values
 from rgu_opt.bellman.operator import Bellman
+from rgu_opt.bellman.solving import least_values
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats, spread
 from rgu_opt.oracles.deterministic import DeterministicNature
@@ -39,7 +39,10 @@ class StrategyOracle:
 
     def __init__(self, search: Search, policy: Floats, clock: Clock) -> None:
         self._search, self._instance = search, search.instance.with_all_successors
-        self.bellman, self._optimising = Bellman(self._instance.nature), search.best is not None
+        self.bellman, self._optimising = (
+            Bellman(self._instance.nature, self._instance.model),
+            search.best is not None,
+        )
         self._linearizer = Linearizer(self._instance, self.bellman, search.random)
         self._clock, self._affordable_rows = clock, search.scales.affordable_rows(clock)
         self.caps = [search.scales.advantage_cap(goal) for goal in range(len(self._instance.goals))]
@@ -116,7 +119,9 @@ class StrategyOracle:
         model, nature = self._instance.model, self.bellman.nature
         if self.caps[goal] == np.inf:
             return nature.center
-        bellman = Bellman(DeterministicNature(nature) if self._instance.deterministic else nature)
+        bellman = Bellman(
+            DeterministicNature(nature) if self._instance.deterministic else nature, model
+        )
         cost = replace(answer.cost, entropy=0.0)
         values = least_values(bellman, cost, self._clock)
         saddle = bellman.saved_kernel().probability
@@ -140,7 +145,10 @@ class StrategyOracle:
             kernels[0] = answer.guarded(self.bellman, answer.at_incumbent, anchors[0])
         saddle = self._fix_where_ill_scaled(goal, answer, kernels)
         every = tuple(range(not self._optimising, len(instance.goals)))
-        strategy = node.add_strategy(kernels, saddle, every if instance.unambiguous else (goal,))
+        goals, steps = every if instance.unambiguous else (goal,), node.context.step_limit
+        if steps is not None and steps.weight and steps.goal not in goals:
+            goals = (*goals, steps.goal)  # or this strategy's flow could circle without limit
+        strategy = node.add_strategy(kernels, saddle, goals)
         for own in node.goals[strategy]:
             occupancy = self.iterate.pieces[self._worst_piece(own)].worst.occupancy
             dual_point = instance.goals[own].function.dual_point_at(occupancy)

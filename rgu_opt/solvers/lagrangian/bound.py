@@ -16,12 +16,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from rgu_opt.bellman.answers import SaddlePoint
-from rgu_opt.bellman.iteration import optimise
+from rgu_opt.bellman.solving import optimise
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats, normalised, sums
 from rgu_opt.model.mdp import Kernel
 from rgu_opt.proofs.parts import Tangent
 from rgu_opt.proofs.scores import Bound
+from rgu_opt.solvers.cycles import refuse_infinite_optimum
 from rgu_opt.solvers.finishing import lagrangian_cost
 from rgu_opt.solvers.lagrangian.programs import Column, FlowProgram, MixtureProgram, ProgramSolution
 from rgu_opt.solvers.lagrangian.settings import TUNING
@@ -30,8 +31,12 @@ from rgu_opt.solvers.search import Search
 
 class Lagrangian:
     def __init__(self, search: Search) -> None:
-        self._search, self._goals, self._scales = search, search.instance.goals, search.scales
-        self._limits = [goal.limit for goal in search.instance.constraints]
+        self._search, self._goals, self._scales = (
+            search,
+            search.instance.relaxed_goals,
+            search.scales,
+        )
+        self._limits = [goal.aim for goal in search.instance.constraints]
         self._columns: list[Column] = []
         self._last: SaddlePoint | None = None
         self.extremes: list[Floats] = []  # per goal, the best policy for its tangent alone
@@ -43,18 +48,23 @@ class Lagrangian:
 
     def each_goal_alone(self, clock: Clock) -> None:
         """Exact for a linear goal, so it also settles whether one constraint can be met."""
-        plain = self._add_column(self.policy, self._search.bellman.center).occupancy
-        for place, goal in enumerate(self._goals):
+        bellman = self._search.bellman
+        plain = self._add_column(self.policy, bellman.center).occupancy
+        for place, goal in enumerate(self._search.instance.goals):
             if place and clock.expired:
                 return
             self._last = None
             found = self._price(
-                [Tangent(place, 1.0, goal.function.dual_point_at(plain))],
+                [Tangent(place, 1.0, self._goals[place].function.dual_point_at(plain))],
                 clock,
                 TUNING.each_goal_gap,
             )
+            if goal.function.as_linear() is not None and not clock.expired:
+                refuse_infinite_optimum(goal, found, place == 0)
             self.extremes.append(found.policy)
             best = self._columns[-1]
+            if goal.model is not bellman.model:
+                best = Column(bellman.under(goal.model).occupancy(found.policy, found.kernel))
             self._scales.learn(place, best.magnitude, best.value(goal.function))
 
     def alternate(self, clock: Clock) -> None:
@@ -113,6 +123,17 @@ class Lagrangian:
             if solved.level - proved <= accuracy * abs(proved) + 4 * found.roundoff:
                 return
 
+    def connected_policy(self, share: float, clock: Clock) -> Floats | None:
+        """A mixture of long-run distributions is one policy's only if it joins their classes.
+
+        A `share` of the uniform policy's does that, wherever the states communicate.
+        """
+        bellman = self._search.bellman
+        uniform = Column(bellman.occupancy(bellman.model.uniform_policy(), bellman.center))
+        program = MixtureProgram([uniform, *self._columns], self._scales, share)
+        solved = program.solve(self._goals, self._limits, clock)
+        return None if solved is None else self._policy_of(solved)
+
     def _best_mixture(
         self, limits: Sequence[float], clock: Clock
     ) -> tuple[MixtureProgram, ProgramSolution | None]:
@@ -158,7 +179,7 @@ class Lagrangian:
         self, tangents: list[Tangent], clock: Clock, gap: float = TUNING.pricing_gap
     ) -> SaddlePoint:
         search = self._search
-        cost = lagrangian_cost(self._goals, tangents)
+        cost = lagrangian_cost(search.instance, tangents)
         start = None if self._last is None else self._last.values
         found = self._last = optimise(search.bellman, cost, clock, start, gap)
         if any(tangent.goal == 0 for tangent in tangents):
@@ -173,6 +194,7 @@ class Lagrangian:
         assert self._last is not None
         model = self._search.instance.model
         visits = sums(solved.of_row, model.state_start)[model.row_state]
+        on_the_way = solved.transient_visits + 1e-200 * self._last.policy
         played = np.where(solved.of_row > 1e-11 * visits, solved.of_row, 0.0)
         seen = visits > max(least_visits, 1e-200)
-        return normalised(np.where(seen, played, self._last.policy), model.state_start)
+        return normalised(np.where(seen, played, on_the_way), model.state_start)

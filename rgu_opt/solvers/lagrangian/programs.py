@@ -34,6 +34,7 @@ class ProgramSolution(NamedTuple):
     of_row: Floats
     tangents: list[Tangent]  # none is the objective's if the constraints cannot be met
     level: float  # the most that pricing these tangents can prove
+    transient_visits: Floats | float = 0.0
 
     @property
     def feasible(self) -> bool:
@@ -65,6 +66,9 @@ class OccupancyProgram(ABC):
 
     @abstractmethod
     def _own_constraints(self) -> list[Any]: ...
+
+    def transient_visits(self) -> Floats | float:
+        return 0.0
 
     def require(self, constraint: Any) -> Any:
         self._constraints.append(constraint)
@@ -125,7 +129,10 @@ class OccupancyProgram(ABC):
         if not all(np.isfinite(tangent.dual_point).all() for tangent in tangents):
             return None, 0.0
         solved = ProgramSolution(
-            np.maximum(self.of_row.value, 0.0), tangents, level + unit * problem.value
+            np.maximum(self.of_row.value, 0.0),
+            tangents,
+            level + unit * problem.value,
+            self.transient_visits(),
         )
         return solved, float(violation.value)
 
@@ -157,11 +164,11 @@ class FlowProgram(OccupancyProgram):
         return cp.sum(cp.rel_entr(self._visits, self._totals[model.row_state])) / model.state_count
 
     def linear(self, function: Linear) -> Any:
-        cost, mass = self._costs(function), self.model.criterion.mass
-        middle = float(np.median(cost))
+        cost = self._costs(function)
+        middle = float(np.median(cost)) * self.model.criterion.unit_mass
         if self._scales.ill_scaled(function):  # most rows may be capped
             middle = float(cost[np.abs(cost).argmin()])
-        expression = (cost - middle) @ self.of_row + (mass * middle + function.constant)
+        expression = (cost - middle) @ self.of_row + (middle + function.constant)
         if function.entropy:
             if not any(own is self._summed for own in self._constraints):
                 self.require(self._summed)
@@ -173,7 +180,10 @@ class FlowProgram(OccupancyProgram):
 
     def _own_constraints(self) -> list[Any]:
         flow = FlowEquations(self.model)
-        return [flow.over_rows(self._kernel) @ self._visits == self.model.state_count * flow.source]
+        count = self.model.state_count
+        balance = flow.over_rows(self._kernel) @ self._visits == count * flow.source
+        sourceless = self.model.criterion.unit_mass and not flow.source.any()
+        return [balance, cp.sum(self._visits) == count] if sourceless else [balance]
 
 
 class Column:
@@ -188,8 +198,10 @@ class Column:
 class MixtureProgram(OccupancyProgram):
     """Over mixtures of some occupancies: the master program of Dantzig and Wolfe."""
 
-    def __init__(self, columns: Sequence[Column], scales: Scales) -> None:
+    def __init__(self, columns: Sequence[Column], scales: Scales, first: float = 0.0) -> None:
+        """The first column gets a weight of at least `first`."""
         super().__init__(scales)
+        self._first = first
         self.model, self.columns = columns[0].occupancy.model, list(columns)
         self.weights = cp.Variable(len(columns), nonneg=True)
         self.capped = np.zeros(len(columns), dtype=bool)  # these look better than they are
@@ -211,16 +223,24 @@ class MixtureProgram(OccupancyProgram):
         middle = values[np.abs(values).argmin()]
         return (values - middle) @ self.weights + (middle + function.constant)
 
+    def transient_visits(self) -> Floats:
+        """Per row. They decide which recurrent class a run enters, and are in no average."""
+        visits = np.zeros(self.model.row_count)
+        for weight, column in zip(self.weights.value, self.columns, strict=True):
+            if (own := column.occupancy.transient_visits) is not None and weight > 1e-12:
+                visits += weight * own[self.model.row_state] * column.occupancy.policy
+        return visits
+
     def magnitude_met(self, total: Linear) -> float:
         """The mean size of a total's costs under the mixture found."""
         sizes = np.minimum([own.magnitude(total) for own in self.columns], self._scales.cap(total))
         return float(np.where(self.weights.value > 1e-9, self.weights.value, 0.0) @ sizes)
 
     def _range(self, function: Function) -> tuple[float, float]:
-        if self._scales.ill_scaled(function):
+        if self._scales.may_be_huge(function):
             return self._scales.span(function)
         values = [column.value(function) for column in self.columns]
         return min(values), max(values)
 
     def _own_constraints(self) -> list[Any]:
-        return [cp.sum(self.weights) == 1]
+        return [cp.sum(self.weights) == 1] + [self.weights[0] >= self._first] * (self._first > 0)

@@ -37,6 +37,8 @@ class LagrangianTuning:
     most_columns: int = 60
     columns_dropped: int = 10
 
+    connecting_shares: tuple[float, ...] = (1e-3, 1e-5)  # of the uniform policy, for an average
+
     # The programs, with every goal scaled to vary by about 1.
     violation_penalty: float = 1e4
     least_violation: float = 1e-8

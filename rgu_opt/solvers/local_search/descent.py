@@ -28,7 +28,8 @@ class Descent:
         self._search, self._linearizer, self._limits = search, linearizer, limits
         self.point = point
         self.best: Iterate | None = None
-        self._slack = np.array([goal.tolerance / 2 for goal in search.instance.constraints])
+        constraints = search.instance.constraints
+        self._slack = np.array([(goal.allowed - goal.aim) / 2 for goal in constraints])
         self._affordable_rows = search.scales.affordable_rows(search.clock)
         self._units = self._measure_units()
         self._penalties = np.ones(len(limits))
@@ -40,7 +41,7 @@ class Descent:
         start, units = bellman.model.state_start, np.zeros(len(goals))
         widths = self._search.scales.units
         for goal, _, worst in self.point.pieces:
-            values = bellman.action_values(
+            values = bellman.under(worst.cost.model).action_values(
                 worst.cost, worst.evaluation.kernel, worst.evaluation.values
             )
             ranges = maxima(np.where(self._affordable_rows, values, -np.inf), start)

@@ -15,6 +15,8 @@ from rgu_opt.solvers.local_search.settings import TUNING
 from rgu_opt.solvers.scoring.ascent import BadKernel, ascend, random_cost, respond_to
 from rgu_opt.terms.function import Linear
 
+_HUGE = 1e130  # in place of an infinite total, so that differences stay numbers
+
 
 class Piece(NamedTuple):
     """A tangent of one case of one goal. Its worst case is never above the goal's."""
@@ -25,7 +27,7 @@ class Piece(NamedTuple):
 
     @property
     def level(self) -> float:
-        return self.worst.evaluation.high
+        return min(self.worst.evaluation.high, _HUGE)
 
 
 class Iterate(NamedTuple):
@@ -33,12 +35,17 @@ class Iterate(NamedTuple):
     pieces: list[Piece]
     levels: Floats  # per goal: exact for linear cases, and else the worst found
 
+    @property
+    def bounded(self) -> bool:
+        return bool(self.levels.max() < _HUGE)
+
 
 class Linearizer:
     """Evaluates policies, following each curved goal's bad kernels from one to the next."""
 
     def __init__(self, instance: Instance, bellman: Bellman, random: np.random.Generator) -> None:
         self._unambiguous, self._bellman, self._random = instance.unambiguous, bellman, random
+        self._models = [goal.model for goal in instance.goals]
         self._cases = [goal.function.cases() for goal in instance.goals]
         self.exact = instance.is_piecewise_linear
         self._most_pieces = min(
@@ -79,7 +86,7 @@ class Linearizer:
     def _bad_kernels(
         self, goal: int, place: int, policy: Floats, earlier: list[BadKernel], clock: Clock
     ) -> list[BadKernel]:
-        bellman, case = self._bellman, self._cases[goal][place]
+        bellman, case = self._bellman.under(self._models[goal]), self._cases[goal][place]
         starts: list[tuple[Linear, Floats | None]]
         starts = [(worst.cost, worst.evaluation.values) for worst in earlier]
         if not earlier:

@@ -8,6 +8,7 @@ import numpy as np
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import whole_number
+from rgu_opt.model.criteria.base import UNBOUNDED
 from rgu_opt.solvers.lagrangian.bound import Lagrangian
 from rgu_opt.solvers.lagrangian.first_bounds import first_bounds
 from rgu_opt.solvers.local_search.iterate import Linearizer
@@ -49,8 +50,12 @@ def search_locally(
     if search.over:
         return None
     shared = lagrangian.policy
-    if search.instance.unambiguous and not search.instance.deterministic:
-        return descend(search, shared, clock, TUNING.radius_without_ambiguity)
+    if search.instance.is_convex:
+        descend(search, shared, clock, TUNING.radius_without_ambiguity)
+        # Only with a discount or a horizon is every occupancy that of a stationary policy.
+        if search.over or search.instance.model.criterion.contracts:
+            return None
+        restarts = TUNING.restarts_without_ambiguity
     first = [] if start is None else [start]
     first += [_nearly_feasible(search, lagrangian, clock.share(TUNING.first_start_share)), shared]
     others = [search.instance.model.uniform_policy(), *lagrangian.extremes]
@@ -61,14 +66,14 @@ def search_locally(
 def _nearly_feasible(search: Search, lagrangian: Lagrangian, clock: Clock) -> Floats:
     """Each constraint has a worse kernel than the shared one: tighten it by the difference."""
     linearizer = Linearizer(search.instance, search.bellman, search.random)
-    limits = np.array([goal.limit for goal in search.instance.constraints])
+    limits = np.array([goal.aim for goal in search.instance.constraints])
     aimed = limits.copy()
     for _ in range(0 if clock.expired else TUNING.limit_shifts):
         excess = (
             linearizer.linearize(search.admissible(lagrangian.policy), [], clock).levels[1:]
             - limits
         )
-        if (excess <= 0).all() or clock.expired:
+        if (excess <= 0).all() or excess.max() > UNBOUNDED or clock.expired:
             break
         aimed -= TUNING.shift_factor * np.maximum(excess, 0.0)
         lagrangian.generate_columns(clock.share(TUNING.shift_share), aimed.tolist())
@@ -86,7 +91,7 @@ def estimate_prices(search: Search) -> None:
         or search.clock.overdue > TUNING.pricing_seconds
     ):
         return
-    if instance.unambiguous and search.settled:
+    if instance.is_convex and search.settled:
         search.prices = search.weights
         return
     work = instance.model.entry_count * len(instance.goals)

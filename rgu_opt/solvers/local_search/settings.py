@@ -13,6 +13,7 @@ class LocalSearchTuning:
     limit_shifts: int = 5
     shift_share: float = 0.4
     shift_factor: float = 1.1  # times the excess
+    restarts_without_ambiguity: int = 2
     redrawn_states: float = 0.3  # of the best policy, in every second random start
 
     # A curved constraint is proved only up to its scoring gap, so the descent backs off its limit.

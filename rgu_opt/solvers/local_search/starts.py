@@ -24,10 +24,10 @@ def descend(
         return
     linearizer = Linearizer(search.instance, search.bellman, search.random)
     constraints = search.instance.constraints
-    limits = np.array([goal.limit for goal in constraints])
+    limits = np.array([goal.aim for goal in constraints])
     point = linearizer.linearize(policy, [], clock)
     search.cut_short |= clock.expired
-    for _ in range(0 if clock.expired else TUNING.back_offs):
+    for _ in range(0 if clock.expired or not point.bounded else TUNING.back_offs):
         descent = Descent(search, linearizer, point, limits)
         descent.run(clock if linearizer.exact else clock.share(TUNING.curved_descent_share), radius)
         search.cut_short |= clock.expired
@@ -37,7 +37,7 @@ def descend(
         scores = search.offer(
             point.policy, clock.share(TUNING.curved_descent_share), score_all=True
         )
-        excess = np.array([s.high - g.limit for s, g in zip(scores, constraints, strict=True)])
+        excess = np.array([s.high - g.aim for s, g in zip(scores, constraints, strict=True)])
         failed = np.array([not s.meets(g) for s, g in zip(scores, constraints, strict=True)], bool)
         if not failed.any() or clock.expired:
             return

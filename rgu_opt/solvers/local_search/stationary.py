@@ -22,9 +22,7 @@ def stationary(search: Search, bellman: Bellman, point: Iterate, clock: Clock) -
     instance, units = search.instance, search.scales.units
     reach = TUNING.pricing_radius * search.scales.affordable_rows(clock)
     program = StepProgram(bellman, point, reach, units, np.ones(len(units)), search.random, clock)
-    move = program.solve(
-        np.r_[point.levels[0], [goal.limit for goal in instance.constraints]], clock
-    )
+    move = program.solve(np.r_[point.levels[0], [goal.aim for goal in instance.constraints]], clock)
     if move is None:
         return None
     prices = np.where(

@@ -54,18 +54,22 @@ class StepProgram:
         self._bellman, self._point, self._reach, self._units = bellman, point, reach, units
         self._radius, self._program = float(reach.max()), LinearProgram()
         self._coupled = len(point.pieces) * model.state_count <= TUNING.most_coupled
+        # An average has no source to weigh the changes by, so its occupancy does.
+        self._coupled &= bellman.criterion.contracts or not bellman.criterion.unit_mass
         self._entropy_slope = np.log(np.maximum(point.policy, reach / 8) + (reach == 0))
         self._gains = [self._gain(p, p.worst.evaluation.kernel) for p in point.pieces]
         self._states = self._open_states(prices, random)
         self._rows = np.flatnonzero(np.isin(model.row_state, self._states))
-        self._by_state, self._flow = row_sums(model.state_start), FlowEquations(model)
+        self._by_state = row_sums(model.state_start)
         self._cuts: list[tuple[int, Floats, Ints, int]] = []  # piece, kernel, states, first row
         self._build(clock)
 
     def _gain(self, piece: Piece, kernel: Kernel) -> tuple[Floats, Floats]:
         """Under a kernel and in units: each row's advantage, and each state's value."""
         model, policy, cost = self._bellman.model, self._point.policy, piece.worst.cost
-        values = self._bellman.action_values(cost, kernel, piece.worst.evaluation.values)
+        values = self._bellman.under(cost.model).action_values(
+            cost, kernel, piece.worst.evaluation.values
+        )
         values /= self._units[piece.goal]
         of_state = sums(policy * values, model.state_start)
         advantage = values - spread(of_state, model.state_start)
@@ -102,7 +106,11 @@ class StepProgram:
         program.add_columns(np.r_[1.0, np.full(goals - 1, TUNING.largest_penalty)], lowest, np.inf)
         self._weights = np.zeros((len(point.pieces), program.column_count))
         for place, piece in enumerate(point.pieces):
-            weights = self._flow.source if self._coupled else piece.worst.occupancy.of_state
+            weights = (
+                piece.worst.cost.model.criterion.source()
+                if self._coupled
+                else piece.worst.occupancy.of_state
+            )
             self._weights[place, self._changes(place)] = weights[states]
         totals = self._weights.copy()
         totals[np.arange(len(totals)), [self._first_level + p.goal for p in point.pieces]] = -1
@@ -115,9 +123,14 @@ class StepProgram:
             if clock.expired:
                 return
             self._cut(place, piece.worst.evaluation.kernel, None)
-            self._bellman.respond(piece.worst.cost, blurred, piece.worst.evaluation.values)
-            if not np.array_equal(self._bellman.kernel[0], piece.worst.evaluation.kernel[0]):
-                self._cut(place, self._bellman.kernel, None)
+            kernel = self._response(piece, blurred, piece.worst.evaluation.values)
+            if not np.array_equal(kernel.probability, piece.worst.evaluation.kernel.probability):
+                self._cut(place, kernel, None)
+
+    def _response(self, piece: Piece, policy: Floats, values: Floats) -> Kernel:
+        bellman = self._bellman.under(piece.worst.cost.model)
+        bellman.respond(piece.worst.cost, policy, values)
+        return bellman.kernel
 
     def _changes(self, place: int) -> slice:
         first = len(self._rows) + place * len(self._states)
@@ -137,7 +150,8 @@ class StepProgram:
             ),
         ]
         if self._coupled:
-            weights, origin, target = self._flow.moves(self._point.policy, kernel)
+            flow = FlowEquations(self._point.pieces[place].worst.cost.model)
+            weights, origin, target = flow.transient_moves(self._point.policy, kernel)
             blocks.append((-weights, origin, first + target))
         data, row, column = map(np.concatenate, zip(*blocks, strict=True))
         shape = len(states), self._program.column_count
@@ -188,12 +202,11 @@ class StepProgram:
 
     def _separate(self, policy: Floats, primal: Floats) -> int:
         added = 0
-        for place, (goal, _, worst) in enumerate(self._point.pieces):
-            values = worst.evaluation.values
+        for place, piece in enumerate(self._point.pieces):
+            goal, values = piece.goal, piece.worst.evaluation.values
             if self._coupled:
                 values = values + primal[self._changes(place)] * self._radius * self._units[goal]
-            self._bellman.respond(worst.cost, policy, values)
-            added += self._cut(place, self._bellman.kernel, primal)
+            added += self._cut(place, self._response(piece, policy, values), primal)
         return added
 
     def _greedy_where_unvisited(self, policy: Floats, duals: Floats) -> Floats:

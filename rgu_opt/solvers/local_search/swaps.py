@@ -62,9 +62,10 @@ def _swapped(search: Search, policy: Floats, rows: Ints) -> Floats:
 
 def _first_order_changes(search: Search, point: Iterate) -> Floats:
     """Per row and goal: the state's occupancy times the row's robust advantage."""
-    bellman, model, columns = search.bellman, search.instance.model, []
+    model, columns = search.instance.model, []
     for goal in range(len(point.levels)):
         worst = max((p for p in point.pieces if p.goal == goal), key=lambda p: p.level).worst
+        bellman = search.bellman.under(worst.cost.model)
         bellman.update(worst.cost, np.empty(model.row_count), worst.evaluation.values)
         values = bellman.action_values(worst.cost, bellman.kernel, worst.evaluation.values)
         advantage = values - values[point.policy > 0][model.row_state]

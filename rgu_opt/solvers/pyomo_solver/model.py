@@ -5,15 +5,25 @@
 For a polyhedron {p: A p <= b}, the maximum equals  min b . y + sum of row prices,  over y >= 0 with
 policy(a) (cost + discount future(t)) <= row price(a) + (A' y)(a, t). What stays non-convex is the
 product of the policy and `future` (Wiesemann, Kuhn and Rustem, 2013).
+
+A long-run average has two such inequalities: future >= P future, and future + bias >= T bias.
+For a total for ever, the least solution is the total if every run ends; or, among solutions that
+are not negative, if no cost is negative.
 """
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from rgu_opt.bellman.operator import Bellman
+from rgu_opt.bellman.solving import evaluate, optimise
 from rgu_opt.clock import Clock
 from rgu_opt.deferred import pyo
 from rgu_opt.errors import InputError
@@ -22,7 +32,9 @@ from rgu_opt.model.cone_form import ConeForm
 from rgu_opt.model.mdp import Model
 from rgu_opt.problem import Goal, Instance
 from rgu_opt.sets.entries import Entries
+from rgu_opt.solvers.global_solver.step_limit import highest_total
 from rgu_opt.terms.function import Linear
+from rgu_opt.terms.linear import steps_less
 
 MOST_TERMS = 1_000_000  # transitions x linear cases
 _POLICY_TOLERANCE = 1e-3  # looser than any solver's feasibility tolerance
@@ -46,6 +58,8 @@ def _linear_cases(goal: Goal) -> list[Linear]:
 
 def pyomo_model(instance: Instance, clock: Clock | None = None) -> Any:
     """None if the clock expires first."""
+    if instance.by_period:
+        raise InputError("a horizon of this size is too large for the Pyomo model. Shorten it.")
     instance, clock = instance.with_all_successors, clock or Clock()
     model, goals = instance.model, instance.goals
     if (terms := model.entry_count * sum(g.function.case_count() for g in goals)) > MOST_TERMS:
@@ -80,7 +94,14 @@ def pyomo_model(instance: Instance, clock: Clock | None = None) -> Any:
     for name, goal, own in zip(top.goals, goals, cases, strict=True):
         for count, cost in enumerate(own, 1):
             block = top.worst[name, count]
-            _bellman_inequality(block, model, forms, policy, cost, clock)
+            _worst_case(
+                block,
+                goal,
+                instance,
+                cost,
+                partial(_bellman_inequality, forms, policy, clock),
+                clock,
+            )
             if clock.expired:
                 return None
             start = sum(
@@ -98,13 +119,66 @@ def pyomo_model(instance: Instance, clock: Clock | None = None) -> Any:
     return top
 
 
-def _bellman_inequality(
-    block: Any, model: Model, forms: list[ConeForm], policy: list[Any], cost: Linear, clock: Clock
+def _worst_case(
+    block: Any,
+    goal: Goal,
+    instance: Instance,
+    cost: Linear,
+    inequality: Callable[..., None],
+    clock: Clock,
 ) -> None:
     """`future` is each state's worst case, on the goal's scale and as a cost."""
-    criterion, states = model.criterion, list(model.states)
+    criterion, states = cost.model.criterion, list(cost.model.states)
     low, high = (float(end[0]) - cost.constant for end in cost.feature_bounds())
+    if not criterion.unit_mass:
+        low, high = _range_of_total(goal, instance, cost, clock)
     block.future = pyo.Var(states, bounds=(low, high))
+    future = list(block.future.values())
+    if criterion.contracts or not criterion.unit_mass:
+        return inequality(block, cost, future, future)
+    block.bias, block.of_bias = pyo.Var(states), pyo.Block()
+    bias = list(block.bias.values())
+    inequality(block, Linear.flat(cost.model), future, future)
+    return inequality(block.of_bias, cost, bias, [a + b for a, b in zip(future, bias, strict=True)])
+
+
+def _range_of_total(goal: Goal, instance: Instance, cost: Linear, clock: Clock) -> tuple[Any, Any]:
+    """It holds the values of every state, for some optimal policy."""
+    bellman, paid = Bellman(instance.nature, cost.model), cost.by_entry()
+    steps = steps_less(cost, 0.0)
+    if (longest := highest_total(bellman, steps, clock)) is not None:
+        most = float(longest[1].max())
+        return most * min(float(paid.min()), 0.0), most * max(float(paid.max()), 0.0)
+    if paid.min() >= 0:
+        if (highest := highest_total(bellman, replace(cost, constant=0.0), clock)) is not None:
+            return 0.0, float(highest[1].max())
+        # Where a policy never goes, it may as well be one that ends every run.
+        if _ends_from_everywhere(bellman, optimise(bellman, steps, clock).policy, clock):
+            return 0.0, None
+    raise InputError(
+        f"{goal.name} has no exact Pyomo model, as some runs never end. Declare terminal states "
+        'that all runs reach, set a horizon, or use the method "auto".'
+    )
+
+
+def _ends_from_everywhere(bellman: Bellman, policy: Floats, clock: Clock) -> bool:
+    model = bellman.model
+    everywhere = replace(model, initial=np.full(model.state_count, 1 / model.state_count))
+    steps = steps_less(Linear.flat(everywhere), 0.0)
+    return evaluate(Bellman(bellman.nature, everywhere), steps, policy, clock).high < math.inf
+
+
+def _bellman_inequality(
+    forms: list[ConeForm],
+    policy: list[Any],
+    clock: Clock,
+    block: Any,
+    cost: Linear,
+    future: list[Any],
+    at_most: list[Any],
+) -> None:
+    model, criterion, states = cost.model, cost.model.criterion, list(cost.model.states)
+    carry = np.broadcast_to(criterion.carry, model.state_count).tolist()
     block.row_price = pyo.Var(_pairs(model), doc="Of each row's probabilities summing to 1")
     block.set_price = pyo.Var(
         [
@@ -113,7 +187,7 @@ def _bellman_inequality(
             for k in range(len(form.constant))
         ]
     )
-    future, row_price = list(block.future.values()), list(block.row_price.values())
+    row_price = list(block.row_price.values())
     bellman, outcomes, auxiliaries = {}, {}, {}
     for state, (name, form) in enumerate(zip(states, forms, strict=True)):
         if clock.expired:
@@ -133,9 +207,8 @@ def _bellman_inequality(
         for place, key in enumerate(Entries(model, state).keys()):
             entry = first + place
             row, fee = model.entry_row[entry], float(cost.entry[entry]) if len(cost.entry) else 0.0
-            payoff = policy[row] * (
-                criterion.per_step(fee) + criterion.discount * future[model.successor[entry]]
-            )
+            target = model.successor[entry]
+            payoff = policy[row] * (criterion.per_step(fee) + carry[target] * future[target])
             outcomes[(name, *key, "1")[:4]] = payoff <= row_price[row] + paid[place]
         for count, total in enumerate(paid[form.size :], 1):
             if not isinstance(total, int):
@@ -145,7 +218,7 @@ def _bellman_inequality(
         )
         bellman[name] = (
             now + sum(b * y for b, y in zip(form.constant.tolist(), prices, strict=True))
-            <= future[state]
+            <= at_most[state]
         )
     for title, listed in (("bellman", bellman), ("outcome", outcomes), ("auxiliary", auxiliaries)):
         block.add_component(title, pyo.Constraint(list(listed), rule=listed))

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rgu_opt.bellman.answers import Evaluation
-from rgu_opt.bellman.iteration import evaluate
 from rgu_opt.bellman.operator import Bellman
+from rgu_opt.bellman.solving import evaluate
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.occupancy import Occupancy
@@ -41,7 +41,7 @@ def respond_to(
 ) -> BadKernel:
     """The function under the worst kernel for `cost`."""
     evaluation = evaluate(bellman, cost, policy, clock, start, gap, absolute_gap)
-    occupancy = bellman.occupancy(policy, evaluation.kernel)
+    occupancy = bellman.under(cost.model).occupancy(policy, evaluation.kernel)
     return BadKernel(function.value(occupancy), occupancy, cost, evaluation)
 
 

@@ -19,8 +19,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rgu_opt.bellman.answers import Evaluation
-from rgu_opt.bellman.iteration import evaluate
 from rgu_opt.bellman.operator import Bellman
+from rgu_opt.bellman.solving import evaluate
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import EPSILON, Floats
 from rgu_opt.proofs.parts import BoxNode, FeatureTightening, LinearBound
@@ -70,6 +70,7 @@ class BoxSearch:
             for place, total in function.linear_features()
             if total.largest_cost
             > TUNING.ill_scaled * total.magnitudes().value(self.worst.occupancy)
+            or not bellman.criterion.unit_mass
         ]
 
     @property
@@ -104,14 +105,19 @@ class BoxSearch:
             worst = respond_to(
                 bellman, function, policy, cost, tightening_clock, absolute_gap=enough
             )
-            self.root.tightenings.append(tightened(box, feature, direction, worst.evaluation))
+            if worst.evaluation.high < math.inf:
+                self.root.tightenings.append(tightened(box, feature, direction, worst.evaluation))
             self._numbers += self._numbers_per_bound
             extremes = heapq.nlargest(
                 TUNING.ascents, [*extremes, worst], key=lambda found: found.value
             )
+        if not (box.bounded or bellman.criterion.unit_mass):
+            self._settled = math.inf
+            return
         slopes = function.secant_slopes(box)
         worst = respond_to(bellman, function, policy, function.combine(slopes), clock)
-        self.root.linear_bound = worst.evaluation.linear_bound(slopes)
+        if worst.evaluation.high < math.inf:
+            self.root.linear_bound = worst.evaluation.linear_bound(slopes)
         self.roundoff, self._leaves = worst.evaluation.roundoff, []
         self._queue(self._leaf(box, self.root, worst.evaluation.high))
         for start in [worst, *extremes]:
@@ -140,6 +146,8 @@ class BoxSearch:
         return self._split(leaf, int(secant_errors.argmax()), point)
 
     def _leaf(self, box: FeatureBox, node: BoxNode, height: float) -> _Leaf:
+        if not (box.bounded or self._bellman.criterion.unit_mass):
+            return _Leaf(math.inf, box, node, height)
         bound = self._function.range_on(box)[1]
         bound += 16 * EPSILON * abs(bound)
         if node.linear_bound is not None:
@@ -168,6 +176,7 @@ class BoxSearch:
                 StateMaster
                 if small
                 and function.feature_count > TUNING.most_features_for_kernel_columns
+                and self._bellman.criterion.contracts
                 and not self._ill_scaled
                 else KernelMaster
             )

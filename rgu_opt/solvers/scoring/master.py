@@ -13,8 +13,9 @@ import numpy as np
 from scipy import sparse
 
 from rgu_opt.bellman.flow import FlowEquations
-from rgu_opt.bellman.iteration import evaluate
 from rgu_opt.bellman.operator import Bellman
+from rgu_opt.bellman.solving import evaluate
+from rgu_opt.checker.steps import Envelope
 from rgu_opt.clock import Clock
 from rgu_opt.linear_program import LinearProgram
 from rgu_opt.model.arrays import Floats, Ints, spread, sums
@@ -44,6 +45,7 @@ class KernelMaster:
         self._program, self._values = LinearProgram(), np.zeros(bellman.model.state_count)
         self._box = box
         self._multipliers: list[Floats] | None = None
+        self._envelope: Envelope | None = None
         right = np.r_[np.zeros(count), self._balance()]
         self._program.add_rows(sparse.csr_array((len(right), 0)), right, right)
         link = sparse.eye_array(len(right), count)
@@ -80,7 +82,7 @@ class KernelMaster:
         prices = optimum.dual[:count] * unit / self._scale
         features = np.clip(optimum.primal[:count] * self._scale, box.lower, box.upper)
         priced = self._price(prices, -optimum.dual[count:] * unit, 1e-8 * unit, clock)
-        linear_bound = LinearBound(prices, self._values, self._multipliers)
+        linear_bound = LinearBound(prices, self._values, self._multipliers, self._envelope)
         return MasterSolution(features, -optimum.objective * unit, linear_bound, *priced)
 
     def _price(
@@ -89,6 +91,7 @@ class KernelMaster:
         cost = self._function.combine(prices)
         found = evaluate(self._bellman, cost, self._policy, clock, self._values)
         self._values, self._multipliers = found.values, found.multipliers
+        self._envelope = found.envelope
         if grew := found.low > duals[0] + tolerance:
             self.add(found.kernel)
         return found.high, found.roundoff, grew
@@ -110,9 +113,7 @@ class StateMaster(KernelMaster):
         model, policy = bellman.model, box.policy
         units = [function.combine(unit) for unit in np.eye(function.feature_count)]
         costs = [sums(policy * unit.row_cost(policy), model.state_start) for unit in units]
-        self._by_state = np.array(costs).T + [
-            unit.constant / model.criterion.mass for unit in units
-        ]
+        self._by_state = np.array(costs).T + [unit.constant for unit in units]
         self._by_entry = {place: unit.entry for place, unit in enumerate(units) if len(unit.entry)}
         self._played = spread(policy, model.row_start)
         self._flow = FlowEquations(model)
@@ -132,15 +133,15 @@ class StateMaster(KernelMaster):
     def _price(
         self, prices: Floats, duals: Floats, tolerance: float, clock: Clock
     ) -> tuple[float, float, bool]:
-        bellman, cost, middle = self._bellman, self._function.combine(prices), duals.mean()
+        bellman, cost, middle = (
+            self._bellman,
+            self._function.combine(prices),
+            duals.mean() * self._bellman.criterion.shifts,
+        )
         self._values = duals - middle
         step = bellman.respond(cost, self._policy, self._values)
         self._multipliers = step.multipliers
-        gain = (
-            step.residual
-            + cost.constant / bellman.criterion.mass
-            - bellman.criterion.per_step(middle)
-        )
+        gain = step.residual + cost.constant - bellman.criterion.per_step(middle)
         states = np.flatnonzero(gain > tolerance)
         if len(states):
             self.add(bellman.kernel, states)

@@ -8,17 +8,19 @@ The function is the largest of its cases, so   max over P of f = max over cases,
     a set of one kernel       the occupancy itself, and a box around it for its residual
 """
 
+import math
 from functools import cached_property
 
 import numpy as np
 
 from rgu_opt.bellman.answers import Evaluation
 from rgu_opt.bellman.flow import FlowEquations
-from rgu_opt.bellman.iteration import evaluate
 from rgu_opt.bellman.operator import Bellman
+from rgu_opt.bellman.solving import evaluate
 from rgu_opt.checker.arithmetic import step_rounding
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import EPSILON, Floats
+from rgu_opt.model.criteria.base import UNBOUNDED
 from rgu_opt.model.mdp import Kernel
 from rgu_opt.problem import Instance
 from rgu_opt.proofs.parts import BoxNode, Guarantee
@@ -48,8 +50,10 @@ class RectangularScorer(Scorer):
         self._bellman, self._function, self._policy = bellman, function, policy
         self._instance = instance
         self._cases = function.cases()
-        self._unambiguous = instance.unambiguous and any(
-            case.as_linear() is None for case in self._cases
+        self._unambiguous = (
+            instance.unambiguous
+            and bellman.criterion.contracts
+            and any(case.as_linear() is None for case in self._cases)
         )
         self._parts: list[Evaluation | BoxSearch] = []
         self._unopened: list[BoxSearch] = []
@@ -73,6 +77,8 @@ class RectangularScorer(Scorer):
             stop.report(attained, _bound(highest))
             if not isinstance(highest, BoxSearch) or highest.exhausted or attained > stop.too_high:
                 break
+            if math.isnan(attained):
+                attained = -UNBOUNDED
             close = attained + max(stop.gap * abs(attained), 3 * highest.roundoff)
             threshold = max(min(close, stop.too_high), stop.low_enough)
             if highest.bound <= threshold:
@@ -98,7 +104,7 @@ class RectangularScorer(Scorer):
     @cached_property
     def _enumeration(self) -> Enumeration | None:
         model = self._bellman.model
-        if model.state_count > TUNING.most_states_to_enumerate:
+        if model.state_count > TUNING.most_states_to_enumerate or not model.criterion.contracts:
             return None
         product = self._instance.vertices.product_within(100 * TUNING.most_vertices)
         if product is None:
@@ -145,9 +151,9 @@ class RectangularScorer(Scorer):
         residual = FlowEquations(model).residual(occupancy)
         distance = model.criterion.accumulated(residual + 4 * step_rounding(model))
         (lower, upper), features = function.feature_bounds(), function.features(occupancy)
-        reach = distance * (upper - lower) / model.criterion.discount + 8 * EPSILON * np.abs(
-            features
-        )
+        reach = distance * (upper - lower) / (
+            model.criterion.later_mass or 1
+        ) + 8 * EPSILON * np.abs(features)
         below, above = (np.clip(features + side * reach, lower, upper) for side in (-1, 1))
         box, tightenings = FeatureBox(below, above, self._policy), []
         for place, total in function.linear_features():

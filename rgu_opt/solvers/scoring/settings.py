@@ -33,6 +33,9 @@ class ScoringTuning:
     enumeration_share: float = 0.8
     enumeration_batch: int = 256
 
+    most_ratio_steps: int = 12
+    ratio_margin: float = 1e-11  # relative, so that a - r b is below 0 by more than its rounding
+
     # Projected ascent, in a set that is not rectangular.
     scattered_starts: int = 16
     most_projected_steps: int = 60

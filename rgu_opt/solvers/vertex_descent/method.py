@@ -45,6 +45,7 @@ class VertexDescent(GradientMethod):
     penalty: float = 5.0  # of a violation, with each goal scaled to a range of 1
 
     name = "vertex-descent"
+    _needs_discount = True
 
     def __post_init__(self) -> None:
         whole_number(self.iterations, "iterations", 1)

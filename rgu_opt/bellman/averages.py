@@ -1,0 +1,131 @@
+"""Robust evaluation and optimisation of a long-run average.
+
+The values v of the game with a discount very near 1 have an undiscounted residual d = T v - v that
+is nearly the average itself, in every state and on periodic chains too (Blackwell, Discrete Dynamic
+Programming, 1962). Where that average is the same from all states, the ends of d are the bounds.
+Where it is not, the least envelope of d gives the bound from the start.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from rgu_opt.bellman import iteration
+from rgu_opt.bellman.answers import Evaluation, LowerBound, SaddlePoint, best_of
+from rgu_opt.bellman.operator import Bellman
+from rgu_opt.bellman.players import Player, nature_against, policy_against, settled, without_leaks
+from rgu_opt.bellman.settings import TUNING
+from rgu_opt.checker.fields import Uncheckable
+from rgu_opt.checker.steps import Envelope, Proved
+from rgu_opt.clock import Clock
+from rgu_opt.model.arrays import EPSILON, Floats
+from rgu_opt.model.mdp import Kernel
+from rgu_opt.terms.function import Linear
+
+# The checker's step, from costs, values and their envelope.
+Check = Callable[[Linear, Floats, Floats | None], Proved]
+
+
+def proved(
+    cost: Linear,
+    values: Floats,
+    side: int,
+    player: Callable[[], Player],
+    check: Check,
+    clock: Clock,
+) -> LowerBound:
+    """With `side` 1, the bound is an upper one."""
+    model = cost.model
+    values = values - values[model.initial.argmax()]
+    bound, residual = check(cost, values, None)
+    found = LowerBound(float(bound), values)
+    if np.ptp(residual) > TUNING.flat_residual * np.abs(residual).max():
+        majorant = player().majorant(model, np.zeros(model.entry_count), side * residual)
+
+        def excess() -> Floats | None:
+            past = side * check(Linear.flat(model), side * majorant.values, None).stepped
+            past = np.maximum(past, side * residual - majorant.values)
+            return np.maximum(past, 0.0) if (past > 0).any() else None
+
+        settled(majorant, excess, clock)
+        bound = check(cost, values, envelope := side * majorant.values).bound
+        if side * bound < side * found.bound:
+            found = LowerBound(float(bound), values, envelope)
+    return found._replace(bound=found.bound + side * 4 * EPSILON * abs(found.bound))
+
+
+def _from_discounted(
+    bellman: Bellman, cost: Linear, policy: Floats, found: Evaluation, clock: Clock
+) -> Evaluation:
+    kernel = found.kernel._replace(probability=without_leaks(bellman, found.kernel.probability))
+    high, values, envelope = proved(
+        cost,
+        found.values,
+        1,
+        lambda: nature_against(bellman, policy, kernel.probability),
+        lambda paid, *ahead: bellman.checked_upper_bound(paid, policy, *ahead)[0],
+        clock,
+    )
+    multipliers, whole = None, None
+    if envelope is not None or not bellman.nature.compiled:
+        # An outside solver may give other multipliers each time, so the bound is that of these.
+        last, multipliers, whole = bellman.checked_upper_bound(cost, policy, values, envelope)
+        high = max(high, float(last.bound))
+    occupancy = bellman.occupancy(policy, kernel)
+    attained, roundoff = (
+        min(cost.value(occupancy), high),
+        1e-13 * cost.magnitudes().value(occupancy),
+    )
+    return Evaluation(attained - roundoff, high, roundoff, values, kernel, multipliers, whole)
+
+
+def evaluate(
+    bellman: Bellman, cost: Linear, policy: Floats, clock: Clock, start: Floats | None, gap: float
+) -> Evaluation:
+    found = []
+    for leak in TUNING.leaks[::-1]:
+        nearly = bellman.discounted(leak)
+        own = iteration.evaluate(
+            nearly, replace(cost, model=nearly.model), policy, clock, start, gap
+        )
+        found.append(_from_discounted(bellman, cost, policy, own, clock))
+        best = min(found, key=lambda own: own.high)
+        if best.high - best.low <= max(gap, TUNING.fine_enough) * abs(best.high) or clock.expired:
+            break
+    return best
+
+
+def _saddle_point(bellman: Bellman, cost: Linear, game: SaddlePoint, clock: Clock) -> SaddlePoint:
+    worst = _from_discounted(bellman, cost, game.policy, game.worst, clock)
+    kernel = Kernel(without_leaks(bellman, game.kernel.probability), game.kernel.successor)
+    checker, members = bellman.lower_bound_checker, bellman.kernels_by_action(kernel)
+    try:
+        played = [checker.member(*own) for own in members]
+    except Uncheckable:  # a set so thin that no kernel can be placed in it
+        return SaddlePoint(game.policy, worst, -np.inf, 0.0, worst.values, kernel)
+
+    def check(paid: Linear, values: Floats, envelope: Floats | None) -> Proved:
+        whole = None if envelope is None else Envelope(envelope)
+        return checker.lower_bound(checker.cost(paid), played, values, bellman.deterministic, whole)
+
+    def player() -> Player:
+        return policy_against(bellman.model, game.policy, bellman.joined(played))
+
+    bound, values, envelope = proved(cost, game.values, -1, player, check, clock)
+    whole = None if envelope is None else Envelope(envelope)
+    return SaddlePoint(game.policy, worst, bound, worst.roundoff, values, kernel, members, whole)
+
+
+def optimise(
+    bellman: Bellman, cost: Linear, clock: Clock, start: Floats | None, gap: float
+) -> SaddlePoint:
+    found = []
+    for leak in TUNING.leaks:
+        nearly = bellman.discounted(leak)
+        game = iteration.optimise(nearly, replace(cost, model=nearly.model), clock, start, gap)
+        found.append(_saddle_point(bellman, cost, game, clock))
+        best, start = best_of(found), game.values
+        if best.closed(gap) or clock.expired:
+            break
+    return best

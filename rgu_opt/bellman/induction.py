@@ -1,0 +1,88 @@
+"""Backward induction on a model that is not unrolled: one Bellman step for each period.
+
+    v(T) = 0,        v(t) = T_t v(t + 1)
+
+Each step's rounding is added to that of the later ones (Puterman, Markov Decision Processes, 1994,
+section 4.5; Nilim and El Ghaoui, 2005).
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from rgu_opt.bellman.operator import Bellman
+from rgu_opt.clock import Clock
+from rgu_opt.model.arrays import EPSILON, Floats
+from rgu_opt.model.mdp import Kernel
+from rgu_opt.model.occupancy import Occupancy
+from rgu_opt.oracles.deterministic import DeterministicNature
+from rgu_opt.oracles.nature import Nature
+from rgu_opt.problem import Instance
+from rgu_opt.terms.function import Linear
+
+
+class Induction:
+    def __init__(self, instance: Instance) -> None:
+        self._instance, self._criterion = instance, instance.model.criterion
+        self._bellman = lru_cache(1)(self._new_bellman)
+        self.ahead: list[Floats] = []  # per period: the next period's values, in the last pass
+
+    def _new_bellman(self, nature: Nature) -> Bellman:
+        playing = nature.as_rectangular()
+        playing = DeterministicNature(playing) if self._instance.deterministic else playing
+        return Bellman(playing, nature.model.under(self._criterion))
+
+    def backwards(
+        self, policy: Floats, clock: Clock, optimising: bool = False, sign: int = 1
+    ) -> tuple[float, float] | None:
+        """The value of `sign` times the objective, and its rounding. None if time runs out.
+
+        It is the policy's worst case; or, if `optimising`, the optimum, and the policy is written.
+        """
+        instance, policies = self._instance, self._instance.period_policies(policy)
+        values, roundoff, self.ahead = np.zeros(instance.model.state_count), 0.0, []
+        for period, cost in instance.costs_backwards():
+            if clock.expired:
+                return None
+            self.ahead.append(values)
+            bellman = self._bellman(instance.by_period[period])
+            step = (bellman.update if optimising else bellman.respond)(
+                cost * sign, policies[period], values
+            )
+            values = bellman.stepped(upper=not optimising)
+            roundoff = step.roundoff + self._criterion.discount * roundoff
+        self.ahead.reverse()
+        rounding = self._criterion.per_step(roundoff) + 8 * EPSILON * abs(cost.constant)
+        return self._criterion.value_of(values) + sign * cost.constant, rounding
+
+    def forwards(self, policy: Floats, worst: bool) -> Iterator[Occupancy]:
+        """Each period's part of the occupancy: under the nominal kernel, or the `worst` one.
+
+        The worst one needs a pass `backwards` first, and is overwritten by the next period's.
+        """
+        instance, visits = self._instance, self._criterion.source()
+        costs = instance.costs_in(range(len(instance.by_period)))
+        for (period, cost), played in zip(costs, instance.period_policies(policy), strict=True):
+            kernel = cost.model.nominal_kernel
+            if worst:
+                (bellman := self._bellman(instance.by_period[period])).respond(
+                    cost, played, self.ahead[period]
+                )
+                kernel = bellman.kernel
+            yield (occupancy := Occupancy(cost.model, played, kernel, visits))
+            arrivals = np.bincount(kernel.successor, occupancy.flow, len(visits))
+            visits = self._criterion.discount * arrivals
+
+    def offer(self, nature: Nature, cost: Linear, values: Floats) -> tuple[Kernel, list[Floats]]:
+        """A saddle point's kernel, for the checker's lower bound."""
+        bellman = self._bellman(nature)
+        bellman.update(
+            replace(cost), np.empty(nature.model.row_count), values
+        )  # with no action skipped
+        return bellman.kernels_by_action(bellman.saved_kernel())[0]
+
+
+def kernel_offer(instance: Instance) -> Callable[..., tuple[Kernel, list[Floats]]]:
+    return Induction(instance).offer

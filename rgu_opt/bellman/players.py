@@ -1,0 +1,80 @@
+"""The three one-player problems whose values make a proof without a discount.
+
+    nature against a policy       an upper bound on the policy's worst case
+    the policy against a kernel   a lower bound on every policy's
+    a policy and a kernel         a lower bound on what that pair attains
+
+The last two minimise, so `majorant.py` gets their costs, and gives their values, with the sign
+changed.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rgu_opt.bellman.majorant import Majorant
+from rgu_opt.bellman.operator import Bellman
+from rgu_opt.bellman.settings import TUNING
+from rgu_opt.clock import Clock, run_is_late
+from rgu_opt.model.arrays import EPSILON, Bools, Floats, normalised, pure_at, spread, sums
+from rgu_opt.model.mdp import Model
+
+
+class Player(NamedTuple):
+    """The arguments of `Majorant`."""
+
+    best_choice: Callable[[Floats], Floats]
+    choice: Floats
+    weight: Any
+    possible: Bools
+
+    def majorant(self, model: Model, paid: Floats, stop: Floats | None = None) -> Majorant:
+        return Majorant(model, paid, *self, stop)
+
+
+def without_leaks(bellman: Bellman, kernel: Floats) -> Floats:
+    """Over endless steps, a chance that is only rounding would be a certainty."""
+    nature = bellman.nature
+    least = 4 * EPSILON * nature.center if nature.compiled else min(nature.precision, 1e-11)
+    if not (leaks := (kernel != 0) & (kernel <= least) & (kernel < nature.center / 2)).any():
+        return kernel
+    return normalised(np.where(leaks, 0.0, kernel), bellman.model.row_start)
+
+
+def nature_against(bellman: Bellman, policy: Floats, kernel: Floats) -> Player:
+    weight = spread(policy, bellman.model.row_start)
+
+    def best_choice(gain: Floats) -> Floats:
+        return without_leaks(bellman, bellman.worst_kernel(policy, gain))
+
+    return Player(best_choice, without_leaks(bellman, kernel), weight, weight > 0)
+
+
+def policy_against(model: Model, policy: Floats, kernel: Floats) -> Player:
+    def best_choice(gain: Floats) -> Floats:
+        best = pure_at(sums(kernel * gain, model.row_start), model.state_start)
+        return spread(best, model.row_start)
+
+    return Player(best_choice, spread(policy, model.row_start), kernel, kernel > 0)
+
+
+def no_choice(model: Model, policy: Floats, kernel: Floats) -> Player:
+    choice = spread(policy, model.row_start)
+    return Player(lambda _: choice, choice, kernel, choice * kernel > 0)
+
+
+def settled(majorant: Majorant, excess: Callable[[], Floats | None], clock: Clock) -> None:
+    """Solve until the checker accepts the values. Until then, `excess` says where it does not."""
+    for turn in range(2 * TUNING.most_checks):
+        majorant.solve(clock)
+        if (past := excess()) is None:
+            return
+        if run_is_late():
+            break
+        if turn < TUNING.most_checks - 2:
+            majorant.widen(past)
+        else:
+            majorant.abandon(past > 0)
+    majorant.abandon(np.ones(len(majorant.values), dtype=bool))
+    excess()

@@ -1,0 +1,1 @@
+"""The explicit model files of probabilistic model checkers."""

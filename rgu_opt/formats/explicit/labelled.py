@@ -1,0 +1,91 @@
+"""A model from a model checker's transitions, labels and rewards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rgu_opt.deferred import pd
+from rgu_opt.errors import InputError
+from rgu_opt.files import PathLike
+from rgu_opt.formats.sheets import RESERVED
+from rgu_opt.formats.table import Table
+from rgu_opt.formats.transitions import model_from_table
+from rgu_opt.model.checks import terminal_labels
+from rgu_opt.model.labels import header_key
+from rgu_opt.model.mdp import Model
+
+MOST_LABELS = 1000
+_COLUMNS = "line", "state", "choice", "next_state", "lower", "upper", "action"
+
+StatesByLabel = dict[str, list[int]]
+
+
+def frame_of(path: PathLike, records: list[tuple[Any, ...]]) -> pd.DataFrame:
+    if not records:
+        raise InputError(f"{path} has no transitions. Export it again.")
+    return pd.DataFrame(records, columns=_COLUMNS[: len(records[0])]).set_index("line")
+
+
+def action_names(state: pd.Series, choice: pd.Series, given: pd.Series) -> pd.Series:
+    """Choices may share a name, or have none. Their numbers then tell them apart."""
+    named, numbers = given.groupby([state, choice]).transform("first"), choice.astype(str)
+    clash = choice.groupby([state, named]).transform("nunique") > 1
+    names = named.where(~clash, named + "#" + numbers).where(named != "", numbers)
+    twice = choice.groupby([state, names]).transform("nunique") > 1
+    return names.where(~twice, names + "#" + numbers)
+
+
+def _free_name(name: str, prefix: str, taken: Iterable[str]) -> str:
+    return f"{prefix}_{name}" if header_key(name) in map(header_key, taken) else name
+
+
+def labelled_model(
+    path: PathLike,
+    frame: pd.DataFrame,
+    rewards: Mapping[str, Any],
+    labels: StatesByLabel,
+    settings: dict[str, Any],
+) -> Model:
+    """Each label gives two signals: 1 in its states, and 1 on entering them. `init` starts."""
+    if (starts := labels.pop("init", None)) and settings.get("initial") is None:
+        settings["initial"] = dict.fromkeys(starts, 1 / len(set(starts)))
+    named = terminal_labels(settings.get("terminal", ()))
+    terminal = settings["terminal"] = [str(s) for name in named for s in labels.get(name, [name])]
+    signals = {_free_name(name, "reward", RESERVED): values for name, values in rewards.items()}
+    frame, taken, unusable, marked = (
+        frame.drop(columns="choice"),
+        [*RESERVED, "reward", *signals],
+        {},
+        {},
+    )
+    for name, states in labels.items():
+        name, inside = _free_name(name, "label", taken), frame.state.isin(states)
+        signals[f"enter_{name}"] = 1.0 * (frame.next_state.isin(states) & ~inside)
+        signals[name], marked[name] = 1.0 * inside, states
+        if not states:
+            del signals[name], signals[f"enter_{name}"]
+            unusable[name] = unusable[f"enter_{name}"] = f"{path}: no state has the label {name!r}."
+        elif len(states) <= len(terminal) and set(map(str, states)) <= set(terminal):
+            del signals[name]
+            unusable[name] = (
+                f"the states of {name!r} are terminal, and pay nothing. Use probability({name}), "
+                f"or enter_{name}."
+            )
+    if (frame.lower == frame.upper).all():
+        frame = frame.drop(columns="upper").rename(columns={"lower": "probability"})
+    frame = pd.concat([frame, pd.DataFrame(signals, index=frame.index)], axis=1)
+    model = model_from_table(Table(str(path), frame, False, " "), **settings)
+    numbers = np.array(model.states.texts, dtype=np.int64)
+    of_states = {name: 1.0 * np.isin(numbers, states) for name, states in marked.items()}
+    return model.with_stages(
+        [
+            replace(
+                own, unusable={**own.unusable, **unusable}, of_states={**own.of_states, **of_states}
+            )
+            for own in model.distinct_stages
+        ]
+    )

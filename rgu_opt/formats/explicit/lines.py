@@ -1,0 +1,76 @@
+"""The lines of a model checker's file, with their numbers for messages."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from itertools import islice, takewhile
+from typing import Any, NamedTuple
+
+from rgu_opt.errors import InputError
+from rgu_opt.files import PathLike, reading
+from rgu_opt.formats.sheets import MOST_BYTES
+
+WHOLE = r"([0-9]{1,9})"
+_DIGITS = r"(?:[0-9]{1,400}(?:\.[0-9]{0,400})?|\.[0-9]{1,400})"
+REAL = rf"([-+]?{_DIGITS}(?:[eE][-+]?[0-9]{{1,3}})?(?:/[1-9][0-9]{{0,300}})?)"
+
+
+class Line(NamedTuple):
+    file: PathLike
+    number: int
+    text: str
+
+    def fields(self, pattern: str, example: str) -> tuple[Any, ...]:
+        """A space in `pattern` stands for any white space, which the text has as single spaces."""
+        if (found := re.fullmatch(pattern, self.text)) is None:
+            raise self.fault(f"cannot read {self.text[:60]!r}. Write {example}")
+        return found.groups()
+
+    def fault(self, message: str) -> InputError:
+        return InputError(f"{self.file}, line {self.number}: {message}.")
+
+    def state(self, text: str, count: int) -> int:
+        if int(text) >= count:
+            raise self.fault(f"there is no state {text}. Number the {count} states from 0")
+        return int(text)
+
+
+def lines_of(path: PathLike, comment: str = "#") -> Iterator[Line]:
+    with reading(path, MOST_BYTES) as file:
+        for number, text in enumerate(file, 1):
+            if (text := " ".join(text.split())) and not text.startswith(comment):
+                yield Line(path, number, text)
+
+
+def next_line(lines: Iterator[Line], path: PathLike) -> Line:
+    if (line := next(lines, None)) is None:
+        raise InputError(f"{path} ends too early. Export it again.")
+    return line
+
+
+def real(text: str) -> float:
+    numerator, _, denominator = text.partition("/")
+    return float(numerator) / float(denominator or 1)
+
+
+def check_count(path: PathLike, stated: str, found: int) -> None:
+    if int(stated) != found:
+        raise InputError(
+            f"{path} announces {int(stated):,} lines, and has {found:,}. Export it again."
+        )
+
+
+def check_model_type(line: Line, kind: str) -> None:
+    """Rates are no probabilities, even once they are rescaled to sum to 1."""
+    if re.fullmatch(r"(?i)i?ct(mc|mdp)|ma|markov ?automat\w*", kind):
+        raise line.fault(
+            f"this is a continuous-time model ({kind}), and only discrete time is supported. "
+            "Uniformise it, or export its embedded chain if time does not matter"
+        )
+    if not re.fullmatch(r"(?i)[iu]?(dtmc|mdp)", kind):
+        raise line.fault(f"a model of type {kind[:40]!r} is not supported. Export an MDP or a DTMC")
+
+
+def opening_comments(path: PathLike) -> list[Line]:
+    return list(takewhile(lambda line: line.text[0] == "#", islice(lines_of(path, "//"), 20)))

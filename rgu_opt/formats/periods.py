@@ -1,0 +1,112 @@
+"""The column that says in which period a line holds, and the table of final payments."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rgu_opt.deferred import pd
+from rgu_opt.errors import InputError, listing, suggestion, warn
+from rgu_opt.formats.signals import known_codes
+from rgu_opt.formats.table import Table, read_table
+from rgu_opt.model.arrays import Bools, Ints, first_true
+from rgu_opt.model.checks import LONGEST_HORIZON
+from rgu_opt.model.labels import Labels, as_label, by_name
+from rgu_opt.model.mdp import Model, PeriodColumn
+from rgu_opt.model.periods import with_final
+
+EVERY_PERIOD = -1
+_NUMBER = r"-?[0-9]+(\.[0-9]+)?(e[-+][0-9]+)?"
+
+
+def _period_labels(table: Table, column: str) -> tuple[Ints, list[str]]:
+    """Each line's code, which is -1 for a blank. A number is read as one: 2030.0 is 2030."""
+    codes, _ = pd.factorize(table.frame[column])
+    lines = table.only(
+        np.isin(np.arange(len(table)), np.unique(codes, return_index=True)[1]) & (codes >= 0)
+    )
+    pairs = zip(lines.texts(column), lines.numbers_or_nan(column).tolist(), strict=True)
+    names = [as_label(number) if np.isfinite(number) else text for text, number in pairs]
+    blank = np.array([not name for name in names] + [True])
+    return np.where(blank[codes], EVERY_PERIOD, codes), names
+
+
+def column_named(table: Table, name: str) -> str | None:
+    return by_name({column: column for column in table.other_columns}, name)
+
+
+def period_column(name: object, tables: list[Table]) -> PeriodColumn:
+    """Its sorted values, in whichever of the tables have it."""
+    if not isinstance(name, str):
+        raise InputError(f'period cannot be {name!r}. Give a column\'s name, such as "year".')
+    having = [(table, column) for table in tables if (column := column_named(table, name))]
+    if not having:
+        hint = suggestion(name, (column for table in tables for column in table.other_columns))
+        raise InputError(f"{tables[0].name}: no column {name!r} for the period. {hint}")
+    seen = list(
+        dict.fromkeys(label for own in having for label in _period_labels(*own)[1] if label)
+    )
+    if not 0 < len(seen) <= LONGEST_HORIZON:
+        raise InputError(
+            f"{having[0][0].name}: the column {name!r} names {len(seen):,} periods. Give it from 1 "
+            f"to {LONGEST_HORIZON:,}; or drop period, and set a horizon."
+        )
+    words = [label for label in seen if not re.fullmatch(_NUMBER, label)]
+    if not words:
+        return PeriodColumn(having[0][1], Labels("period", sorted(seen, key=float)))
+    if len(words) < len(seen):
+        raise InputError(
+            f"{having[0][0].name}: the column {name!r} has numbers, and also {listing(words, 3)}. "
+            "Write numbers only, and leave the cell blank in a line that holds in every period."
+        )
+    ordered = sorted(seen, key=lambda label: re.sub(r"[0-9]+", lambda run: run[0].zfill(20), label))
+    if ordered != seen:
+        warn(
+            f"the periods are sorted as text: {listing(ordered, 4)}. Number them if that is wrong."
+        )
+    return PeriodColumn(having[0][1], Labels("period", ordered))
+
+
+def split_off_periods(table: Table, period: PeriodColumn) -> tuple[Table, Ints]:
+    """The table without that column, and each line's place among the periods."""
+    if (column := column_named(table, period.name)) is None:
+        return table, np.full(len(table), EVERY_PERIOD)
+    codes, names = _period_labels(table, column)
+    places = np.array(
+        [period.labels.find(name) if name else EVERY_PERIOD for name in names] + [EVERY_PERIOD]
+    )
+    if (bad := first_true(np.equal(places, None)[codes])) is not None:  # type: ignore[call-overload]
+        hint = suggestion(names[codes[bad]], period.labels)
+        raise InputError(f"{table.where(bad)}: there is no period {names[codes[bad]]!r}. {hint}")
+    return replace(table, frame=table.frame.drop(columns=column)), places[codes].astype(int)
+
+
+def holding_in(period: int, places: Ints) -> Bools:
+    return (places == period) | (places == EVERY_PERIOD)
+
+
+def with_final_payments(model: Model, final: Any) -> Model:
+    """`final` is a table by state, or a mapping by signal. A state that is left out pays 0."""
+    if final is None or isinstance(final, Mapping):
+        return model if final is None else with_final(model, final)
+    table = read_table(final, "the table of final payments")
+    table.require("state")
+    for column in ("action", "next_state"):
+        if column in table:
+            raise InputError(
+                f"{table.name}: final payments are by state. Remove the column {column!r}."
+            )
+    state, payments = known_codes(table, "state", model.states), {}
+    if (twice := first_true(np.bincount(state)[state] > 1)) is not None:
+        name = model.states[state[twice]]
+        raise InputError(f"{table.where(twice)}: state {name!r} has several lines. Keep one.")
+    for column in table.other_columns:
+        if not table.is_text(column) or by_name(model.signals, column) is not None:
+            payments[column] = np.bincount(state, table.numbers(column), model.state_count)
+    if not payments:
+        raise InputError(f"{table.name}: has no signal column. Add one, such as cost.")
+    return with_final(model, payments)

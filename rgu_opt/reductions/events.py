@@ -1,0 +1,146 @@
+"""Events: the chance that something ever happens is the total of "it happens for the first time".
+
+A state gets a copy for each set of events that can have happened on the way to it. The first copies
+are the original states, in their order and with their labels. So an event that ends the run adds no
+state (Baier and Katoen, Principles of Model Checking, 2008, section 10.3).
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rgu_opt.errors import InputError
+from rgu_opt.model.arrays import Bools, Floats, Ints, dot
+from rgu_opt.model.digraph import reached_from
+from rgu_opt.model.labels import Labels, by_name
+from rgu_opt.model.mdp import Event, Model
+from rgu_opt.model.origin import Origin
+from rgu_opt.reductions.base import MOST_COPIED_ENTRIES, Reduction, copied_model
+
+MOST_EVENTS = 8
+
+
+def visit_marks(model: Model, name: str) -> Bools:
+    """The states in which a signal happens by a visit alone.
+
+    For a column of the transition table, these are the terminal states whose own lines have it.
+    """
+    if (values := by_name(model.of_states, name)) is None:
+        values, signal = np.zeros(model.state_count), by_name(model.signals, name)
+        written = {} if signal is None else signal.at_terminal
+        values[list(written)] = list(written.values())
+    return values != 0
+
+
+class Events(Reduction):
+    """A set of events is a number, with one bit for each."""
+
+    def __init__(self, names: Sequence[str], only_chances: bool) -> None:
+        """With `only_chances`, nothing else is paid, and once all have happened nothing matters."""
+        if len(names) > MOST_EVENTS:
+            raise InputError(
+                f"the problem has {len(names)} different events, and the limit is {MOST_EVENTS}. "
+                "Join some into one signal."
+            )
+        self._names, self._only_chances = list(names), only_chances
+        self._stages: Sequence[Model] = ()
+        self.shown = True  # False: users' policies leave the copies out
+
+    def apply(self, model: Model) -> Model:
+        stages = model.by_period
+        pairs = list(zip(stages, (*stages[1:], stages[-1]), strict=True))
+        happening = {pair: self._on_moves(*pair) for pair in dict.fromkeys(pairs)}
+        at_start = self._in_states(stages[0]) * ~stages[0].terminal
+        past, state = np.nonzero(self._reachable(model, happening, at_start))
+        first = np.unique(state, return_index=True)[1]
+        order = np.r_[first, np.setdiff1d(np.arange(len(state)), first)]
+        past, state = past[order], state[order]
+        place = np.zeros((2 ** len(self._names), model.state_count), dtype=np.int32)
+        place[past, state] = np.arange(len(state))
+
+        extra = list(zip(past[model.state_count :], state[model.state_count :], strict=True))
+        labels = [*model.states, *(self._label(model, *pair) for pair in extra)]
+        states = Labels("state", labels) if extra else model.states
+        initial = np.zeros(len(state))
+        np.add.at(initial, place[at_start, np.arange(model.state_count)], model.initial)
+
+        def flagged(stage: Model, now: Ints) -> Model:
+            origin = Origin([stage], np.zeros(len(state), dtype=int), state)
+            before = np.repeat(past, np.diff(origin.row_start[origin.state_start]))
+            target, now = (
+                origin.per_entry(lambda _: stage.successor),
+                origin.per_entry(lambda _: now),
+            )
+            successor = place[(before | now) * ~model.always_terminal[target], target]
+            events = {
+                name: Event(
+                    1.0 * ((now & ~before) >> bit & 1),
+                    dot(model.initial, self._in_states(stages[0]) >> bit & 1),
+                )
+                for bit, name in enumerate(self._names)
+            }
+            copies = copied_model(origin, states=states, successor=successor, initial=initial)
+            return replace(copies, events=events)
+
+        made = {pair: flagged(pair[0], now) for pair, now in happening.items()}
+        self._stages = [made[pair] for pair in pairs]
+        all_happened = all(own == len(place) - 1 for own, _ in extra)
+        self.shown = bool(extra) and not (self._only_chances and all_happened)
+        return model.with_stages(self._stages)
+
+    def _label(self, model: Model, past: int, state: int) -> str:
+        names = (name for bit, name in enumerate(self._names) if past >> bit & 1)
+        return f"{model.states[state]} (after {' and '.join(names)})"
+
+    def _in_states(self, stage: Model) -> Ints:
+        """The events that happen on arriving in each state."""
+        found = np.zeros(stage.state_count, dtype=np.int64)
+        for bit, name in enumerate(self._names):
+            found |= visit_marks(stage, name) << bit
+        return found
+
+    def _on_moves(self, stage: Model, following: Model) -> Ints:
+        found = self._in_states(following)[stage.successor]
+        for bit, name in enumerate(self._names):
+            if by_name(stage.of_states, name) is None:
+                found |= (stage.entry_signal(name) != 0) << bit
+        return found * ~stage.terminal[stage.entry_state]
+
+    def _reachable(self, model: Model, happening: dict[Any, Ints], at_start: Ints) -> Bools:
+        """(sets of events, states). A state that the start cannot reach gets a copy too."""
+        count, pasts = model.state_count, np.arange(2 ** len(self._names))[:, None]
+        if (size := len(pasts) * sum(map(len, happening.values()))) > MOST_COPIED_ENTRIES:
+            raise InputError(
+                f"remembering {len(self._names)} events takes up to {size:,} transitions, and the "
+                f"limit is {MOST_COPIED_ENTRIES:,}. Use fewer events, or a total for each."
+            )
+        origins, targets = [], []
+        for (stage, _), now in happening.items():
+            after = (pasts | now) * ~model.always_terminal[stage.successor]
+            origins.append((pasts * count + stage.entry_state).ravel())
+            targets.append((after * count + stage.successor).ravel())
+        new: Any
+        reached, new = np.zeros((len(pasts), count), dtype=bool), model.initial > 0
+        for _ in range(2):
+            reached[at_start[new], np.flatnonzero(new)] = True
+            edges = np.concatenate(origins), np.concatenate(targets)
+            reached = reached_from(reached.ravel(), *edges).reshape(reached.shape)
+            if not (new := ~reached.any(axis=0)).any():
+                break
+        return reached
+
+    def invert(self, policy: Floats) -> Floats:
+        if self.shown:
+            return policy
+        parts = np.split(policy, np.cumsum([own.row_count for own in self._stages])[:-1])
+        pairs = zip(parts, self._stages, strict=True)
+        return np.concatenate([part[: own.original.row_count] for part, own in pairs])
+
+    def lift(self, policy: Floats) -> Floats:
+        if self.shown:
+            return policy
+        parts = np.split(policy, np.cumsum([own.original.row_count for own in self._stages])[:-1])
+        pairs = zip(parts, self._stages, strict=True)
+        return np.concatenate([part[own.origin.rows] for part, own in pairs if own.origin])

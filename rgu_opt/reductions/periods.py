@@ -1,0 +1,86 @@
+"""Unrolling: a model with a horizon, as one whose states are the pairs of a period and a state.
+
+Nature then chooses anew in each period. The last period's moves lead to one more state, where the
+flow stops (Puterman, Markov Decision Processes, 1994, section 4.2).
+"""
+
+import numpy as np
+
+from rgu_opt.errors import InputError
+from rgu_opt.model.arrays import Floats, offsets, pure_at, runs
+from rgu_opt.model.criteria.horizon import Horizon, Schedule
+from rgu_opt.model.labels import Labels
+from rgu_opt.model.mdp import Model
+from rgu_opt.model.origin import Origin
+from rgu_opt.model.periods import states_by_period
+from rgu_opt.reductions.base import MOST_COPIED_ENTRIES, Reduction, copied_model
+
+_PAST_THE_HORIZON = "(past the horizon)"
+
+
+def unrolled_size(model: Model) -> int:
+    return sum(stage.entry_count for stage in model.by_period)
+
+
+class Unrolling(Reduction):
+    def __init__(self, schedule: Schedule, every_state: bool) -> None:
+        """Unless it keeps `every_state`, it drops the pairs that the start cannot reach."""
+        self._schedule, self._every_state = schedule, every_state
+
+    def apply(self, model: Model) -> Model:
+        stages, distinct = model.by_period, model.distinct_stages
+        kept, size = [], 0
+        for stage, reached in zip(stages, states_by_period(model, True), strict=False):
+            kept.append(np.flatnonzero(reached | self._every_state))
+            if (size := size + np.diff(stage.entry_start)[kept[-1]].sum()) > MOST_COPIED_ENTRIES:
+                raise InputError(
+                    f"this problem needs a copy of the model for each period, and period "
+                    f"{len(kept):,} passes the limit of {MOST_COPIED_ENTRIES:,} transitions. "
+                    "Shorten the horizon, or use a built-in set, a linear objective and no "
+                    "constraints, which need no copies."
+                )
+        counts = np.array([*map(len, kept), 1])
+        layers, period = offsets(counts), np.repeat(np.arange(len(counts)), counts)
+        places = {stage: place for place, stage in enumerate(distinct)}
+        parts = np.array([*(places[stage] for stage in stages), len(distinct)])
+        origin = Origin(distinct, parts[period], np.concatenate([*kept, [0]]))
+
+        successor = origin.per_entry(lambda stage: stage.successor)
+        ends = origin.row_start[origin.state_start[layers]]
+        for now, following in enumerate(kept[1:]):
+            own = slice(ends[now], ends[now + 1])
+            successor[own] = layers[now + 1] + np.searchsorted(following, successor[own])
+        successor[ends[-3] :] = layers[-2]
+
+        initial, names = np.zeros(len(period)), list(model.states)
+        initial[: counts[0]] = model.initial[kept[0]]
+        pairs = zip(model.period_labels, kept, strict=True)
+        labels = [f"{names[state]} in period {now}" for now, own in pairs for state in own.tolist()]
+        self._stages = stages
+        first_rows = offsets(np.array([stage.row_count for stage in stages]))
+        self._rows = np.concatenate(
+            [
+                first + runs(stage.state_start[own], np.diff(stage.state_start)[own])
+                for first, stage, own in zip(first_rows, stages, kept, strict=False)
+            ]
+        )
+        return copied_model(
+            origin,
+            states=Labels("state", [*labels, _PAST_THE_HORIZON]),
+            successor=successor,
+            initial=initial,
+            discount=model.discount,
+            chosen_criterion=Horizon(self._schedule, initial, period),
+        )
+
+    def invert(self, policy: Floats) -> Floats:
+        """A pair that was dropped plays its first action."""
+        firsts = {
+            own: pure_at(np.zeros(own.row_count), own.state_start) for own in set(self._stages)
+        }
+        whole = np.concatenate([firsts[stage] for stage in self._stages])
+        whole[self._rows] = policy[:-1]
+        return whole
+
+    def lift(self, policy: Floats) -> Floats:
+        return np.r_[policy[self._rows], 1.0]

@@ -1,0 +1,65 @@
+"""The error for a total that may be infinite, with the cycle that makes it so."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from rgu_opt.bellman.answers import SaddlePoint
+from rgu_opt.bellman.flow import FlowEquations
+from rgu_opt.errors import InputError
+from rgu_opt.model.arrays import Floats, first_true, spread
+from rgu_opt.model.digraph import reached_from, recurrent_states, shortest_path, strong_components
+from rgu_opt.model.mdp import Kernel
+from rgu_opt.problem import Goal, Instance
+from rgu_opt.proofs.scores import Scored
+
+_MOVES_SHOWN = 8
+
+
+def refuse_paying_cycle(goal: Goal, policy: Floats, kernel: Kernel, subject: str) -> None:
+    """If the start can reach a cycle that it never leaves, and in which the goal pays anything."""
+    model, count = goal.model, goal.model.state_count
+    if model.criterion.unit_mass:
+        return
+    edges = FlowEquations(model).edges(policy, kernel)
+    endless = recurrent_states(strong_components(*edges, count), *edges)
+    endless &= reached_from(model.initial > 0, *edges)
+    used = (
+        spread(policy > 0, model.row_start) & (kernel.probability > 0) & endless[model.entry_state]
+    )
+    paying = np.any([own.by_entry() != 0 for _, own in goal.function.linear_features()], axis=0)
+    if (entry := first_true(used & paying)) is None:
+        return
+    first = int(model.entry_state[entry])
+    states = shortest_path(int(kernel.successor[entry]), first, *edges, count)
+    moves = [entry]
+    for state, following in pairwise(states[:_MOVES_SHOWN]):
+        own = model.entries_of(state)
+        moves.append(own.start + int(np.argmax(used[own] & (kernel.successor[own] == following))))
+    steps = "".join(
+        f"{model.states[model.entry_state[e]]!r} -{model.action_of(model.entry_row[e])}-> "
+        for e in moves
+    )
+    moved = (kernel.probability != model.probability) & endless[model.entry_state]
+    where = ", under a kernel of the set," * bool(
+        (moved & spread(policy > 0, model.row_start)).any()
+    )
+    raise InputError(
+        f"{goal.name} may be infinite: {subject}{where} can go on for ever through the cycle "
+        f"{steps}{'... ' * (len(states) > _MOVES_SHOWN)}{model.states[first]!r}, which pays "
+        "something each time. Declare a terminal state that runs reach, set a horizon or a "
+        "discount below 1, or use per_step for the long-run average."
+    )
+
+
+def refuse_infinite_optimum(goal: Goal, found: SaddlePoint, is_objective: bool) -> None:
+    """A constraint that no policy keeps finite is merely infeasible."""
+    if found.runaway is not None:
+        refuse_paying_cycle(goal, found.runaway, found.kernel, "a policy")
+    if is_objective and found.worst.high == np.inf:
+        refuse_paying_cycle(goal, found.policy, found.worst.kernel, "even the best policy found")
+
+
+def refuse_infinite_scores(instance: Instance, scored: Scored) -> None:
+    for goal, score in zip(instance.goals, scored.scores, strict=True):
+        refuse_paying_cycle(goal, scored.policy, score.kernel, "this policy")

@@ -1,0 +1,42 @@
+"""The worst case of a ratio a / b under one policy.
+
+It is at most r if the worst case of a - r b is at most 0. Each kernel found raises r to its own
+ratio, which converges in a few steps (Dinkelbach, On Nonlinear Fractional Programming, 1967).
+"""
+
+import math
+
+from rgu_opt.bellman.operator import Bellman
+from rgu_opt.bellman.solving import evaluate
+from rgu_opt.clock import Clock
+from rgu_opt.model.arrays import Floats
+from rgu_opt.problem import Goal
+from rgu_opt.proofs.scores import Score
+from rgu_opt.solvers.scoring.rectangular import linear_score
+from rgu_opt.solvers.scoring.settings import TUNING
+
+
+def worst_ratio(bellman: Bellman, goal: Goal, policy: Floats, excess: Score, clock: Clock) -> Score:
+    """`excess` is the score at the limit, whose verdict the result keeps."""
+    ratio, met = goal.ratio, bool(excess.meets(goal))
+    assert ratio is not None
+    attained = ratio.value(occupancy := bellman.occupancy(policy, excess.kernel))
+    unproved = excess._replace(high=ratio.limit if met else math.inf)
+    level = attained if met else max(math.nextafter(ratio.limit, math.inf), attained)
+    for _ in range(0 if math.isnan(attained) else TUNING.most_ratio_steps):
+        level += TUNING.ratio_margin * abs(level)
+        if (met and level >= ratio.limit) or clock.expired:
+            break
+        found = evaluate(bellman, ratio.excess(level), policy, clock)
+        if found.high <= goal.allowed:
+            return linear_score(found)._replace(high=level, attained=attained)
+        if (
+            below := ratio.denominator.value(occupancy := bellman.occupancy(policy, found.kernel))
+        ) <= 0:
+            break
+        attained = max(attained, ratio.value(occupancy))
+        if not math.isfinite(
+            level := max(attained, level + 2 * found.high / below * (attained < level))
+        ):
+            break
+    return unproved._replace(attained=min(attained, unproved.high))
