@@ -8,6 +8,10 @@ the node that reaches the cutoff then satisfies
 So the node is empty if the right side is positive. The same inequality tightens a share's range.
 This is weak duality, and needs no optimal dual (Neumaier and Shcherbina, Safe Bounds in Linear and
 Mixed-Integer Linear Programming, 2004).
+
+A *point* is a vertex of a cell, and a column is a point with each share at an end of its range. A
+stored dual holds the v_i, and then -y. The file calls a strategy a "scenario", and the perturbation
+"spill". Its "level" is the tree's first cutoff, from which the objective's cuts are measured.
 """
 
 from __future__ import annotations

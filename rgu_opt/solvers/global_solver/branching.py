@@ -6,9 +6,9 @@ The tree follows only the policies whose objective is at most the cutoff, so
 
 A node's relaxation can be too low for three reasons, and each has its remedy:
 
-    a curved goal lies above its tangents        add cuts
-    nature has a better strategy than those held add that strategy
-    the strategies play different policies       tighten the shares' ranges, and then branch
+    a curved goal lies above its tangents         add cuts
+    nature has a better strategy than those held  add that strategy
+    the strategies' policies differ, or mix cells tighten the shares' ranges, and then branch
 
 (Tawarmalani and Sahinidis, Convexification and Global Optimization, 2002.)
 """

@@ -7,13 +7,13 @@ under it, and every goal must hold there. With tangents c of the goals:
     subject to  the flow equations of P_i, for x_i               for each strategy i
                 c . x_i <= limit                                 for each cut of a constraint
                 c . x_i + gap <= cutoff                          for each cut of the objective
-                low <= x_i(s, a) / (x_0 + ... + x_i)(s, a) <= high     for each i, s and a
+                low <= x_i(s, u) / (x_0 + ... + x_i)(s, u) <= high     for each i, s and u
 
-The ratio in the last line is strategy i's *share*. Under one policy it is the same for all actions
-of a state. The relaxation asks only that it lie in the state's range, and is exact once the range
-is a point. If the largest gap is negative, no policy of the node reaches the cutoff. Without an
-incumbent, the gap is measured in the constraints instead. `columns.py` has the form that is
-solved.
+Here u is a vertex of an allowed cell of state s. The ratio in the last line is strategy i's
+*share*. Under one policy it is the same for all the vertices that a state plays, and they are of
+one cell. The relaxation asks only that the share lie in the state's range, and lets cells mix. If
+the largest gap is negative, no policy of the node reaches the cutoff. Without an incumbent, the gap
+is measured in the constraints instead. `columns.py` has the form that is solved.
 """
 
 from __future__ import annotations
