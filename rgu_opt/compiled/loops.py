@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -71,6 +72,11 @@ def compiled(
     return lambda function: cast(Any, Loop(function, seconds, per_unit, work))
 
 
+def variant(loop: LoopFunction, name: str) -> LoopFunction:
+    """The same loop for other types of argument, which is timed, compiled and cached apart."""
+    return cast(Any, loop).renamed(name)
+
+
 class Loop:
     _total_seconds = 0.0  # that all loops have run uncompiled
 
@@ -80,6 +86,12 @@ class Loop:
         self.function, self._budget = function, _PAYBACK * seconds
         self._per_unit, self._work = per_unit, work
         self._seconds, self._units, self._switched = 0.0, 0.0, False
+
+    def renamed(self, suffix: str) -> "Loop":
+        own = self.function
+        name = f"{own.__name__}_{suffix}"
+        twin = FunctionType(own.__code__, own.__globals__, name, own.__defaults__, own.__closure__)
+        return Loop(twin, self._budget / _PAYBACK, self._per_unit, self._work)
 
     def __call__(self, *arguments: Any) -> Any:
         if self._switched and _mode != "never":

@@ -137,6 +137,18 @@ def test_a_loop_is_compiled_once_that_pays(monkeypatch):
     assert modes(10, cached=True) == ["native"]
 
 
+def test_a_variant_is_compiled_apart_from_its_loop():
+    @loops.compiled(seconds=1e9)
+    def count(items):
+        return len(items)
+
+    twin = loops.variant(count, "whole")
+    with compiling("always"):
+        assert (count(np.empty(2)), twin(np.empty(3, np.int64))) == (2, 3)
+    assert [len(loop._native[0].signatures) for loop in (count, twin)] == [1, 1]
+    assert count.function.__qualname__ != twin.function.__qualname__  # which names the cache
+
+
 def solve_with_an_empty_cache(folder, mode):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(folder), "RGU_OPT_COMPILE": mode}
     command = [sys.executable, "-m", "rgu_opt", "solve", str(CASES / "nominal.toml"), "--quiet"]
