@@ -15,6 +15,8 @@ CASES = ROOT / "tests/cases"
 SETS = {
     "l1-s": rgu.L1(0.3),
     "l1-sa": rgu.L1(0.3, "sa"),
+    "weighted-l1-s": rgu.L1(0.6, weights="weight"),
+    "weighted-l1-sa": rgu.L1(0.6, "sa", weights="weight"),
     "l2-s": rgu.L2(0.25),
     "l2-sa": rgu.L2(0.25, "sa"),
     "kl-s": rgu.KL(0.1),
@@ -47,6 +49,8 @@ def random_table(seed, states=4, actions=3, successors=3, kind=""):
     if kind == "interval":
         table["lower"] = table.probability * random.uniform(0.5, 1, len(table))
         table["upper"] = np.minimum(table.probability + random.uniform(0, 0.15, len(table)), 1)
+    if kind.startswith("weighted"):
+        table["weight"] = np.exp(random.uniform(-1.5, 1.5, len(table)))
     return table if kind.startswith("scenarios") else table.drop(columns="scenario")
 
 
@@ -73,7 +77,10 @@ def definition(ambiguity, model, state, p):
     name, radius = settings["set"], settings.get("radius")
     for part in [slice(None)] if settings["rectangular"] == "s" else rows:
         q, c = p[part], center[part]
-        if name in ("l1", "l2", "linf"):
+        if "weights" in settings:
+            weights = model.signals[settings["weights"]].values[own][part]
+            constraints.append(weights @ cp.abs(q - c) <= radius)
+        elif name in ("l1", "l2", "linf"):
             constraints.append(cp.norm(q - c, {"l1": 1, "l2": 2, "linf": "inf"}[name]) <= radius)
         elif name == "kl":
             constraints += [cp.sum(cp.rel_entr(q[c > 0], c[c > 0])) <= radius, q <= (c > 0)]

@@ -14,6 +14,8 @@ KINDS = [
     *["l1", "l1", "l2", "kl", "linf", "contamination", "interval", "scenarios", "scenarios"],
     *["all", "all", "polyhedron", "declared", "both", "per-state", "none"],
 ]
+# A longer `KINDS` would change the problem that each seed draws. So these have seeds of their own.
+WEIGHTED_KINDS, FIRST_WEIGHTED_SEED = ["l1", "l1", "l1", "all", "both", "per-state"], 1_000_000
 # Convex terms: the text, and the value from the batched parts that `Brute` computes.
 LINEAR = {
     "per_step(cost)": lambda x: x["cost"],
@@ -124,7 +126,14 @@ def with_safe_actions(random, table):
     return table.assign(risk=table.risk.where((table.action > 0) & ~harmless.astype(bool), 0.0))
 
 
-def tiny_set(random, kind, table, chance):
+def tiny_weights(random, shape):
+    """Tied, alike, or far apart."""
+    if random.random() < 0.3:
+        return 1.0 * random.integers(1, 4, shape)
+    return pick(random, [3.0, 3.0, 30.0, 1e4]) ** random.uniform(-1, 1, shape)
+
+
+def tiny_set(random, kind, table, chance, weights=None):
     """A ball that is much wider than a rare event's chance makes it a common one."""
     radius, shape = pick(random, [0.02, 0.1, 0.3, 0.3, 0.8]), pick(random, ["s", "s", "sa"])
     if chance < 1 and kind not in ("declared", "both") and random.random() < 0.8:
@@ -135,7 +144,13 @@ def tiny_set(random, kind, table, chance):
         keys = zip(lines.action, lines.next_state, strict=True)
         limit = float(slopes @ lines.probability) + 0.1
         rows[state] = [(dict(zip(keys, slopes.tolist(), strict=True)), "<=", limit)]
-    balls = [rgu.L1(radius, shape), rgu.L2(radius, shape), rgu.KL(radius / 2, shape)]
+    if kind == "all" and weights is not None:
+        return rgu.L1(radius, shape, "all", weights=weights)
+    balls = [
+        rgu.L1(radius, shape, weights=weights),
+        rgu.L2(radius, shape),
+        rgu.KL(radius / 2, shape),
+    ]
     norm = pick(random, [1, 1, 2])
     return {
         "l1": lambda: balls[0],
@@ -171,7 +186,9 @@ class Case(NamedTuple):
 
 def tiny_case(seed):
     random = np.random.default_rng(seed)
-    kind, scale = pick(random, KINDS), pick(random, [1.0, 1.0, 1.0, 1e-6, 1e-3, 1e3, 1e9])
+    weighted = seed >= FIRST_WEIGHTED_SEED
+    kind = pick(random, WEIGHTED_KINDS if weighted else KINDS)
+    scale = pick(random, [1.0, 1.0, 1.0, 1e-6, 1e-3, 1e3, 1e9])
     terminal, deterministic = bool(random.random() < 0.15), bool(random.random() < 0.2)
     table, states = tiny_table(random, kind, scale, terminal)
     hardship, chance, starts = pick(random, HARDSHIPS), 1.0, list(table.state.unique())
@@ -188,7 +205,12 @@ def tiny_case(seed):
         initial=pick(random, [dict.fromkeys(starts, 1 / len(starts)), {0: 1.0}]),
         terminal=[states - 1] * terminal,
     )
-    ambiguity, count = tiny_set(random, kind, table, chance), pick(random, [0, 1, 1, 1, 2, 2, 3])
+    weights = None
+    if weighted:
+        shape = len(mdp.states), len(mdp.actions), len(mdp.states)
+        weights = tiny_weights(random, shape)
+    ambiguity = tiny_set(random, kind, table, chance, weights)
+    count = pick(random, [0, 1, 1, 1, 2, 2, 3])
     curved = [term for term in CURVED if not (terminal and "kl_to" in term)]
     chances = [0.4 if count else 0.9] + [0.25] * count
     terms = [pick(random, curved if random.random() < p else LINEAR) for p in chances]

@@ -114,6 +114,60 @@ class L1Definition(BallDefinition):
         return self.by_state(paid + sums(terms, self.groups) + error)
 
 
+class WeightedL1Definition(BallDefinition):
+    def __init__(self, model: Model, description: SetDescription, arithmetic: Arithmetic) -> None:
+        super().__init__(model, description, arithmetic)
+        self._weights = description.arrays[1]
+        self.weights = self.convert(self._weights)
+        # The ball that holds every kernel grows with the weights, so no fixed cap is valid.
+        whole = 2 * sums(self._weights, self.groups)
+        self._radii = np.minimum(self._row_radii[self.rows[:-1]], whole)
+        self.radii = self.convert(self._radii)
+
+    def distance(self, change: Any) -> Any:
+        distance = sums(self.weights * np.abs(change), self.groups)
+        return distance + self.arithmetic.error(distance)
+
+    def _top(self, net: Any, exact: bool) -> Any:
+        """Per entry: its row's highest, rounded up, because a fee may then cancel it."""
+        top = maxima(net, self.model.row_start)
+        return spread(top if exact else top + EPSILON * np.abs(top), self.model.row_start)
+
+    def _price(self, gain: Floats) -> Floats:
+        """Per group, just above the least price at which nature keeps within the radius.
+
+        Positive doubles are ordered as their bits are, so bisecting those finds every digit.
+        """
+        start, groups, weights = self.model.row_start, self.groups, self._weights
+        center = double(self.center)
+        highest = (maxima(gain, groups) - minima(gain, groups)) / minima(weights, groups)
+        low, high = np.full(len(highest), -1), np.abs(highest).view(np.int64)
+        while (high - low > 1).any():
+            middle = high - (high - low) // 2
+            fees = spread(middle.view(float), groups) * weights
+            net = gain - fees
+            best = net == spread(maxima(net, start), start)
+            rate = weights + spread(minima(np.where(best, weights, np.inf), start), start)
+            moves = self._top(net, False) - fees > gain
+            far = sums(moves * center * rate, groups) > self._radii
+            low, high = np.where(far, middle, low), np.where(far, high, middle)
+        return high.view(float) * (1 + 4 * EPSILON)
+
+    def most(self, gain: Any, multipliers: Floats) -> Any:
+        """At any price, with fees = price * weights and top = a row's highest gain - fees:
+
+        price * radius + center . max(gain, top - fees).
+
+        Rounded fees are at most those of a slightly higher price, whose excess `error` covers.
+        """
+        price = self.convert(self._price(double(gain)))
+        fees = spread(price, self.groups) * self.weights
+        terms = self.center * np.maximum(gain, self._top(gain - fees, self.arithmetic.exact) - fees)
+        paid = price * self.radii
+        error = self.arithmetic.error(paid + sums(np.abs(terms), self.groups))
+        return self.by_state(paid + sums(terms, self.groups) + error)
+
+
 class CurvedDefinition(BallDefinition):
     """Any price of distance gives a bound. Bisection finds the one that spends the radius."""
 
@@ -306,6 +360,7 @@ class HullDefinition(Definition):
 
 DEFINITIONS: dict[str, type[Definition]] = {
     "l1": L1Definition,
+    "weighted l1": WeightedL1Definition,
     "l2": L2Definition,
     "kl": KLDefinition,
     "scenarios": HullDefinition,

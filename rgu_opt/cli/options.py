@@ -47,6 +47,9 @@ Set = Annotated[
     ),
 ]
 Radius = Annotated[str | None, _model_option(help="A number, or a column's name.")]
+Weights = Annotated[
+    str | None, _model_option(help="Of an l1 set: a column's name, or new=1,worn=2 by next state.")
+]
 Rows = Annotated[
     str | None, _model_option(help="A table of linear rows on the probabilities.", metavar="FILE")
 ]
@@ -98,6 +101,7 @@ _MODEL_FLAGS = {
     "dialect": Dialect,
     "set": Set,
     "radius": Radius,
+    "weights": Weights,
     "rows": Rows,
     "rectangular": Rectangular,
     "support": Support,
@@ -173,9 +177,10 @@ def overrides(flags: Mapping[str, Any]) -> dict[str, Any]:
     given = {key: value for key, value in flags.items() if value not in (None, (), [])}
     if "radius" in given:
         given["radius"] = number_or_text(given["radius"])
-    if "=" in given.get("initial", ""):
-        masses = pairs(given["initial"].split(","), "--initial", "new=0.7,worn=0.3")
-        given["initial"] = {state: number_or_text(mass) for state, mass in masses.items()}
+    for key, example in ("initial", "new=0.7,worn=0.3"), ("weights", "new=1,worn=2"):
+        if "=" in given.get(key, ""):
+            by_state = pairs(given[key].split(","), f"--{key}", example)
+            given[key] = {state: number_or_text(text) for state, text in by_state.items()}
     return given
 
 

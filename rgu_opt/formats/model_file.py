@@ -20,6 +20,7 @@ from rgu_opt.formats.expressions import constraint_list, parse_expression
 from rgu_opt.formats.polyhedron_table import read_rows
 from rgu_opt.formats.transitions import model_from_table
 from rgu_opt.model.checks import check_choice
+from rgu_opt.model.labels import header_key
 from rgu_opt.model.mdp import Model
 from rgu_opt.sets.base import AmbiguitySet, check_shape
 from rgu_opt.sets.polyhedron import LinearRows
@@ -54,6 +55,7 @@ _KEYS: dict[str, dict[str, tuple[tuple[type, ...], str]]] = {
     "ambiguity": {
         "set": ((str,), '"l1"'),
         "radius": ((*_NUMBER, str, dict), "0.2, or a column's name"),
+        "weights": ((str, dict), '"a column", or { new = 1, worn = 2 } by next state'),
         "rows": ((str,), '"rows.csv"'),
         "rectangular": ((str,), '"s" or "sa"'),
         "support": ((str,), '"listed" or "all"'),
@@ -112,7 +114,7 @@ def read_model(
             ambiguity = _ambiguity(sections["ambiguity"], model, bare, polyhedron)
         given = any(_SECTION[key] == "problem" for key in overrides)
         with located("" if bare else "[problem], with your overrides" if given else "[problem]"):
-            goals = _goals(sections["problem"], model, bare)
+            goals = _goals(sections["problem"], model, bare, sections["ambiguity"].get("weights"))
         as_fitted = not bare and all(_SECTION[key] != "ambiguity" for key in overrides)
         notes = _fitting_notes(path) if as_fitted else []
         tolerance = sections["problem"].get("tolerance")
@@ -195,9 +197,11 @@ def _model(settings: dict[str, Any], bare: bool) -> Model:
     return _DIALECTS[dialect](path, **settings)
 
 
-def implied_objective(model: Model) -> dict[str, str]:
-    """Of a table whose only signal is a cost or a reward."""
-    only = [name for name in model.signals if name != "radius"] or list(model.unusable)
+def implied_objective(model: Model, weights: object = None) -> dict[str, str]:
+    """Of a table whose only signal is a cost or a reward, beside the columns of its set."""
+    of_set = header_key(weights) if isinstance(weights, str) else None
+    only = [name for name in model.signals if name != "radius" and header_key(name) != of_set]
+    only = only or list(model.unusable)
     if len(only) != 1 or only[0].lower() not in ("cost", "reward"):
         return {}
     return {"minimize" if only[0].lower() == "cost" else "maximize": f"total({only[0]})"}
@@ -240,10 +244,10 @@ def _ambiguity(
 
 
 def _goals(
-    settings: dict[str, Any], model: Model, bare: bool
+    settings: dict[str, Any], model: Model, bare: bool, weights: object
 ) -> tuple[Expression | None, Expression | None, list[Constraint]]:
     if bare and not {"minimize", "maximize"} & settings.keys():
-        settings |= implied_objective(model)
+        settings |= implied_objective(model, weights)
     verbs = [verb for verb in ("minimize", "maximize") if verb in settings]
     if len(verbs) != 1:
         raise InputError(

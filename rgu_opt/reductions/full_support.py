@@ -50,7 +50,7 @@ def _widened(model: Model, wanted: Ints) -> Model:
         raise InputError(
             f'support = "all" needs {spare.sum():,} more transitions for this set, and the limit '
             f"is {MOST_SPARE_ENTRIES:,}. List the possible successors with probability 0, or use "
-            "an l1, linf, interval or contamination set."
+            "an unweighted l1, linf, interval or contamination set."
         )
     row_start = offsets(np.diff(model.row_start) + spare)
     listed = np.arange(model.entry_count) + spread(offsets(spare)[:-1], model.row_start)

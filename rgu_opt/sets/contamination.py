@@ -13,7 +13,8 @@ from rgu_opt.sets.ball import Ball
 class Contamination(Ball):
     """Kernels (1 - radius) * nominal + radius * q, with any distribution q in each row.
 
-    The arguments are those of `L1`. Rows move alone whatever `rectangular` says.
+    The arguments are those of `L1`, without `weights`.
+    Rows move alone whatever `rectangular` says.
     """
 
     _name = "contamination"

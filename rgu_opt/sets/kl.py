@@ -13,7 +13,8 @@ from rgu_opt.sets.ball import Ball
 class KL(Ball):
     """Kernels whose KL divergence from the nominal one is at most `radius`.
 
-    The arguments are those of `L1`. A successor of probability 0 is out of this set's reach.
+    The arguments are those of `L1`, without `weights`.
+    A successor of probability 0 is out of this set's reach.
     """
 
     _name = "kl"

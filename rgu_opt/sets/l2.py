@@ -7,7 +7,10 @@ from rgu_opt.sets.ball import Ball
 
 
 class L2(Ball):
-    """Kernels within a Euclidean distance of the nominal one. The arguments are those of `L1`."""
+    """Kernels within a Euclidean distance of the nominal one.
+
+    The arguments are those of `L1`, without `weights`.
+    """
 
     _name = "l2"
 

@@ -13,7 +13,8 @@ from rgu_opt.sets.ball import Ball
 class Linf(Ball):
     """Kernels whose every probability is within `radius` of the nominal one.
 
-    The arguments are those of `L1`. Rows move alone whatever `rectangular` says.
+    The arguments are those of `L1`, without `weights`.
+    Rows move alone whatever `rectangular` says.
     """
 
     _name = "linf"

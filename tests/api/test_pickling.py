@@ -46,6 +46,7 @@ def problems():
     others = {
         "nominal": None,
         "all": wide,
+        "weighted-all": rgu.L1(0.2, support="all", weights={0: 1, 1: 2, 2: 0.5, 3: 4}),
         "l2-all": rgu.L2(0.2, support="all"),
         "polyhedron": rows,
         "intersection": wide & rows,

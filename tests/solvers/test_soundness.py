@@ -6,7 +6,14 @@ import os
 
 import numpy as np
 import pytest
-from tiny_problems import TERMS, labelled, normalised, random_policies, tiny_case
+from tiny_problems import (
+    FIRST_WEIGHTED_SEED,
+    TERMS,
+    labelled,
+    normalised,
+    random_policies,
+    tiny_case,
+)
 
 import rgu_opt as rgu
 from rgu_opt.bellman.operator import Bellman
@@ -15,6 +22,7 @@ from rgu_opt.terms.function import Linear
 
 TRIALS = int(os.environ.get("SOUNDNESS_TRIALS", "100"))
 ONCE_FAILED = 656, 2476, 2993, 4164, 4292  # seeds whose honest results the checker rejected
+WEIGHTED = range(FIRST_WEIGHTED_SEED, FIRST_WEIGHTED_SEED + TRIALS // 5)
 GAP, ABSOLUTE_GAP = 1e-4, 1e-9
 
 
@@ -169,6 +177,6 @@ def trial(seed, time_limit=0.4):
 
 
 @pytest.mark.filterwarnings("ignore::rgu_opt.ModelWarning")
-@pytest.mark.parametrize("seed", sorted({*range(TRIALS), *ONCE_FAILED}))
+@pytest.mark.parametrize("seed", sorted({*range(TRIALS), *ONCE_FAILED, *WEIGHTED}))
 def test_no_claim_is_contradicted(seed):
     trial(seed)

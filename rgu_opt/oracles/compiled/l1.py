@@ -1,9 +1,7 @@
-"""The L1 ball: sum of |p - center| <= radius, over a row or over all rows of a state.
+"""The L1 ball: sum of weight * |p - center| <= radius, over a row or over all rows of a state.
 
-Nature moves mass radius / 2. In a row she takes it from the successors of least payoff, the
-donors, and gives it to the successor of highest payoff, the receiver. So a row's value q_a is
-concave and piecewise linear in the mass moved, with one segment per donor, whose slope is the
-receiver's payoff less the donor's.
+A row's value q_a is concave and piecewise linear in the budget spent on it. `l1_segments.py` lists
+its segments, with or without weights, and the sweeps here serve both.
 
 - A response is a fractional knapsack over the segments of the played rows.
 - An update is water-filling: max over p of min over a of q_a(p). A common level rises under the
@@ -14,30 +12,43 @@ receiver's payoff less the donor's.
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from rgu_opt.compiled.loops import compiled, helper, inlined
-from rgu_opt.compiled.primitives import log, unsigned
-from rgu_opt.model.arrays import Floats, Ints
+from rgu_opt.compiled.loops import compiled, helper, inlined, variant
+from rgu_opt.compiled.primitives import log
+from rgu_opt.model.arrays import Floats, Ints, frozen, maxima, minima, spread
 from rgu_opt.model.cone_form import ConeForm, row_sums
+from rgu_opt.model.mdp import Model
+from rgu_opt.model.set_description import SetDescription
 from rgu_opt.oracles.compiled.by_row import row_sweeps
 from rgu_opt.oracles.compiled.heap import make_heap, pop_heap
+from rgu_opt.oracles.compiled.l1_segments import (
+    HalfWeights,
+    entry_of,
+    length_of,
+    list_segments,
+    room_for,
+    spend,
+)
 from rgu_opt.oracles.compiled.nature import BallNature, Sweeps
 from rgu_opt.oracles.compiled.projection import L1_DISTANCE
-from rgu_opt.oracles.compiled.steps import conclude, payoff, restore, soft_minimum, value_rows
+from rgu_opt.oracles.compiled.steps import conclude, restore, soft_minimum, value_rows
 from rgu_opt.oracles.stage import NEGLIGIBLE, Response, StageGame
 
 # A row during water-filling: not read yet, above the level, or rising with it.
 _UNREAD, _ABOVE, _RISING = range(3)
 
+L1Data = tuple[Floats, HalfWeights | None]  # the radii, and the weights
+
 
 class L1Workspace(NamedTuple):
-    # Per entry of the state: the segments that are left, in heaps by slope.
+    # The state's segments that are left, in heaps by slope.
     slopes: Floats
-    donors: Ints
+    segments: Ints
     # Per action.
     receiver: Ints
     segments_left: Ints
@@ -47,52 +58,18 @@ class L1Workspace(NamedTuple):
 
 
 @helper
-def _list_segments(
-    stage: StageGame, response: Response, row: int, weight: float, slopes: Floats, donors: Ints
-) -> tuple[int, int]:
-    """Put the row at the center and value it. Returns its receiver, and its count of segments."""
-    first, last = stage.row_start[row], stage.row_start[row + 1]
-    receiver, highest, total = first, -math.inf, 0.0
-    for entry in range(first, last):
-        at = unsigned(entry)
-        value = payoff(stage, entry)
-        slopes[unsigned(entry - first)] = value
-        response.kernel[at] = stage.center[at]
-        total += stage.center[at] * value
-        receiver = entry if value > highest else receiver
-        highest = max(highest, value)
-    count = 0
-    for entry in range(first, last):
-        slope = weight * (highest - slopes[unsigned(entry - first)])
-        slopes[unsigned(count)], donors[unsigned(count)] = slope, entry
-        count += (slope > NEGLIGIBLE) & (stage.center[unsigned(entry)] > 0)
-    response.moved[row] = True
-    response.row_value[row] = stage.row_cost[row] + total
-    return receiver, count
-
-
-@inlined
-def _move(
-    stage: StageGame, response: Response, row: int, donor: int, receiver: int, mass: float
-) -> None:
-    response.kernel[donor] -= mass
-    response.kernel[receiver] += mass
-    response.row_value[row] += mass * (payoff(stage, receiver) - payoff(stage, donor))
-
-
-@helper
 def _worst_row(
-    stage: StageGame, radii: Floats, row: int, response: Response, work: L1Workspace
+    stage: StageGame, data: L1Data, row: int, response: Response, work: L1Workspace
 ) -> tuple[float, float]:
-    slopes, donors = work.slopes, work.donors
-    receiver, count = _list_segments(stage, response, row, 1.0, slopes, donors)
-    make_heap(slopes, donors, count)
+    (radii, weights), slopes, segments = data, work.slopes, work.segments
+    receiver, count = list_segments(stage, weights, response, row, 1.0, slopes, segments)
+    make_heap(slopes, segments, count)
     budget = radii[row] / 2
     while count > 0 and budget > 0:
-        mass = min(budget, stage.center[donors[0]])
-        _move(stage, response, row, donors[0], receiver, mass)
-        budget -= mass
-        count = pop_heap(slopes, donors, count)
+        spent = min(budget, length_of(stage, weights, response, segments[0], receiver))
+        receiver = spend(stage, weights, response, row, segments[0], receiver, spent)
+        budget -= spent
+        count = pop_heap(slopes, segments, count)
     return response.row_value[row], response.row_value[row]
 
 
@@ -101,32 +78,35 @@ def _respond(
     states: Ints,
     work: L1Workspace,
     stage: StageGame,
-    radii: Floats,
+    data: L1Data,
     policy: Floats,
     response: Response,
 ) -> None:
-    slopes, donors = work.slopes, work.donors
+    (radii, weights), slopes, segments = data, work.slopes, work.segments
     for state in states:
         first, last = stage.state_start[state], stage.state_start[state + 1]
         count = 0
         for row in range(first, last):
             if policy[row] > 0:
-                work.receiver[row - first], found = _list_segments(
-                    stage, response, row, policy[row], slopes[count:], donors[count:]
+                work.receiver[row - first], found = list_segments(
+                    stage, weights, response, row, policy[row], slopes[count:], segments[count:]
                 )
                 count += found
             else:
                 restore(stage, response, row)
-        make_heap(slopes, donors, count)
+        make_heap(slopes, segments, count)
         budget = radii[first] / 2
         while count > 0 and budget > 0:
             row = first
-            while stage.row_start[row + 1] <= donors[0]:
+            while stage.row_start[row + 1] <= entry_of(weights, segments[0]):
                 row += 1
-            mass = min(budget, stage.center[donors[0]])
-            _move(stage, response, row, donors[0], work.receiver[row - first], mass)
-            budget -= mass
-            count = pop_heap(slopes, donors, count)
+            segment, receiver = segments[0], work.receiver[row - first]
+            spent = min(budget, length_of(stage, weights, response, segment, receiver))
+            work.receiver[row - first] = spend(
+                stage, weights, response, row, segment, receiver, spent
+            )
+            budget -= spent
+            count = pop_heap(slopes, segments, count)
         total = 0.0
         for row in range(first, last):
             if policy[row] > 0:
@@ -148,6 +128,7 @@ def _next_event(work: L1Workspace, actions: int) -> tuple[int, float]:
 @inlined
 def _pass_event(
     stage: StageGame,
+    weights: HalfWeights | None,
     response: Response,
     first: int,
     action: int,
@@ -162,15 +143,19 @@ def _pass_event(
     waits above the level each time that its slope falls.
     """
     row = first + action
-    offset = stage.row_start[row] - stage.row_start[first]
-    slopes, donors, wait = work.slopes[offset:], work.donors[offset:], 0.0
+    offset = room_for(weights, stage.row_start[row] - stage.row_start[first])
+    slopes, segments, wait = work.slopes[offset:], work.segments[offset:], 0.0
     if work.phase[action] == _UNREAD:
-        work.receiver[action], count = _list_segments(stage, response, row, 1.0, slopes, donors)
-        make_heap(slopes, donors, count)
+        work.receiver[action], count = list_segments(
+            stage, weights, response, row, 1.0, slopes, segments
+        )
+        make_heap(slopes, segments, count)
         wait = response.row_value[row] - base - level
     elif work.phase[action] == _RISING:
-        _move(stage, response, row, donors[0], work.receiver[action], stage.center[donors[0]])
-        count = pop_heap(slopes, donors, work.segments_left[action])
+        segment, receiver = segments[0], work.receiver[action]
+        length = length_of(stage, weights, response, segment, receiver)
+        work.receiver[action] = spend(stage, weights, response, row, segment, receiver, length)
+        count = pop_heap(slopes, segments, work.segments_left[action])
     else:
         count = work.segments_left[action]
     work.segments_left[action] = count
@@ -181,26 +166,36 @@ def _pass_event(
         wait += entropy * log(work.slope[action] / slopes[0])
         work.phase[action], work.rise_left[action] = _ABOVE, max(wait, 0.0)
     else:
-        work.phase[action], work.rise_left[action] = _RISING, stage.center[donors[0]] * slopes[0]
+        length = length_of(stage, weights, response, segments[0], work.receiver[action])
+        work.phase[action], work.rise_left[action] = _RISING, length * slopes[0]
     work.slope[action] = slopes[0]
     return True
 
 
 @inlined
 def _stop_within_segments(
-    stage: StageGame, response: Response, first: int, actions: int, work: L1Workspace
+    stage: StageGame,
+    weights: HalfWeights | None,
+    response: Response,
+    first: int,
+    actions: int,
+    work: L1Workspace,
 ) -> None:
     for action in range(actions):
         if work.phase[action] == _RISING:
-            row = first + action
-            donor = work.donors[stage.row_start[row] - stage.row_start[first]]
-            kept = min(max(work.rise_left[action] / work.slope[action], 0.0), stage.center[donor])
-            _move(stage, response, row, donor, work.receiver[action], stage.center[donor] - kept)
+            row, receiver = first + action, work.receiver[action]
+            segment = work.segments[
+                room_for(weights, stage.row_start[row] - stage.row_start[first])
+            ]
+            length = length_of(stage, weights, response, segment, receiver)
+            left = min(max(work.rise_left[action] / work.slope[action], 0.0), length)
+            spend(stage, weights, response, row, segment, receiver, length - left)
 
 
 @helper
 def _water_fill(
     stage: StageGame,
+    weights: HalfWeights | None,
     response: Response,
     state: int,
     budget: float,
@@ -231,10 +226,10 @@ def _water_fill(
             work.rise_left[other] -= rise
         if exhausted:
             break
-        can_rise = _pass_event(stage, response, first, action, base, level, entropy, work)
+        can_rise = _pass_event(stage, weights, response, first, action, base, level, entropy, work)
         if not can_rise and entropy == 0:
             capping_row = first + action
-    _stop_within_segments(stage, response, first, actions, work)
+    _stop_within_segments(stage, weights, response, first, actions, work)
     return capping_row
 
 
@@ -243,14 +238,15 @@ def _update(
     states: Ints,
     work: L1Workspace,
     stage: StageGame,
-    radii: Floats,
+    data: L1Data,
     entropy: float,
     policy: Floats,
     response: Response,
 ) -> None:
+    radii, weights = data
     for state in states:
         first, last = stage.state_start[state], stage.state_start[state + 1]
-        capping_row = _water_fill(stage, response, state, radii[first] / 2, entropy, work)
+        capping_row = _water_fill(stage, weights, response, state, radii[first] / 2, entropy, work)
         value = soft_minimum(response.row_value[first:last], entropy, policy[first:last])
         conclude(stage, response, state, value)
         if entropy > 0:
@@ -268,19 +264,26 @@ def _update(
 
 
 _BY_ROW, _BY_STATE = row_sweeps(_worst_row, seconds=2.0), Sweeps(_respond, _update)
+_WEIGHTED_BY_ROW, _WEIGHTED_BY_STATE = (
+    Sweeps(*(variant(loop, "weighted") for loop in sweeps)) for sweeps in (_BY_ROW, _BY_STATE)
+)
 
 
 class L1Nature(BallNature):
     kind = "l1"
+
+    def __init__(self, model: Model, radii: Floats, coupled: bool) -> None:
+        super().__init__(model, radii, coupled)
+        self.data = radii, None
 
     @property
     def sweeps(self) -> Sweeps:
         return _BY_STATE if self.coupled else _BY_ROW
 
     def workspace(self) -> L1Workspace:
-        entries, actions = self.model.most_entries, self.model.most_actions
-        per_entry = np.empty(entries), np.empty(entries, np.int64)
-        return L1Workspace(*per_entry, *np.empty((3, actions), np.int64), *np.empty((2, actions)))
+        room, actions = room_for(self.data[1], self.model.most_entries), self.model.most_actions
+        heaps = np.empty(room), np.empty(room, np.int64)
+        return L1Workspace(*heaps, *np.empty((3, actions), np.int64), *np.empty((2, actions)))
 
     def project(self, point: Floats) -> Floats:
         return self.onto_ball(L1_DISTANCE, self.radii, point)
@@ -292,5 +295,48 @@ class L1Nature(BallNature):
         identity = sparse.eye_array(len(center))
         rows = [[-identity, -identity], [None, -identity], [None, row_sums(groups)]]
         constant = np.r_[-center, np.zeros(len(center)), np.minimum(radii / 2, len(center))]
+        form = ConeForm.single(len(center), "nonnegative", sparse.block_array(rows), constant)
+        return form.within(1)
+
+
+class WeightedL1Nature(L1Nature):
+    kind = "weighted l1"
+
+    def __init__(self, model: Model, radii: Floats, coupled: bool, weights: Floats) -> None:
+        """`weights` are per entry."""
+        super().__init__(model, radii, coupled)
+        self.weights = weights
+        rows = model.state_start if coupled else np.arange(model.row_count + 1)
+        groups = model.row_start[rows]
+        lightest = minima(weights, groups)
+        # A power of 2 brings each budget's least weight into [1, 2), and rounds nothing.
+        scale = np.ldexp(1.0, 1 - np.frexp(lightest)[1])
+        half, order = weights * spread(scale / 2, groups), np.lexsort((weights, model.entry_row))
+        self.data = frozen(radii * spread(scale, rows)), HalfWeights(frozen(half), frozen(order))
+        # The rounding of a heavy entry takes budget that would move this much more of a light one.
+        self.precision *= float((maxima(weights, groups) / lightest).max())
+
+    @property
+    def sweeps(self) -> Sweeps:
+        return _WEIGHTED_BY_STATE if self.coupled else _WEIGHTED_BY_ROW
+
+    def arrays(self) -> list[Floats]:
+        return [self.radii, self.weights]
+
+    def describe(self, states: Ints) -> SetDescription:
+        return replace(super().describe(states), precision=self.precision)
+
+    def project(self, point: Floats) -> Floats:
+        radii, weights = self.data
+        return self.onto_ball(L1_DISTANCE, frozen(radii / 2), point, weights.half)
+
+    def form(self, state: int) -> ConeForm:
+        """w >= |p - center|."""
+        own, (groups, radii) = self.model.entries_of(state), self.budgets(state)
+        center, weights = self.center[own], self.weights[own]
+        identity = sparse.eye_array(len(center))
+        distances = row_sums(groups) @ sparse.diags_array(weights)
+        rows = [[-identity, -identity], [identity, -identity], [None, distances]]
+        constant = np.r_[-center, center, np.minimum(radii, 2 * distances.sum(axis=1))]
         form = ConeForm.single(len(center), "nonnegative", sparse.block_array(rows), constant)
         return form.within(1)

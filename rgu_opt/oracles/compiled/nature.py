@@ -9,7 +9,7 @@ import numpy as np
 
 from rgu_opt.model.arrays import Bools, Floats, Ints, frozen
 from rgu_opt.model.mdp import Model
-from rgu_opt.oracles.compiled.projection import onto_balls
+from rgu_opt.oracles.compiled.projection import onto_balls, onto_weighted_balls
 from rgu_opt.oracles.nature import RectangularNature
 from rgu_opt.oracles.stage import Response, StageGame
 from rgu_opt.threads import on_threads, shares
@@ -78,11 +78,16 @@ class BallNature(CompiledNature):
         start, radii = self.model.local_start(state), self.radii[self.model.rows_of(state)]
         return (start[[0, -1]], radii[:1]) if self.coupled else (start, radii)
 
-    def onto_ball(self, distance: int, budgets: Floats, point: Floats) -> Floats:
+    def onto_ball(
+        self, distance: int, budgets: Floats, point: Floats, weights: Floats | None = None
+    ) -> Floats:
         """`project`, for one of the distances of `projection.py`. `budgets` are in its units."""
         model, nearest = self.model, np.empty(len(point))
         groups = np.array(model.state_start) if self.coupled else np.arange(model.row_count + 1)
-        onto_balls(distance, groups, model.row_start, self.center, budgets, frozen(point), nearest)
+        loop = onto_balls if weights is None else onto_weighted_balls
+        loop(
+            distance, weights, groups, model.row_start, self.center, budgets, frozen(point), nearest
+        )
         return nearest
 
     def arrays(self) -> list[Floats]:

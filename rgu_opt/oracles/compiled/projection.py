@@ -2,6 +2,8 @@
 
     minimise |p - point|^2 / 2   subject to   sum of d(p_e, center_e) <= budget,  each row sums to 1
 
+Each d may have a weight, which multiplies its price.
+
 With a price on the distance and a shift per row, each entry has its own one-dimensional problem:
 the proximal step of d. A search on the shift makes the row sum to 1, and one on the price meets
 the budget (Parikh and Boyd, Proximal Algorithms, 2014, section 6.2).
@@ -11,7 +13,7 @@ import math
 
 import numpy as np
 
-from rgu_opt.compiled.loops import compiled, helper, inlined
+from rgu_opt.compiled.loops import compiled, helper, inlined, variant
 from rgu_opt.compiled.primitives import exp, expm1, log, sqrt
 from rgu_opt.model.arrays import EPSILON, Floats, Ints
 
@@ -76,19 +78,34 @@ def _next_shift(shift: float, excess: float, slope: float, low: float, high: flo
     return proposal if low < proposal < high else (low + high) / 2
 
 
+@inlined
+def _weight(weights: Floats | None, entry: int) -> float:
+    return 1.0 if weights is None else weights[entry]
+
+
 @helper
-def _onto_row(distance: int, point: Floats, center: Floats, price: float, out: Floats) -> float:
-    """Returns the row's distance."""
+def _onto_row(
+    distance: int,
+    weights: Floats | None,
+    first: int,
+    point: Floats,
+    center: Floats,
+    price: float,
+    out: Floats,
+) -> float:
+    """Returns the row's distance. Its weights begin at `first`."""
     low, high = math.inf, -math.inf
     for entry in range(len(point)):
-        low = min(low, point[entry] - center[entry] - price)
-        high = max(high, point[entry] - center[entry] + price)
+        own = price * _weight(weights, first + entry)
+        low = min(low, point[entry] - center[entry] - own)
+        high = max(high, point[entry] - center[entry] + own)
     shift, total, spent = (low + high) / 2, 1.0, 0.0
     for _ in range(_MOST_STEPS):
         total = slope = spent = 0.0
         for entry in range(len(point)):
-            out[entry], rate, part = _prox(distance, point[entry] - shift, center[entry], price)
-            total, slope, spent = total + out[entry], slope + rate, spent + part
+            weight, target = _weight(weights, first + entry), point[entry] - shift
+            out[entry], rate, part = _prox(distance, target, center[entry], price * weight)
+            total, slope, spent = total + out[entry], slope + rate, spent + weight * part
         low, high = (shift, high) if total > 1 else (low, shift)
         if abs(total - 1) <= 1e-14 or high - low <= 4 * EPSILON * abs(shift):
             break
@@ -100,18 +117,25 @@ def _onto_row(distance: int, point: Floats, center: Floats, price: float, out: F
 
 @helper
 def _onto_rows(
-    distance: int, start: Ints, point: Floats, center: Floats, price: float, out: Floats
+    distance: int,
+    weights: Floats | None,
+    start: Ints,
+    point: Floats,
+    center: Floats,
+    price: float,
+    out: Floats,
 ) -> float:
     spent = 0.0
     for row in range(len(start) - 1):
         own = slice(start[row], start[row + 1])
-        spent += _onto_row(distance, point[own], center[own], price, out[own])
+        spent += _onto_row(distance, weights, start[row], point[own], center[own], price, out[own])
     return spent
 
 
 @compiled(seconds=2.5, per_unit=1e-3)
 def onto_balls(
     distance: int,
+    weights: Floats | None,
     groups: Ints,
     row_start: Ints,
     center: Floats,
@@ -122,11 +146,11 @@ def onto_balls(
     """`groups` are offsets into the rows, and `budgets` are per row."""
     for group in range(len(groups) - 1):
         start, budget = row_start[groups[group] : groups[group + 1] + 1], budgets[groups[group]]
-        spent = _onto_rows(distance, start, point, center, 0.0, out)
+        spent = _onto_rows(distance, weights, start, point, center, 0.0, out)
         low, high, price = 0.0, math.inf, 0.01
         over, under, side = sqrt(spent) - sqrt(budget), 0.0, 0
         for _ in range(_MOST_STEPS if spent > budget > 0 else 0):  # the Illinois method
-            spent = max(_onto_rows(distance, start, point, center, price, out), 0.0)
+            spent = max(_onto_rows(distance, weights, start, point, center, price, out), 0.0)
             miss = sqrt(spent) - sqrt(budget)
             if miss > 0:
                 low, over, under, side = price, miss, under / (2 if side > 0 else 1), 1
@@ -139,6 +163,9 @@ def onto_balls(
             share = budget / spent if budget > 0 else 0.0
             for entry in range(start[0], start[-1]):
                 out[entry] = center[entry] + share * (out[entry] - center[entry])
+
+
+onto_weighted_balls = variant(onto_balls, "weighted")
 
 
 def onto_box(point: Floats, lower: Floats, upper: Floats, row_start: Ints) -> Floats:
