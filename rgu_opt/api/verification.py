@@ -10,7 +10,8 @@ from rgu_opt.checker.check import Verification, check
 from rgu_opt.errors import InputError, located
 from rgu_opt.files import PathLike
 from rgu_opt.formats.results import read_result
-from rgu_opt.results.solution import Solution
+from rgu_opt.results.record import result_record
+from rgu_opt.results.solution import Solution, result_of
 
 
 def verify(
@@ -27,7 +28,9 @@ def verify(
         data = read_result(result)
         with located(str(result)):
             return verify_data(problem, data, exact)
-    return verify_data(problem, result.to_dict() if isinstance(result, Solution) else result, exact)
+    return verify_data(
+        problem, result_record(result_of(result)) if isinstance(result, Solution) else result, exact
+    )
 
 
 def verify_data(problem: Problem, data: Any, exact: bool) -> Verification:

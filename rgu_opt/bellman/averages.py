@@ -123,7 +123,14 @@ def optimise(
     found = []
     for leak in TUNING.leaks:
         nearly = bellman.discounted(leak)
-        game = iteration.optimise(nearly, replace(cost, model=nearly.model), clock, start, gap)
+        game = iteration.optimise(
+            nearly,
+            replace(cost, model=nearly.model),
+            clock,
+            start,
+            gap,
+            most_rounds=TUNING.game_refinement_rounds,
+        )
         found.append(_saddle_point(bellman, cost, game, clock))
         best, start = best_of(found), game.values
         if best.closed(gap) or clock.expired:

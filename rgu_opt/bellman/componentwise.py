@@ -40,7 +40,14 @@ class _StateSteps(NamedTuple):
 class _Refinement:
     """`side` is 1 for an upper bound, and -1 for a lower one."""
 
-    def __init__(self, bellman: Bellman, cost: Linear, side: int) -> None:
+    def __init__(
+        self,
+        bellman: Bellman,
+        cost: Linear,
+        side: int,
+        most_rounds: int = TUNING.most_refinement_rounds,
+    ) -> None:
+        self._most_rounds = most_rounds
         self._bellman, self._cost, self._side = bellman, cost, side
         self._rate = TUNING.margin * step_rounding(bellman.model)
         self._extra = np.zeros(bellman.model.state_count)  # margin, where a step proved rough
@@ -85,7 +92,7 @@ class _Refinement:
     ) -> Floats:
         """Until each state's residual is its margin, to within a half. It ends with a `move`."""
         last, stuck = np.full(len(values), np.inf), np.zeros(len(values))
-        for remaining in reversed(range(TUNING.most_refinement_rounds)):
+        for remaining in reversed(range(self._most_rounds)):
             move(values)
             step, margin = self._step(policy, values), self.margin()
             residual = step.values + self._side * margin - values
@@ -151,8 +158,10 @@ def evaluate(
     return Evaluation(low, high, roundoff, values, kernel, multipliers)
 
 
-def optimise(bellman: Bellman, cost: Linear, values: Floats, clock: Clock) -> SaddlePoint:
-    refinement = _Refinement(bellman, cost, -1)
+def optimise(
+    bellman: Bellman, cost: Linear, values: Floats, clock: Clock, most_rounds: int
+) -> SaddlePoint:
+    refinement = _Refinement(bellman, cost, -1, most_rounds)
     policy = np.empty(bellman.model.row_count)
     for _ in range(TUNING.most_checks):
         values = refinement.optimise(policy, values, clock)

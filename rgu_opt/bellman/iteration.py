@@ -148,7 +148,9 @@ def optimise(
     start: Floats | None = None,
     gap: float = TUNING.gap,
     report: Callable[[float], None] = lambda bound: None,
+    most_rounds: int = TUNING.most_refinement_rounds,
 ) -> SaddlePoint:
+    """`most_rounds` are of the refinement state by state, where that is needed."""
     model = bellman.model
     values = start
     if bellman.criterion.layers is not None:
@@ -186,10 +188,12 @@ def optimise(
     kernel = bellman.saved_kernel()
     worst = _evaluated(bellman, cost, policy, clock, values, gap / 2)[0]
     found = SaddlePoint(policy, worst, step.low, step.roundoff, proof_values, kernel)
-    if clock.expired or not _rounding_dominates(bellman, cost, found.bound, worst.high, step, gap):
+    if clock.expired or not most_rounds:
+        return found
+    if not _rounding_dominates(bellman, cost, found.bound, worst.high, step, gap):
         return found
     try:
-        finer = componentwise.optimise(bellman, cost, values, clock)
+        finer = componentwise.optimise(bellman, cost, values, clock, most_rounds)
     except Uncheckable:  # a set so thin that no kernel can be placed in it
         return found
     return best_of([finer, found])

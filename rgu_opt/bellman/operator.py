@@ -22,8 +22,9 @@ from rgu_opt.bellman.undiscounted_chain import chain_of
 from rgu_opt.checker.arithmetic import step_rounding
 from rgu_opt.checker.steps import Envelope, Proved, RepairedKernel, Steps
 from rgu_opt.clock import Clock, run_is_late
-from rgu_opt.model.arrays import EPSILON, Floats, dot, frozen, spread, sums
+from rgu_opt.model.arrays import EPSILON, Floats, Ints, dot, frozen, spread, sums
 from rgu_opt.model.criteria.discounted import Discounted
+from rgu_opt.model.digraph import strong_components
 from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.model.policy import nth_actions
@@ -177,6 +178,32 @@ class Bellman:
     def stepped(self, upper: bool = False) -> Floats:
         """T v of the last step; with `upper`, a response's bound on it."""
         return (self._response.upper if upper else self._response.lower).copy()
+
+    @cached_property
+    def _successors_first(self) -> Ints:
+        model = self.model
+        component = strong_components(model.entry_state, model.successor, model.state_count)
+        return np.lexsort((-self._states, component))
+
+    def value_iteration(
+        self, cost: Linear, values: Floats, clock: Clock
+    ) -> tuple[Floats, Floats, Floats] | None:
+        """Gauss-Seidel sweeps, later states first: the values, the policy and the kernel.
+
+        Few are needed where runs seldom turn back. None if they converge too slowly.
+        """
+        stage = self._stage(cost.row, cost, values)._replace(feedback=self.criterion.discount)
+        policy, changes = np.empty(self.model.row_count), list[float]()
+        while len(changes) < TUNING.most_value_sweeps and not clock.expired:
+            self.nature.update(stage, self._successors_first, 0.0, policy, self._response)
+            before, values = values, self.stepped()
+            changes.append(float((np.abs(values - before) / (np.abs(values) + 1e-300)).max()))
+            if changes[-1] <= TUNING.value_sweeps_accuracy:
+                return values, policy, self.saved_kernel().probability
+            span = TUNING.value_sweeps_patience
+            if len(changes) > 4 * span and changes[-1] > changes[-1 - span] / 2:
+                break
+        return None
 
     def backward_induction(self, cost: Linear, policy: Floats | None, clock: Clock) -> Floats:
         """Of a model in layers: the policy's values, or else the optimal ones."""

@@ -42,7 +42,12 @@ class DynamicProgrammingTuning:
     # Without a discount. Discounted games, in which a step ends the run with each of these chances
     # in turn, suggest the policy and the kernel.
     leaks: tuple[float, ...] = (1e-7, 1e-11)
+    # For a total, value iteration is tried first, while its change halves within so many sweeps.
+    value_sweeps_patience: int = 25
+    most_value_sweeps: int = 1500
+    value_sweeps_accuracy: float = 1e-10
     game_share: float = 0.5
+    game_refinement_rounds: int = 12  # state by state, with the last of those chances
     game_gap: float = 1e-6
     closed_gap: float = 1e-7  # that ends the turns, however fine the request
     flat_residual: float = 1e-9  # a relative span below which an average needs no envelope

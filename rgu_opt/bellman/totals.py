@@ -7,7 +7,7 @@ undiscounted values show a strict gain. The bound is the best policy against tha
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -148,28 +148,46 @@ def _bound_under(
     return SaddlePoint(policy, worst, bound, roundoff, values, chosen, members, whole, runaway)
 
 
+def _suggestions(
+    bellman: Bellman, cost: Linear, clock: Clock, start: Floats | None
+) -> Iterator[tuple[Floats, Floats]]:
+    """Policies and kernels, from ever costlier solves of a discounted game."""
+    nearly, cost = bellman.discounted(TUNING.leaks[0]), replace(cost, constant=0.0)
+    values = np.zeros(bellman.model.state_count)
+    if bellman.nature.compiled and (
+        swept := nearly.value_iteration(cost, values, clock.share(TUNING.game_share))
+    ):
+        start = swept[0]
+        yield swept[1:]
+    for leak in TUNING.leaks:
+        nearly, share = bellman.discounted(leak), clock.share(TUNING.game_share)
+        refine = leak == TUNING.leaks[-1]
+        game = iteration.optimise(
+            nearly,
+            replace(cost, model=nearly.model),
+            share,
+            start,
+            TUNING.game_gap,
+            most_rounds=TUNING.game_refinement_rounds * refine,
+        )
+        start = game.values
+        yield game.policy, game.kernel.probability
+
+
 def optimise(
     bellman: Bellman, cost: Linear, clock: Clock, start: Floats | None, gap: float
 ) -> SaddlePoint:
     found: list[SaddlePoint] = []
-    for leak in TUNING.leaks:
-        nearly = bellman.discounted(leak)
-        game = iteration.optimise(
-            nearly,
-            replace(cost, model=nearly.model, constant=0.0),
-            clock.share(TUNING.game_share),
-            start,
-            TUNING.game_gap,
-        )
-        policy, worst = _improved(bellman, cost, game.policy, game.worst.kernel.probability, clock)
-        kernel = game.kernel.probability
+    for suggested, kernel in _suggestions(bellman, cost, clock, start):
+        # Against pure actions, a suggested kernel joins rows of several kernels of the set.
+        played = bellman.nature.center if bellman.deterministic else kernel
+        policy, worst = _improved(bellman, cost, suggested, played, clock)
         if worst.high < math.inf:
             kernel = _saddle_kernel(bellman, cost, kernel, worst.values)
         try:
             found.append(_bound_under(bellman, cost, policy, kernel, worst, clock))
         except Uncheckable:  # a set so thin that no kernel can be placed in it
-            found.append(SaddlePoint(policy, worst, -math.inf, 0.0, worst.values, game.kernel))
-        best, start = best_of(found), game.values
-        if best.closed(gap) or clock.expired or found[-1].runaway is not None:
+            found.append(SaddlePoint(policy, worst, -math.inf, 0.0, worst.values, worst.kernel))
+        if (best := best_of(found)).closed(gap) or clock.expired or best.runaway is not None:
             break
     return best

@@ -45,18 +45,19 @@ class TransientSystem:
     def _direct(self) -> bool:
         """In the order of its strong components the matrix is block triangular: it fills little."""
         component = strong_components(*self._moves[1:], self._count)
-        if np.bincount(component).max() <= TUNING.largest_natural_block:
-            self._order = np.argsort(-component, kind="stable")
-            ordered = self._matrix[self._order][:, self._order]
-            self._factors = factorise(ordered, keep_order=True)
-        else:
-            _, origin, target = self._moves
-            inner = component[origin] == component[target]
-            pattern = np.ones(inner.sum()), (origin[inner], target[inner])
-            cost = factor_cost(sparse.csr_array(pattern, self._matrix.shape))
-            if cost <= TUNING.cheap_factors * len(origin):
+        large = np.flatnonzero(np.bincount(component)[component] > TUNING.largest_natural_block)
+        place = np.zeros(self._count, dtype=int)
+        if len(large):
+            inner = self._matrix[large][:, large]
+            if factor_cost(inner) > TUNING.cheap_factors * self._matrix.nnz:
+                return False
+            if 2 * len(large) > self._count:
                 self._factors = factorise(self._matrix)
-        return self._factors is not None
+                return True
+            place[large] = factorise(inner).perm_c
+        self._order = np.lexsort((place, component))
+        self._factors = factorise(self._matrix[self._order][:, self._order], keep_order=True)
+        return True
 
     def estimate(self, right: Floats, transposed: bool = False) -> Floats:
         """Without refinement."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rgu_opt.errors import InputError, listing, suggestion
+from rgu_opt.model.arrays import Ints
 
 
 def as_label(value: object) -> str:
@@ -61,6 +62,11 @@ class Labels:
 
     def find(self, label: object) -> int | None:
         return self._positions.get(as_label(label))
+
+    def places(self, labels: Iterable[object]) -> Ints | None:
+        """None unless each is one of these labels, exactly as it is written."""
+        found = list(map(self._positions.get, labels))  # type: ignore[arg-type]
+        return None if None in found else np.array(found, dtype=np.int64)
 
     def index(self, label: object) -> int:
         position = self.find(label)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from numbers import Real
 from typing import Any
 
@@ -46,12 +47,27 @@ class Policy(Mapping[Any, dict[str, float]]):
 
     def to_dict(self) -> dict[str, Any]:
         """`{state: {action: probability}}`; with a horizon, one of these for each period."""
-        model, mixes = self._model, dict[str, Any]()
+        return {state: dict(mix) for state, mix in self._record().items()}
+
+    def _record(self) -> dict[str, Any]:
+        model = self._model
         states, actions = model.states.texts, model.actions.texts
         rows = np.flatnonzero((self._weights > 0) & ~model.terminal[model.row_state])
-        columns = model.row_state[rows], model.row_action[rows], self._weights[rows]
-        for state, action, weight in zip(*(own.tolist() for own in columns), strict=True):
-            mixes.setdefault(states[state], {})[actions[action]] = weight
+        state, action, weight = model.row_state[rows], model.row_action[rows], self._weights[rows]
+        sure, mixed = [{name: 1.0} for name in actions], weight < 1
+        mixes = dict(
+            zip(
+                map(states.__getitem__, state.tolist()),
+                map(sure.__getitem__, action.tolist()),
+                strict=True,
+            )
+        )
+        mixed = np.isin(state, state[mixed]) if mixed.any() else mixed
+        mixes |= {states[own]: {} for own in state[mixed].tolist()}
+        for own, name, share in zip(
+            *(a[mixed].tolist() for a in (state, action, weight)), strict=True
+        ):
+            mixes[states[own]][actions[name]] = share
         return mixes
 
     def to_array(self) -> Floats:
@@ -99,6 +115,9 @@ class PolicyByPeriod(Policy):
     def to_dict(self) -> dict[str, Any]:
         return {period: own.to_dict() for period, own in self.periods.items()}
 
+    def _record(self) -> dict[str, Any]:
+        return {period: own._record() for period, own in self.periods.items()}
+
     def to_array(self) -> Floats:
         return np.array([own.to_array() for own in self.periods.values()])
 
@@ -127,6 +146,11 @@ def nth_actions(model: Model) -> Iterator[Floats]:
     last = np.diff(model.state_start)[model.row_state] - 1
     place = np.arange(model.row_count) - model.state_start[model.row_state]
     return ((np.minimum(n, last) == place).astype(float) for n in range(model.most_actions))
+
+
+def policy_record(policy: Policy | None) -> dict[str, Any] | None:
+    """As `to_dict`, but states that surely play the same action share one object."""
+    return None if policy is None else policy._record()
 
 
 def deciding_states(policy: Policy) -> list[str]:
@@ -231,7 +255,29 @@ def checked_weights(model: Model, weights: Floats) -> Floats:
     return normalised(weights, model.state_start)
 
 
+def _from_record(model: Model, policy: Any) -> Floats | None:
+    """Quickly, if it is exactly as a result file has it. Else None."""
+    if type(policy) is not dict or set(map(type, policy.values())) != {dict}:
+        return None
+    mixes, width = policy.values(), len(model.actions)
+    shares = list(chain.from_iterable(map(dict.values, mixes)))
+    states, actions = model.states.places(policy), model.actions.places(chain.from_iterable(mixes))
+    if states is None or actions is None or set(map(type, shares)) != {float}:
+        return None
+    keys, wanted = (
+        model.row_state * width + model.row_action,
+        np.repeat(states, list(map(len, mixes))) * width + actions,
+    )
+    order = np.argsort(keys, kind="stable")
+    rows = order[np.minimum(np.searchsorted(keys, wanted, sorter=order), len(keys) - 1)]
+    if (keys[rows] != wanted).any() or model.terminal[states].any():
+        return None
+    return np.bincount(rows, shares, model.row_count)
+
+
 def _from_mapping(model: Model, policy: Any) -> Floats:
+    if (weights := _from_record(model, policy)) is not None:
+        return weights
     weights = np.zeros(model.row_count)
     for label, choice in policy.items():
         state = model.states.index(label)

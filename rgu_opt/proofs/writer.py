@@ -12,6 +12,7 @@ from rgu_opt.checker.check import policy_digest
 from rgu_opt.checker.fields import packed
 from rgu_opt.checker.steps import Envelope
 from rgu_opt.model.mdp import Model
+from rgu_opt.model.policy import policy_record
 from rgu_opt.problem import Instance
 from rgu_opt.proofs import tree
 from rgu_opt.proofs.parts import (
@@ -49,7 +50,7 @@ def _scores(instance: Instance, scored: Scored | None) -> Record:
     if scored is None:
         return {"policy_hash": policy_digest(None), "guarantees": []}
     return {
-        "policy_hash": policy_digest(instance.labelled(scored.policy).to_dict()),
+        "policy_hash": policy_digest(policy_record(instance.labelled(scored.policy))),
         "guarantees": [_guarantee(instance, score.ratio or score) for score in scored.scores],
     }
 

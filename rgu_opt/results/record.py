@@ -8,6 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 from rgu_opt.checker.check import FORMAT
+from rgu_opt.model.policy import policy_record
 from rgu_opt.results.result import Result
 from rgu_opt.version import VERSION
 
@@ -31,7 +32,7 @@ def result_record(result: Result) -> dict[str, Any]:
         else {
             "value": better.value,
             "gap": better.gap,
-            "policy": better.policy and better.policy.to_dict(),
+            "policy": policy_record(better.policy),
         },
         "method": result.outcome.method,
         "stopped": result.outcome.stopped,
@@ -42,7 +43,7 @@ def result_record(result: Result) -> dict[str, Any]:
         "model_hash": result.instance.digest,
         "versions": {"rgu_opt": VERSION, "python": platform.python_version()}
         | {name: version(name) for name in _LIBRARIES},
-        "policy": None if policy is None else policy.to_dict(),
+        "policy": policy_record(policy),
         "worst_kernels": kernels,
         "certificate": result.certificate,
     }

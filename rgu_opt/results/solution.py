@@ -89,13 +89,20 @@ class Solution:
 
     def to_dict(self) -> dict[str, Any]:
         """The result file's content."""
-        return result_record(self._result)
+        record, policies = (
+            result_record(self._result),
+            (self.policy, self.better and self.better.policy),
+        )
+        for part, policy in zip((record, record["better"]), policies, strict=True):
+            if policy is not None:
+                part["policy"] = policy.to_dict()  # so that each state's part can be changed alone
+        return record
 
     def to_json(self, path: PathLike | None = None) -> str:
         """The result file's text, also written to `path` if one is given."""
         lines = (
             f"{json.dumps(key)}: {json.dumps(value, allow_nan=False, ensure_ascii=False)}"
-            for key, value in self.to_dict().items()
+            for key, value in result_record(self._result).items()
         )
         text = "{\n " + ",\n ".join(lines) + "\n}\n"
         if path is not None:

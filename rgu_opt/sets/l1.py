@@ -66,12 +66,13 @@ class L1(Ball):
 
     def _weights(self, model: Model) -> Floats:
         """One per entry."""
+        if model.origin is not None:
+            return frozen(model.origin.per_entry(self._weights, 1))
         given: Any = self.weights
-        row, live = model.entry_row, ~model.terminal[model.row_state[model.entry_row]]
+        row, live = model.entry_row, ~model.terminal[model.entry_state]
         with located("weights"):
             if isinstance(given, str):
-                signal = model.signal(given)
-                weights = signal.values if signal.per_entry else signal.values[row]
+                weights = model.entry_signal(given)
             elif hasattr(given, "items"):
                 by_state = np.full(model.state_count, np.nan)
                 for label, value in given.items():
