@@ -14,7 +14,14 @@ import numpy as np
 from rgu_opt.bellman import iteration
 from rgu_opt.bellman.answers import Evaluation, LowerBound, SaddlePoint, best_of
 from rgu_opt.bellman.operator import Bellman
-from rgu_opt.bellman.players import Player, nature_against, policy_against, settled, without_leaks
+from rgu_opt.bellman.players import (
+    Player,
+    nature_against,
+    policy_against,
+    settled,
+    without_leaks,
+    without_trickles,
+)
 from rgu_opt.bellman.settings import TUNING
 from rgu_opt.checker.fields import Uncheckable
 from rgu_opt.checker.steps import Envelope, Proved
@@ -98,7 +105,8 @@ def evaluate(
 
 def _saddle_point(bellman: Bellman, cost: Linear, game: SaddlePoint, clock: Clock) -> SaddlePoint:
     worst = _from_discounted(bellman, cost, game.policy, game.worst, clock)
-    kernel = Kernel(without_leaks(bellman, game.kernel.probability), game.kernel.successor)
+    chosen = without_trickles(bellman, without_leaks(bellman, game.kernel.probability))
+    kernel = Kernel(chosen, game.kernel.successor)
     checker, members = bellman.lower_bound_checker, bellman.kernels_by_action(kernel)
     try:
         played = [checker.member(*own) for own in members]

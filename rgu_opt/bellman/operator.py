@@ -185,25 +185,19 @@ class Bellman:
         component = strong_components(model.entry_state, model.successor, model.state_count)
         return np.lexsort((-self._states, component))
 
-    def value_iteration(
-        self, cost: Linear, values: Floats, clock: Clock
-    ) -> tuple[Floats, Floats, Floats] | None:
-        """Gauss-Seidel sweeps, later states first: the values, the policy and the kernel.
+    def value_iteration(self, cost: Linear, clock: Clock) -> tuple[Floats, Floats, Floats]:
+        """Gauss-Seidel sweeps from 0, later states first: the values, the policy and the kernel.
 
-        Few are needed where runs seldom turn back. None if they converge too slowly.
+        Few are needed where runs seldom turn back.
         """
+        values, policy = np.zeros(self.model.state_count), np.empty(self.model.row_count)
         stage = self._stage(cost.row, cost, values)._replace(feedback=self.criterion.discount)
-        policy, changes = np.empty(self.model.row_count), list[float]()
-        while len(changes) < TUNING.most_value_sweeps and not clock.expired:
+        for _ in range(TUNING.most_value_sweeps):
             self.nature.update(stage, self._successors_first, 0.0, policy, self._response)
             before, values = values, self.stepped()
-            changes.append(float((np.abs(values - before) / (np.abs(values) + 1e-300)).max()))
-            if changes[-1] <= TUNING.value_sweeps_accuracy:
-                return values, policy, self.saved_kernel().probability
-            span = TUNING.value_sweeps_patience
-            if len(changes) > 4 * span and changes[-1] > changes[-1 - span] / 2:
+            if clock.expired or np.allclose(before, values, TUNING.value_sweeps_accuracy, 0):
                 break
-        return None
+        return values, policy, self.saved_kernel().probability
 
     def backward_induction(self, cost: Linear, policy: Floats | None, clock: Clock) -> Floats:
         """Of a model in layers: the policy's values, or else the optimal ones."""

@@ -42,13 +42,42 @@ def without_leaks(bellman: Bellman, kernel: Floats) -> Floats:
     return normalised(np.where(leaks, 0.0, kernel), bellman.model.row_start)
 
 
+def without_trickles(bellman: Bellman, kernel: Floats) -> Floats:
+    """With a discount, a nature who stalls lets a trickle through, to save some of her budget.
+
+    It is closed here. A share of the kernel that does nothing else makes room for that.
+    """
+    model, center = bellman.model, bellman.nature.center
+    if not (trickles := (kernel > 0) & (kernel <= TUNING.trickle * center)).any():
+        return kernel
+    closed = trickles | ((kernel == 0) & (center > 0))
+    idle = bellman.worst_kernel(model.uniform_policy(), -1.0 * closed)
+    changed = (sums(1.0 * trickles, model.entry_start) > 0) & (
+        sums(idle * closed, model.entry_start) <= 1e-12
+    )
+    share = sums(kernel * trickles, model.entry_start) / TUNING.room_for_trickles
+    share = spread(np.minimum(share, 1.0), model.entry_start)
+    mixed = normalised(np.where(closed, 0.0, kernel + share * (idle - kernel)), model.row_start)
+    return np.where(spread(changed, model.entry_start), mixed, kernel)
+
+
+def _settled_entries(model: Model) -> Bools:
+    """Those after which nothing is paid. The policy that a result states may differ there."""
+    return np.equal(model.criterion.carried_to(model.entry_state), 0)
+
+
 def nature_against(bellman: Bellman, policy: Floats, kernel: Floats) -> Player:
     weight = spread(policy, bellman.model.row_start)
 
     def best_choice(gain: Floats) -> Floats:
         return without_leaks(bellman, bellman.worst_kernel(policy, gain))
 
-    return Player(best_choice, without_leaks(bellman, kernel), weight, weight > 0)
+    return Player(
+        best_choice,
+        without_leaks(bellman, kernel),
+        weight,
+        (weight > 0) | _settled_entries(bellman.model),
+    )
 
 
 def policy_against(model: Model, policy: Floats, kernel: Floats) -> Player:
@@ -61,7 +90,7 @@ def policy_against(model: Model, policy: Floats, kernel: Floats) -> Player:
 
 def no_choice(model: Model, policy: Floats, kernel: Floats) -> Player:
     choice = spread(policy, model.row_start)
-    return Player(lambda _: choice, choice, kernel, choice * kernel > 0)
+    return Player(lambda _: choice, choice, kernel, (choice * kernel > 0) | _settled_entries(model))
 
 
 def settled(majorant: Majorant, excess: Callable[[], Floats | None], clock: Clock) -> None:

@@ -42,10 +42,10 @@ class DynamicProgrammingTuning:
     # Without a discount. Discounted games, in which a step ends the run with each of these chances
     # in turn, suggest the policy and the kernel.
     leaks: tuple[float, ...] = (1e-7, 1e-11)
-    # For a total, value iteration is tried first, while its change halves within so many sweeps.
-    value_sweeps_patience: int = 25
-    most_value_sweeps: int = 1500
+    most_value_sweeps: int = 30  # for a total, value iteration makes the first suggestion
     value_sweeps_accuracy: float = 1e-10
+    trickle: float = 1e-4  # of its nominal chance
+    room_for_trickles: float = 1e-3  # the budget that is taken to be left once they are closed
     game_share: float = 0.5
     game_refinement_rounds: int = 12  # state by state, with the last of those chances
     game_gap: float = 1e-6

@@ -1,9 +1,10 @@
 """Robust evaluation and optimisation of a total for ever.
 
 A policy is evaluated by nature's own policy iteration (`majorant.py`). A good one comes from the
-game with a discount very near 1, whose optimal choices make progress where equally good ones could
+game with a discount very near 1, whose best choices make progress where equally good ones could
 circle for ever (Blackwell, Discrete Dynamic Programming, 1962). It is then improved wherever the
 undiscounted values show a strict gain. The bound is the best policy against that game's kernel.
+The game is solved roughly at first, and more exactly while the gap stays open.
 """
 
 import math
@@ -16,7 +17,14 @@ from rgu_opt.bellman import iteration
 from rgu_opt.bellman.answers import Evaluation, LowerBound, SaddlePoint, best_of
 from rgu_opt.bellman.majorant import Majorant
 from rgu_opt.bellman.operator import Bellman
-from rgu_opt.bellman.players import Player, nature_against, policy_against, settled, without_leaks
+from rgu_opt.bellman.players import (
+    Player,
+    nature_against,
+    policy_against,
+    settled,
+    without_leaks,
+    without_trickles,
+)
 from rgu_opt.bellman.settings import TUNING
 from rgu_opt.checker.fields import Uncheckable
 from rgu_opt.checker.steps import Envelope, Proved
@@ -131,7 +139,7 @@ def _bound_under(
     bellman: Bellman, cost: Linear, policy: Floats, kernel: Floats, worst: Evaluation, clock: Clock
 ) -> SaddlePoint:
     model, checker = bellman.model, bellman.lower_bound_checker
-    chosen = Kernel(without_leaks(bellman, kernel), model.successor)
+    chosen = Kernel(without_trickles(bellman, without_leaks(bellman, kernel)), model.successor)
     members = bellman.kernels_by_action(chosen)
     played = [checker.member(*own) for own in members]
     player = policy_against(model, policy, bellman.joined(played))
@@ -153,12 +161,9 @@ def _suggestions(
 ) -> Iterator[tuple[Floats, Floats]]:
     """Policies and kernels, from ever costlier solves of a discounted game."""
     nearly, cost = bellman.discounted(TUNING.leaks[0]), replace(cost, constant=0.0)
-    values = np.zeros(bellman.model.state_count)
-    if bellman.nature.compiled and (
-        swept := nearly.value_iteration(cost, values, clock.share(TUNING.game_share))
-    ):
-        start = swept[0]
-        yield swept[1:]
+    if bellman.nature.compiled:
+        start, policy, kernel = nearly.value_iteration(cost, clock.share(TUNING.game_share))
+        yield policy, kernel
     for leak in TUNING.leaks:
         nearly, share = bellman.discounted(leak), clock.share(TUNING.game_share)
         refine = leak == TUNING.leaks[-1]

@@ -62,7 +62,8 @@ class Verification:
 
 
 def policy_digest(policy: Any) -> str:
-    return f"sha256:{hashlib.sha256(json.dumps(policy, sort_keys=True).encode()).hexdigest()}"
+    text = json.dumps(policy, sort_keys=True, check_circular=False)
+    return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
 
 
 def check(instance: Instance, data: Any, exact: bool, offer: KernelOffer) -> Verification:

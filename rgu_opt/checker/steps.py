@@ -247,7 +247,14 @@ class Steps:
         """Per row, rounded down, and without entropy."""
         (payoff, size), start = self._payoffs(cost, values, kernel.successor), self.model.row_start
         error = self.arithmetic.error(np.abs(cost.row) + sums(kernel.size * size, start))
-        return cost.row + sums(kernel.probability * payoff - kernel.doubt * size, start) - error
+        found = cost.row + sums(kernel.probability * payoff - kernel.doubt * size, start) - error
+        if not self.in_differences:
+            return found
+        # A row's cheapest outcome is a bound too, and is exact at 0.
+        payoff = payoff if self.exact else payoff - 2 * EPSILON * size
+        possible = (kernel.size > 0) | (kernel.doubt > 0)
+        least = cost.row + minima(np.where(possible, payoff, payoff.max()), start)
+        return np.maximum(found, least - self.arithmetic.error(np.abs(least)))
 
     def advantages(self, cost: Cost, kernel: RepairedKernel, values: Any) -> Any:
         """As `action_values`, less the value of the row's state."""

@@ -84,6 +84,9 @@ class TreeReplay:
             self._inflow = self._inflow + self._perturbation * (
                 context.flow.uniform_source() - self._inflow
             )
+        # An average has no source. That its occupancy sums to 1 joins the first state's equation.
+        self._restart = int(context.flow.kind == "average")
+        self._inflow = self._inflow + self._restart * (np.arange(model.state_count) == 0)
         self._unit_mass = model.criterion.unit_mass
         self._mass = 1 if self._unit_mass else self._most_steps(proof["mass"])
         self._read_cells()
@@ -341,7 +344,8 @@ class TreeReplay:
         reduced = np.array(
             [strategy.moves @ own for strategy, own in zip(node.strategies, values, strict=True)]
         )
-        size = 2 * np.abs(values).max() + (share is not None)
+        reduced -= self._restart * values[:, :1]
+        size = (2 + self._restart) * np.abs(values).max() + (share is not None)
         for cut, price in zip(node.cuts, prices, strict=True):
             if price:
                 reduced[cut.strategy] += price * cut.at_points
@@ -374,7 +378,10 @@ class TreeReplay:
             np.array([Fraction(share, sum(ray)) for share in ray]),
             model.entries_of(state),
         )
-        played, reduced = spread(policy, model.local_start(state)), -values[:, state]
+        played, reduced = (
+            spread(policy, model.local_start(state)),
+            -values[:, state] - self._restart * values[:, 0],
+        )
         for place, strategy in enumerate(node.strategies):
             flow = played * strategy.kernels[cell, own]
             reduced[place] += (

@@ -100,10 +100,8 @@ class Solution:
 
     def to_json(self, path: PathLike | None = None) -> str:
         """The result file's text, also written to `path` if one is given."""
-        lines = (
-            f"{json.dumps(key)}: {json.dumps(value, allow_nan=False, ensure_ascii=False)}"
-            for key, value in result_record(self._result).items()
-        )
+        encoded = json.JSONEncoder(allow_nan=False, ensure_ascii=False, check_circular=False).encode
+        lines = (f"{encoded(k)}: {encoded(v)}" for k, v in result_record(self._result).items())
         text = "{\n " + ",\n ".join(lines) + "\n}\n"
         if path is not None:
             write_text(path, text)

@@ -52,8 +52,9 @@ def refuse_paying_cycle(goal: Goal, policy: Floats, kernel: Kernel, subject: str
     )
 
 
-def refuse_infinite_optimum(goal: Goal, found: SaddlePoint, is_objective: bool) -> None:
+def refuse_infinite_optimum(instance: Instance, place: int, found: SaddlePoint) -> None:
     """A constraint that no policy keeps finite is merely infeasible."""
+    goal, is_objective = instance.goals[place], place == 0 and instance.only_goal is None
     if found.runaway is not None:
         refuse_paying_cycle(goal, found.runaway, found.kernel, "a policy")
     if is_objective and found.worst.high == np.inf:

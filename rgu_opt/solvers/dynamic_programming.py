@@ -56,7 +56,7 @@ class DynamicProgramming(Method):
         )
         search.cut_short |= clock.expired
         if not search.clock.expired:
-            refuse_infinite_optimum(search.instance.objective, found, True)
+            refuse_infinite_optimum(search.instance, 0, found)
         if found.worst.high <= search.value and found.worst.high < math.inf:
             search.best = Scored(found.policy, [linear_score(found.worst)])
         search.offer_bound(Bound(found.bound, found.lagrangian_bound([Tangent(0, 1.0, NOTHING)])))

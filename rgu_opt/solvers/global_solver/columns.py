@@ -188,7 +188,10 @@ def lagrangian_bound(lp: NodeLP, dual: Floats, share: ShareObjective, reduced: F
     states, strategies = len(lp.cell_start) - 1, len(lp.kernels)
     total = size = 0.0
     for row in range(strategies * states):
-        total, size = total + dual[row] * lp.right[row], max(size, 2 * abs(dual[row]))
+        total, size = (
+            total + dual[row] * lp.right[row],
+            max(size, (2 + lp.restart) * abs(dual[row])),
+        )
     for row in range(strategies * states, len(dual)):
         dual[row] = min(dual[row], 0.0)
         total += dual[row] * lp.right[row]

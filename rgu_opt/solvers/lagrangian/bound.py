@@ -60,7 +60,7 @@ class Lagrangian:
                 TUNING.each_goal_gap,
             )
             if goal.function.as_linear() is not None and not clock.expired:
-                refuse_infinite_optimum(goal, found, place == 0)
+                refuse_infinite_optimum(self._search.instance, place, found)
             self.extremes.append(found.policy)
             best = self._columns[-1]
             if goal.model is not bellman.model:
