@@ -75,12 +75,11 @@ class Induction:
             arrivals = np.bincount(kernel.successor, occupancy.flow, len(visits))
             visits = self._criterion.discount * arrivals
 
-    def offer(self, nature: Nature, cost: Linear, values: Floats) -> tuple[Kernel, list[Floats]]:
+    def offer(self, period: int, cost: Linear, values: Floats) -> tuple[Kernel, list[Floats]]:
         """A saddle point's kernel, for the checker's lower bound."""
-        bellman = self._bellman(nature)
-        bellman.update(
-            replace(cost), np.empty(nature.model.row_count), values
-        )  # with no action skipped
+        bellman = self._bellman(self._instance.by_period[period])
+        # A new cost object makes the step forget which actions it could skip.
+        bellman.update(replace(cost), np.empty(bellman.model.row_count), values)
         return bellman.kernels_by_action(bellman.saved_kernel())[0]
 
 

@@ -94,7 +94,9 @@ class Bellman:
     @cached_property
     def checker(self) -> Steps:
         """Its slower steps charge rounding state by state."""
-        return Steps(self.model, self.nature.descriptions)
+        # A policy that is read from a result is normalised again, which moves its last digits.
+        error = 2 * step_rounding(self.model)
+        return Steps(self.model, self.nature.descriptions, policy_error=error)
 
     def witnessed(self, kernel: Kernel) -> WitnessedKernel:
         return WitnessedKernel(kernel, self.nature.all_witnesses(kernel.probability))

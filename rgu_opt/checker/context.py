@@ -12,13 +12,12 @@ from rgu_opt.checker.fields import Field, Rejected, Uncheckable
 from rgu_opt.checker.steps import Envelope, RepairedKernel, Steps
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.mdp import Kernel, Model
-from rgu_opt.model.set_description import SetDescription
-from rgu_opt.oracles.nature import Nature
+from rgu_opt.model.set_description import DescribedSet, SetDescription
 from rgu_opt.problem import Goal, Instance
 from rgu_opt.terms.function import Function
 
 
-def described_sets(nature: Nature, rows_alone: bool) -> list[SetDescription]:
+def described_sets(nature: DescribedSet, rows_alone: bool) -> list[SetDescription]:
     """With `rows_alone` each row gets its state's whole budget, as when it is played alone."""
     return [replace(own, coupled=own.coupled and not rows_alone) for own in nature.descriptions]
 

@@ -20,13 +20,12 @@ from rgu_opt.checker.steps import Steps
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.mdp import Kernel
-from rgu_opt.oracles.nature import Nature
+from rgu_opt.model.set_description import DescribedSet
 from rgu_opt.problem import Instance
 from rgu_opt.terms.function import Linear
 
-# For a problem, a function from a period's nature,
-# its costs and the next period's values to a kernel, and its witnesses.
-KernelOffer = Callable[[Instance], Callable[[Nature, Linear, Floats], tuple[Kernel, list[Floats]]]]
+# For a problem: from a period, its costs and the next period's values, a kernel with its witnesses.
+KernelOffer = Callable[[Instance], Callable[[int, Linear, Floats], tuple[Kernel, list[Floats]]]]
 
 
 class InductionReplay:
@@ -48,7 +47,7 @@ class InductionReplay:
         instance, offer = self._instance, offers(self._instance)
 
         def step(steps: Steps, period: int, cost: Linear, values: Any) -> Any:
-            kernel = steps.member(*offer(instance.by_period[period], cost, double(values)))
+            kernel = steps.member(*offer(period, cost, double(values)))
             return steps.best_step(steps.cost(cost), [kernel], values, instance.deterministic)
 
         return self._replay(step, -1)
@@ -57,7 +56,7 @@ class InductionReplay:
         instance, rows_alone = self._instance, side < 0 and self._instance.deterministic
 
         @lru_cache(1)
-        def steps_of(nature: Nature) -> Steps:
+        def steps_of(nature: DescribedSet) -> Steps:
             model = nature.model.under(instance.model.criterion)
             return Steps(model, described_sets(nature, rows_alone), self._exact)
 

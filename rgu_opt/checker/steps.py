@@ -64,10 +64,18 @@ class Proved(NamedTuple):
 
 
 class Steps:
-    def __init__(self, model: Model, sets: Sequence[SetDescription], exact: bool = False) -> None:
+    def __init__(
+        self,
+        model: Model,
+        sets: Sequence[SetDescription],
+        exact: bool = False,
+        policy_error: float = 0.0,
+    ) -> None:
+        """With `policy_error`, steps in differences hold for weights that are off by that share."""
         self.model, self.exact, self.arithmetic = model, exact, Arithmetic(model, exact)
         self.convert, self.flow = self.arithmetic.convert, FlowData(model, self.arithmetic)
         self.in_differences = self.flow.kind in ("total", "average")
+        self._policy_error = policy_error * self.in_differences
         kinds = DEFINITIONS | {"constraints": ConicDefinition}
         if any(own.kind not in kinds for own in sets):
             raise Uncheckable("a set that is not rectangular")
@@ -205,13 +213,15 @@ class Steps:
         if cost.entropy:
             logs = cost.entropy * np.log(np.where(policy > 0, policy, 1.0))
             rows, size = rows + logs, size + np.abs(logs) + abs(cost.entropy) * (policy < 1)
+        if self._policy_error:
+            rows = rows + side * self._policy_error * size
         return sums(policy * rows, start) + side * self.arithmetic.error(sums(policy * size, start))
 
     def gains(self, cost: Cost, policy: Any, values: Any) -> Any:
         """Per entry, rounded up: what nature gains for each unit of probability there."""
         payoff, size = self._payoffs(cost, values, self.costliest_successors(values))
         if not self.exact:
-            payoff = payoff + 2 * EPSILON * size
+            payoff = payoff + (2 * EPSILON + self._policy_error) * size
         return spread(policy, self.model.row_start) * payoff
 
     def worst_step(

@@ -56,7 +56,7 @@ def model_from_table(
             extra, extra_periods = split_off_periods(extra, column)
     declared = checks.terminal_labels(terminal)
     codes, origins = whole.labels("state")
-    live = ~pd.Index(origins).isin(declared)[codes]
+    live = ~pd.Index(origins, dtype=object).isin(declared)[codes]
     if not live.any():
         raise InputError(f"{whole.name}: every state is terminal, so there is nothing to decide.")
     table = whole.only(live)

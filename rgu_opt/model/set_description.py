@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from rgu_opt.hashing import NOT_HASHED
 from rgu_opt.model.arrays import Floats, Ints
 from rgu_opt.model.cone_form import ConeForm
+from rgu_opt.model.mdp import Model
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,3 +23,12 @@ class SetDescription:
     interior: Sequence[Floats] = field(default=(), metadata=NOT_HASHED)
     # What the solvers allow for their own error. A claim may be this much weaker than its proof.
     precision: float = field(default=0.0, metadata=NOT_HASHED)
+
+
+class DescribedSet(Protocol):
+    """A set on a model, as the checker sees it: without the code that finds a worst case."""
+
+    model: Model
+
+    @property
+    def descriptions(self) -> list[SetDescription]: ...

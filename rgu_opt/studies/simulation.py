@@ -50,7 +50,7 @@ class Simulation:
         return str(self.summary.to_html(float_format="{:.4g}".format))
 
 
-class _Tally:
+class _EpisodeSums:
     """Per signal and episode: its total, its plain sum, and whether it was ever other than 0."""
 
     def __init__(self, given: Model, reduced: Model, episodes: int) -> None:
@@ -143,15 +143,15 @@ def simulate(
             "steps in "
             f"all and {LONGEST_HORIZON:,} in one. Ask for fewer episodes or a shorter horizon."
         )
-    random, tally = (
+    random, recorded = (
         np.random.default_rng(whole_number(seed, "seed")),
-        _Tally(given, instance.model, episodes),
+        _EpisodeSums(given, instance.model, episodes),
     )
     ended, size = 0, max(_STEPS_AT_ONCE // (1 if instance.by_period else horizon), 1)
     for first in range(0, episodes, size):
         own, step = slice(first, min(first + size, episodes)), 0
         states = Simulator(instance.model, random).starts(own.stop - first)
-        tally.start(own, instance.model, states)
+        recorded.start(own, instance.model, states)
         for model, policy, kernel, steps in _stretches(
             result, None if under == "nominal" else place, horizon
         ):
@@ -160,7 +160,7 @@ def simulate(
             )
             # Once all runs have ended, nothing is left to count.
             going = (~model.terminal[model.entry_state[entries[:, ::_CHECK_EVERY]]]).any(axis=0)
-            tally.add(
+            recorded.add(
                 own,
                 model,
                 kernel,
@@ -173,15 +173,15 @@ def simulate(
         last = entries[:, -1]
         arrived = (kernel.successor if model.origin is None else model.original_successor)[last]
         ended += int(given.always_terminal[arrived].sum())
-    totals, names = tally.totals, tally.names
+    totals, names = recorded.totals, recorded.names
     deviation = totals.std(axis=1, ddof=1)
     summary = {
         "mean": totals.mean(axis=1),
         "standard_error": deviation / math.sqrt(episodes),
         "deviation": deviation,
         **{f"{share}%": np.percentile(totals, share, axis=1) for share in (5, 50, 95)},
-        "per_step": tally.plain.sum(axis=1) / max(tally.lived, 1),
-        "ever": tally.ever.mean(axis=1),
+        "per_step": recorded.plain.sum(axis=1) / max(recorded.lived, 1),
+        "ever": recorded.ever.mean(axis=1),
     }
     return Simulation(
         pd.DataFrame(totals.T, columns=names),

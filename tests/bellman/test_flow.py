@@ -38,12 +38,11 @@ def test_every_form_has_the_same_solution(case):
 def test_the_criterion_describes_the_occupancy(case):
     model, _, _, of_row = case
     criterion, of_state = model.criterion, np.bincount(model.row_state, of_row)
-    low, high = criterion.occupancy_range()
-    assert of_state.sum() == pytest.approx(criterion.mass)
-    assert (low - 1e-12 <= of_state).all() and (of_state <= high + 1e-12).all()
+    assert of_state.sum() == pytest.approx(1)
+    assert (of_state - criterion.source()).sum() == pytest.approx(criterion.later_mass)
     weights = model.discount ** np.arange(100_000)
-    assert criterion.accumulated(1.0) == pytest.approx(weights.sum()) == criterion.total_weight
-    steps = criterion.steps_until(0.01)
+    assert criterion.accumulated(1.0) == pytest.approx(weights.sum())
+    steps = criterion.steps_to_simulate(0.01)
     assert weights[steps:].sum() <= 0.01 * weights.sum() < weights[steps - 1 :].sum()
 
 

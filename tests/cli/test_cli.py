@@ -81,7 +81,7 @@ def test_exit_codes_without_a_policy(flags, code, status):
         (["absent.csv"], "cannot read absent.csv"),
         (["table.csv"], "Pass --discount"),
         (["policy.csv", "--discount", "0.5"], "policy.csv: no column 'next_state'"),
-        ([*MODEL, "--discount", "95"], "strictly between 0 and 1"),
+        ([*MODEL, "--discount", "95"], "above 0 and at most 1"),
         ([*MODEL, "--discount", "high"], "--discount"),
         ([*MODEL, "--radios", "1"], "No such option"),
         ([*MODEL, "--radius", "0,2"], "Write a number"),

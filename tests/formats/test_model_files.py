@@ -106,15 +106,15 @@ def test_a_bare_table_implies_its_objective(tmp_path, column, expected):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("0.5", "1", "strictly between 0 and 1.*Undiscounted"),
-        ("0.5", "0", "strictly between 0 and 1"),
+        ("0.5", "1.5", "above 0 and at most 1"),
+        ("0.5", "0", "above 0 and at most 1"),
         ("0.5", "nan", "discount must be a finite number"),
         ("0.5", "true", "discount must be a number"),
         ("0.5", '"0.5"', "discount cannot be '0.5'. Write discount = 0.95"),
         ("0.5", "0,5", "line 5.*'discount = 0,5'"),
         ("discount = 0.5", "", "discount is missing"),
         ("discount", "discont", "unknown key 'discont'. Did you mean 'discount'"),
-        ("discount", "horizon", "finite horizons are not supported"),
+        ("discount", "horizon", "horizon cannot be 0.5"),
         ("[mdp]", "[mdp]\nradius = 1", r"Move it under \[ambiguity\]"),
         ("[problem]", "[problems]", "Did you mean 'problem'"),
         ("format = 1", "format = 2", "format is 2.*Upgrade"),

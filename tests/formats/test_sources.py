@@ -144,7 +144,7 @@ def test_bmdp_intervals(tmp_path):
     (tmp_path / "model.txt").write_text("2\n1\n1\n1\n0 0 0 0.2 0.6\n0 0 1 0.3 0.9\n")
     mdp = rgu.MDP.from_bmdp(tmp_path / "model.txt", discount=0.5, initial={0: 1})
     assert value(mdp, "total(enter_reach)") == pytest.approx(0.4 / (1 - 0.5 * 0.6))
-    with pytest.raises(rgu.InputError, match="Use enter_reach"):
+    with pytest.raises(rgu.InputError, match="or enter_reach"):
         value(mdp, "total(reach)")
 
 

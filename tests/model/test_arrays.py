@@ -111,7 +111,7 @@ def test_later_edits_to_the_arrays_do_not_reach_the_model():
         ({"terminal": [2]}, "terminal: unknown state '2'"),
         ({"initial": [1]}, "expected 2 probabilities"),
         ({"normalize": "no"}, "True or False"),
-        ({"discount": 1.5}, "strictly between 0 and 1"),
+        ({"discount": 1.5}, "above 0 and at most 1"),
     ],
 )
 def test_bad_arrays(settings, message):

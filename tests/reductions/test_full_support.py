@@ -32,7 +32,7 @@ def test_full_support_equals_listing_every_successor(name):
 def test_a_policy_is_worth_the_same_in_both_models(wanted):
     table = random_table(2, 6, 3, 2).drop(columns="fee")
     model = model_of(rgu.MDP.from_table(table, discount=0.9, initial=0))
-    reduction = FullSupport(np.full(model.row_count, wanted))
+    reduction = FullSupport(lambda _: wanted)
     reduced = reduction.apply(model)
     assert (np.diff(reduced.row_start) == min(2 + wanted, 6)).all()
     assert len(set(zip(reduced.entry_row, reduced.successor, strict=True))) == reduced.entry_count

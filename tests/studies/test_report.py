@@ -110,7 +110,8 @@ def test_figures_stand_alone(problem):
     for figure in figures:
         figure.savefig(io.BytesIO())
         assert figure.axes[0].has_data()
-    assert sum(bar.get_width() for bar in figures[0].axes[0].patches) == pytest.approx(4, abs=1e-3)
+    bars = [bar for action in figures[0].axes[0].collections for bar in action.get_paths()]
+    assert sum(bar.get_extents().width for bar in bars) == pytest.approx(4, abs=1e-3)
 
 
 @pytest.mark.parametrize(("name", "code"), [("budget_infeasible", 1), ("nominal", 0), ("l1_s", 0)])

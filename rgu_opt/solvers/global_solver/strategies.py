@@ -144,10 +144,9 @@ class StrategyOracle:
         if answer.at_incumbent is not None:
             kernels[0] = answer.guarded(self.bellman, answer.at_incumbent, anchors[0])
         saddle = self._fix_where_ill_scaled(goal, answer, kernels)
+        # Without a discount, a flow that is not held to every goal can stray far at no cost.
         every = tuple(range(not self._optimising, len(instance.goals)))
-        goals, steps = every if instance.unambiguous else (goal,), node.context.step_limit
-        if steps is not None and steps.weight and steps.goal not in goals:
-            goals = (*goals, steps.goal)  # or this strategy's flow could circle without limit
+        goals = (goal,) if instance.model.criterion.contracts else every
         strategy = node.add_strategy(kernels, saddle, goals)
         for own in node.goals[strategy]:
             occupancy = self.iterate.pieces[self._worst_piece(own)].worst.occupancy
