@@ -37,12 +37,15 @@ def _offered(arrays: Arrays) -> np.ndarray:
     )
 
 
-def quantecon(arrays: Arrays, discount: float, value: float, structured: bool) -> Callable:
-    """Its faster method. Policy iteration factorises, which takes minutes on a random model."""
+def discrete_dp(arrays: Arrays, discount: float) -> DiscreteDP:
     rows = _offered(arrays)
     states, actions = np.divmod(rows, arrays.cost.shape[1])
-    model = DiscreteDP(-arrays.cost.flat[rows], arrays.kernel[rows], discount, states, actions)
-    times = {}
+    return DiscreteDP(-arrays.cost.flat[rows], arrays.kernel[rows], discount, states, actions)
+
+
+def quantecon(arrays: Arrays, discount: float, value: float, structured: bool) -> Callable:
+    """Its faster method. Policy iteration factorises, which takes minutes on a random model."""
+    model, times = discrete_dp(arrays, discount), {}
     for method in ("mpi", "pi") if structured else ("mpi",):
         solve = partial(model.solve, method, epsilon=1e-8 * value, max_iter=2000)
         times[solve], found = timed(solve, 0.5)

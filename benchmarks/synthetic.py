@@ -17,11 +17,18 @@ class Arrays(NamedTuple):
         """Within a fifth of each probability."""
         return 0.8 * self.kernel, (1.2 * self.kernel).minimum(1.0)
 
-    def mdp(self, discount: float, bounded: bool = False, **signals: np.ndarray) -> rgu.MDP:
+    def mdp(
+        self,
+        discount: float,
+        bounded: bool = False,
+        horizon: int | None = None,
+        **signals: np.ndarray,
+    ) -> rgu.MDP:
         return rgu.MDP.from_arrays(
             self.kernel,
             {"cost": self.cost, **signals},
             discount=discount,
+            horizon=horizon,
             initial="uniform",
             available=self.available,
             bounds=self.bounds() if bounded else None,

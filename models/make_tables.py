@@ -78,6 +78,25 @@ def treatment() -> pd.DataFrame:
     return pd.DataFrame(lines, columns=[*KEYS, "quality", "toxicity"])
 
 
+def admission(room: int = 6) -> pd.DataFrame:
+    """Each step brings one event. An urgent job is always let in, unless the queue is full."""
+    lines = []
+    for length in range(room + 1):
+        full, waiting = length == room, 0.05 * length
+        for action in ["refuse"] + ["admit"] * (not full):
+            let_in = action == "admit"
+            events = [
+                (length + (not full), 0.2, 2 * (not full), 1, int(full)),  # an urgent job
+                (length + let_in, 0.35, 3 * let_in, 0, 0),  # a routine one
+                (max(length - 1, 0), 0.45, 0, 0, 0),  # a service ends
+            ]
+            for target, chance, fee, urgent, blocked in events:
+                lines.append(
+                    (length, action, target, chance, round(fee - waiting, 2), urgent, blocked)
+                )
+    return pd.DataFrame(lines, columns=[*KEYS, "profit", "urgent", "blocked"])
+
+
 def river(length: int = 6) -> pd.DataFrame:
     """Swimming upstream is slow and tiring, and the prize is at the top."""
     lines = []
@@ -122,6 +141,7 @@ TABLES = {
     "maintenance/logs.csv": pump_logs,
     "inventory/shop.csv": inventory,
     "treatment/therapy.csv": treatment,
+    "queue/admission.csv": admission,
     "river/river.csv": river,
     "exploration/rooms.csv": rooms,
 }

@@ -14,13 +14,13 @@ SHOWN = {
     "exploration": "Imitation (optimal",
     "paper_experiment": "31,200,000 samples",
 }
-CONSTRAINED = ["maintenance", "inventory", "treatment", "drone", "river"]
+CONSTRAINED = ["maintenance", "inventory", "treatment", "drone", "admission", "river"]
 
 
-def output(name, monkeypatch, tmp_path, capsys):
+def output(name, monkeypatch, tmp_path, capsys, argument="figure.png"):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(ROOT / "examples")
-    monkeypatch.setattr(sys, "argv", [name, "figure.png"])
+    monkeypatch.setattr(sys, "argv", [name, argument])
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
     return capsys.readouterr().out
 
@@ -30,6 +30,7 @@ def test_none_is_left_out():
         *SHOWN,
         *CONSTRAINED,
         "comparison",
+        "sepsis",
     }
 
 
@@ -43,3 +44,11 @@ def test_the_nominal_policy_breaks_what_the_robust_one_keeps(name, monkeypatch, 
     lines = output(name, monkeypatch, tmp_path, capsys).splitlines()
     assert any(line.startswith("nominal policy") and line.endswith("BROKEN") for line in lines)
     assert any(line.startswith("robust policy") and line.endswith("holds") for line in lines)
+
+
+def test_sepsis_gives_the_published_figures(monkeypatch, tmp_path, capsys):
+    archive = ROOT.parent / "shared/data/icu_sepsis/icu-sepsis-csv-tables.tar.gz"
+    if not archive.is_file():
+        pytest.skip("the public model is absent")
+    shown = output("sepsis", monkeypatch, tmp_path, capsys, str(archive))
+    assert "0.875142" in shown and "0.781845" in shown

@@ -94,16 +94,18 @@ class TreeReplay:
     def _most_steps(self, field: Field) -> Any:
         """Expected, of any policy that the tree follows, under any kernel.
 
-        One step per action bounds the total of (1 - weight * goal) for all policies at once, and
-        the goal's own total is within its limit.
+        One step per action bounds the total of (1 - weight * a goal's tangent) for all policies at
+        once, and the tangent's own total is within the goal's limit.
         """
         context, model, goals = self._context, self._context.model, self._context.instance.goals
         goal, weight = (
             field["goal"].index(len(goals), self._cutoff is None),
             field["weight"].number(),
         )
-        if weight < 0 or (paid := context.function(goal).as_linear()) is None:
-            raise Rejected("the limit on steps needs a linear goal, and a weight of 0 or more")
+        if weight < 0:
+            raise Rejected("the limit on steps has a negative weight")
+        function = context.function(goal)
+        paid = function.tangent(field["contact"].numbers(function.dual_size))
         cost, values = context.cost(steps_less(paid, weight)), context.values(field["values"])
         for pure, own in zip(
             nth_actions(model), field["multipliers"].items(model.most_actions), strict=True

@@ -74,9 +74,10 @@ class TreeNode:
 
 
 class StepLimit(NamedTuple):
-    """One step per action bounds the total of (1 - weight * goal), whatever the policy."""
+    """One step per action bounds the total of (1 - weight * a goal's tangent), for any policy."""
 
     goal: int
+    dual_point: Floats
     weight: float
     values: Floats
     multipliers: list[list[Floats]]  # per action, and per part of the set

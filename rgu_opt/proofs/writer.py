@@ -188,7 +188,7 @@ def _tree(proof: tree.TreeProof) -> Record:
 def _step_limit(limit: tree.StepLimit) -> Record:
     multipliers = [[own.tolist() for own in parts] for parts in limit.multipliers]
     record = {"goal": limit.goal, "weight": limit.weight, "values": limit.values.tolist()}
-    return record | {"multipliers": multipliers}
+    return record | {"contact": limit.dual_point.tolist(), "multipliers": multipliers}
 
 
 def _step(model: Model, step: tree.ProofStep) -> list[Any]:

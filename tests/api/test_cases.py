@@ -7,7 +7,11 @@ from support import CASES
 
 import rgu_opt as rgu
 
-EXPECTED = json.loads((CASES / "expected.json").read_text())
+EXPECTED = {
+    f"{folder}{name}": answer
+    for folder in ("", "criteria/")
+    for name, answer in json.loads((CASES / f"{folder}expected.json").read_text()).items()
+}
 
 
 def having(key):
@@ -21,6 +25,7 @@ def test_optimum(name):
     assert solution.status == "optimal"
     assert solution.value == pytest.approx(EXPECTED[name]["optimum"], rel=1e-5)
     assert problem.evaluate(solution.policy).value == pytest.approx(solution.value, rel=1e-7)
+    assert rgu.verify(problem, solution)
 
 
 @having("score")

@@ -1,6 +1,7 @@
-"""Other people's tables, unedited, against the optima that CRAAM computed."""
+"""Other people's tables, unedited, against the optima that CRAAM and others computed."""
 
 import csv
+import json
 
 import pytest
 from support import ROOT
@@ -26,3 +27,22 @@ def test_optimum_and_rescoring(row):
     assert solution.value == pytest.approx(float(row["value"]), rel=1e-6)
     rescored = problem.evaluate(solution.policy.to_dict())
     assert rescored.value == pytest.approx(solution.value, rel=1e-6)
+
+
+PUBLIC = DATA.parent / "cases" / "public"
+ANSWERS = json.loads((PUBLIC / "expected.json").read_text())
+# These take a minute each, so `python -m benchmarks public` checks them.
+_LARGE = "large_", "resource_gold", "resource_in_time"
+
+
+@pytest.mark.parametrize(
+    "name", [own for own in ANSWERS if not own.startswith(("models_", *_LARGE))]
+)
+def test_a_benchmark_of_model_checkers(name):
+    problem, answer = rgu.load(PUBLIC / f"{name}.toml"), ANSWERS[name]
+    solution = problem.solve()
+    low, high = sorted((solution.value, solution.bound))
+    assert low <= answer["optimum"] * (1 + 1e-9) and high >= answer["optimum"] * (1 - 1e-9)
+    assert solution.gap <= answer.get("gap", 1e-6)
+    assert rgu.verify(problem, solution)
+    assert problem.evaluate(solution.policy).value == pytest.approx(solution.value, rel=1e-7)

@@ -12,6 +12,8 @@ import time
 
 import pytest
 from support import CASES
+from test_model_checkers import DRN, STORM
+from test_periods import BY_PERIOD
 from test_sources import PRISM
 
 import rgu_opt as rgu
@@ -155,6 +157,30 @@ def prism(folder):
     return attempt
 
 
+def storm(folder):
+    def attempt(chance):
+        files = STORM | {".drn": DRN}
+        chosen = chance.choice([".drn", *files])
+        for suffix, text in files.items():
+            changed = mutated(text, chance) if suffix == chosen else text
+            (folder / f"m{suffix}").write_text(changed, encoding="utf-8")
+        path = folder / ("m.drn" if chosen == ".drn" else "m.tra")
+        rgu.load(path, discount=1, maximize="probability(goal)")
+
+    return attempt
+
+
+def periods(folder):
+    def attempt(chance):
+        chosen = chance.choice(list(BY_PERIOD))
+        for name, text in BY_PERIOD.items():
+            changed = mutated(text, chance) if name == chosen else text
+            (folder / name).write_text(changed, encoding="utf-8")
+        rgu.load(folder / "model.toml")
+
+    return attempt
+
+
 def bmdp(folder):
     def attempt(chance):
         (folder / "m.txt").write_text(mutated(BMDP, chance), encoding="utf-8")
@@ -171,6 +197,10 @@ def results(folder):
         "entropy_robust",
         "entropy_nominal",
         "budget_infeasible",
+        "criteria/horizon_chance",
+        "criteria/until_chance",
+        "criteria/reach_l1",
+        "criteria/average_l1",
     )
     problems = [rgu.load(CASES / f"{name}.toml") for name in names]
     pairs = [(problem, problem.solve(gap=0.01).to_json()) for problem in problems]
@@ -187,7 +217,7 @@ def results(folder):
 
 
 @pytest.mark.filterwarnings("ignore::rgu_opt.errors.ModelWarning")
-@pytest.mark.parametrize("parser", [expressions, model_files, prism, bmdp, results])
+@pytest.mark.parametrize("parser", [expressions, model_files, prism, storm, periods, bmdp, results])
 def test_only_our_error_comes_out(parser, tmp_path):
     (tmp_path / "table.csv").write_text(TABLE)
     attempt, deadline, refused = parser(tmp_path), time.process_time() + SECONDS, 0

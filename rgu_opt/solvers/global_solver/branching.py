@@ -59,11 +59,10 @@ class BranchAndBound:
         self._order, self._seconds_descending = itertools.count(), 0.0
         self._stuck = math.inf  # the least bound of the leaves that nothing could raise
         cutoff, instance, steps = self._cutoff(), search.instance.with_all_successors, None
-        if (
-            not instance.model.criterion.unit_mass
-            and (steps := step_limit(instance, cutoff, clock)) is None
-        ):
-            raise Uncheckable("a tree whose runs have no limit on their length")
+        if not instance.model.criterion.unit_mass:
+            points = [oracle.dual_point(goal) for goal in range(len(instance.goals))]
+            if (steps := step_limit(instance, cutoff, points, clock)) is None:
+                raise Uncheckable("a tree whose runs have no limit on their length")
         self._context = TreeContext(
             instance=instance,
             cells=oracle.cells,

@@ -1,8 +1,8 @@
 """A limit on the expected number of steps, which a tree for totals for ever needs.
 
-If the total of (1 - weight * goal) is at most H for every policy and kernel, then a policy that
-keeps the goal within a limit takes at most H + weight * limit steps. A weight of 0 will do if every
-run ends. Otherwise every cycle must cost something.
+If the total of (1 - weight * a goal's tangent) is at most H for every policy and kernel, then a
+policy that keeps the goal within a limit takes at most H + weight * limit steps. A weight of 0 will
+do if every run ends. Otherwise every cycle must cost something.
 """
 
 import math
@@ -22,18 +22,24 @@ from rgu_opt.terms.function import Linear
 from rgu_opt.terms.linear import steps_less
 
 
-def step_limit(instance: Instance, cutoff: float | None, clock: Clock) -> StepLimit | None:
+def step_limit(
+    instance: Instance, cutoff: float | None, dual_points: list[Floats], clock: Clock
+) -> StepLimit | None:
+    """`dual_points` name a tangent of each goal."""
     bellman, limits = Bellman(instance.nature, instance.model), [cutoff]
     limits += [goal.allowed for goal in instance.constraints]
     for scale in (0, 2, 2 * instance.model.state_count):
         for place, (goal, limit) in enumerate(zip(instance.goals, limits, strict=True)):
-            if limit is None or (paid := goal.function.as_linear()) is None or clock.expired:
+            if limit is None or clock.expired:
                 continue
+            paid = goal.function.tangent(dual_points[place])
             costs = paid.by_entry()
             weight = scale / float(costs[costs > 0].min(initial=math.inf))
             if (found := highest_total(bellman, steps_less(paid, weight), clock)) is not None:
                 steps = found[0] + weight * limit + 1e-9 * (abs(found[0]) + abs(weight * limit))
-                return StepLimit(place, weight, found[1], found[2], max(steps, 1.0))
+                return StepLimit(
+                    place, dual_points[place], weight, found[1], found[2], max(steps, 1.0)
+                )
     return None
 
 

@@ -77,6 +77,11 @@ class StrategyOracle:
     def _worst_piece(self, goal: int) -> int:
         return int(np.argmax([p.level if p.goal == goal else -np.inf for p in self.iterate.pieces]))
 
+    def dual_point(self, goal: int) -> Floats:
+        """Of the goal's tangent at its worst case."""
+        occupancy = self.iterate.pieces[self._worst_piece(goal)].worst.occupancy
+        return self._instance.goals[goal].function.dual_point_at(occupancy)
+
     def _answer(self, goal: int) -> BestResponse:
         worst = self.iterate.pieces[self._worst_piece(goal)].worst
         return BestResponse(
@@ -149,6 +154,6 @@ class StrategyOracle:
         goals = (goal,) if instance.model.criterion.contracts else every
         strategy = node.add_strategy(kernels, saddle, goals)
         for own in node.goals[strategy]:
-            occupancy = self.iterate.pieces[self._worst_piece(own)].worst.occupancy
-            dual_point = instance.goals[own].function.dual_point_at(occupancy)
-            node.add_cut(strategy, own, dual_point, entropy_anchor(instance.model, anchors))
+            node.add_cut(
+                strategy, own, self.dual_point(own), entropy_anchor(instance.model, anchors)
+            )

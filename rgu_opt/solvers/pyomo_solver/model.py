@@ -138,6 +138,7 @@ def _worst_case(
         return inequality(block, cost, future, future)
     block.bias, block.of_bias = pyo.Var(states), pyo.Block()
     bias = list(block.bias.values())
+    bias[0].fix(0)  # a constant added to all would change nothing, and upsets solvers
     inequality(block, Linear.flat(cost.model), future, future)
     return inequality(block.of_bias, cost, bias, [a + b for a, b in zip(future, bias, strict=True)])
 
