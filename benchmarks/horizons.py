@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+import warnings
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -38,6 +39,7 @@ def whole_job(states: int) -> list[float]:
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", "infinite horizon solution methods are disabled")
     header("model", "QuantEcon, s", *SETS)
     for name in ("random 1,000", "random 10,000", "inventory 500", "gridworld 10,000"):
         arrays = MODELS[name]()

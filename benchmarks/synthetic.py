@@ -29,6 +29,7 @@ class Arrays(NamedTuple):
             {"cost": self.cost, **signals},
             discount=discount,
             horizon=horizon,
+            layout="state-first",
             initial="uniform",
             available=self.available,
             bounds=self.bounds() if bounded else None,

@@ -1,14 +1,17 @@
 """Reading text, and writing files so that a failure leaves the old one whole."""
 
+import bz2
 import gzip
 import io
+import lzma
 import os
 import re
 import shutil
 import tempfile
 import uuid
+import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
@@ -20,41 +23,74 @@ PathLike = str | os.PathLike[str]
 MOST_UNZIPPED_BYTES = 2**30
 
 
+_COMPRESSIONS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+_DAMAGED = OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError
+
+
 def unzipped_name(path: PathLike) -> str:
-    return re.sub(r"(?i)\.gz\Z", "", str(path))
+    return re.sub(r"(?i)\.(gz|bz2|xz|zip)\Z", "", str(path))
+
+
+def _compression(path: PathLike) -> str:
+    return str(path)[len(unzipped_name(path)) :].lower()
+
+
+def _only_member(file: BinaryIO) -> Any:
+    archive = zipfile.ZipFile(file)
+    if len(names := archive.namelist()) != 1:
+        raise zipfile.BadZipFile(f"it holds {len(names)} files, not one")
+    return archive.open(names[0])
 
 
 @contextmanager
 def reading_bytes(path: PathLike, most_bytes: int) -> Iterator[BinaryIO]:
-    """A file whose name ends in .gz is unzipped first."""
+    """A file whose name ends in .gz, .bz2, .xz or .zip is unzipped first."""
     if "\0" in str(path):
         raise InputError(f"cannot read {str(path)!r}: no path holds a NUL. Check the path.")
     try:
         if (size := Path(path).stat().st_size) > most_bytes:
             raise InputError(f"{path} has {size:,} bytes, and the limit is {most_bytes:,}.")
-        if unzipped_name(path) == str(path):
-            with open(path, "rb") as file:
-                yield file
-            return
-        most_bytes = min(most_bytes, MOST_UNZIPPED_BYTES)
-        with gzip.open(path) as zipped:
-            if len(content := zipped.read(most_bytes + 1)) > most_bytes:
-                raise InputError(f"{path} unzips to more than the limit of {most_bytes:,} bytes.")
-        yield io.BytesIO(content)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path} cannot be unzipped ({error}). Zip or copy it again.") from None
+        with open(path, "rb") as file:
+            yield _unzipped(file, path, most_bytes) if _compression(path) else file
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
 
 
+def _unzipped(file: BinaryIO, path: PathLike, most_bytes: int) -> BinaryIO:
+    most_bytes = min(most_bytes, MOST_UNZIPPED_BYTES)
+    try:
+        with _COMPRESSIONS.get(_compression(path), _only_member)(file) as zipped:
+            content = zipped.read(most_bytes + 1)
+    except _DAMAGED as error:
+        raise InputError(f"{path} cannot be unzipped ({error}). Zip or copy it again.") from None
+    if len(content) > most_bytes:
+        raise InputError(f"{path} unzips to more than the limit of {most_bytes:,} bytes.")
+    return io.BytesIO(content)
+
+
 @contextmanager
-def reading(path: PathLike, most_bytes: int, newline: str | None = None) -> Iterator[TextIO]:
+def reading(
+    path: PathLike, most_bytes: int, newline: str | None = None, encoding: str | None = None
+) -> Iterator[TextIO]:
     try:
         with reading_bytes(path, most_bytes) as file:
-            yield io.TextIOWrapper(file, encoding="utf-8-sig", newline=newline)
-    except UnicodeDecodeError:
+            try:
+                text = io.TextIOWrapper(file, encoding=encoding or "utf-8-sig", newline=newline)
+            except (LookupError, TypeError, ValueError):
+                raise InputError(
+                    f"no encoding is named {encoding!r}. Try cp1252 or utf-16."
+                ) from None
+            yield text
+    except UnicodeError:
         raise InputError(
-            f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8)."
+            f"{path} is not {encoding or 'UTF-8'} text. Save it as UTF-8 (in Excel: CSV UTF-8). "
+            "Or, "
+            "for a table, name its encoding: --encoding cp1252 for Excel's plain CSV, or utf-16 "
+            "for its Unicode text."
         ) from None
 
 
@@ -102,6 +138,9 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 def write_text(path: PathLike, text: str) -> None:
     with replacing(path) as scratch:
-        opener: Any = open if unzipped_name(path) == str(path) else gzip.open
-        with opener(scratch, "wt", encoding="utf-8") as file:
+        if _compression(path) == ".zip":
+            with zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED) as archive:
+                archive.writestr(Path(unzipped_name(path)).name, text)
+            return
+        with _COMPRESSIONS.get(_compression(path), open)(scratch, "wt", encoding="utf-8") as file:
             file.write(text)

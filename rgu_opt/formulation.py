@@ -55,7 +55,9 @@ def formulate(
         reduced, policy_model = reductions[0].apply(model), model
     check_lines_in_every_period(reduced, settings["set"] != "none")
     if events:
-        flags = Events(events, all(atom.measure in ("chance", None) for atom in atoms))
+        flags = Events(
+            events, all(atom.measure in ("chance", None) for atom in atoms), model.arrivals
+        )
         reductions.append(flags)
         reduced = flags.apply(reduced)
         policy_model = reduced if flags.shown else model

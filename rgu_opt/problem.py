@@ -28,6 +28,7 @@ from rgu_opt.terms.function import Function, Linear, combination
 
 RELATIVE_TOLERANCE = 1e-8  # of a constraint's limit
 TOLERANCE_AT_ZERO = 1e-12  # a limit of 0 has no size to be relative to
+_NO_EXCESS = 1e-130  # what the proof of 0 <= 0 may be charged for underflow
 
 
 class RatioLimit(NamedTuple):
@@ -36,6 +37,11 @@ class RatioLimit(NamedTuple):
     numerator: Linear
     denominator: Linear  # never negative
     limit: float
+    tolerance: float  # of the ratio. One of the excess would grow as the denominator shrinks
+
+    @property
+    def allowed(self) -> float:
+        return self.limit + self.tolerance
 
     def excess(self, level: float) -> Linear:
         return combination([(1.0, self.numerator), (-level, self.denominator)])
@@ -58,17 +64,21 @@ class Goal:
     ratio: RatioLimit | None = None  # then `function` is its excess, and `limit` is 0
 
     @property
+    def stated_tolerance(self) -> float:
+        return (self.ratio or self).tolerance
+
+    @property
     def stated_limit(self) -> float:
         return self.sign * (self.limit if self.ratio is None else self.ratio.limit) + 0.0
 
     @property
     def aim(self) -> float:
-        """What a search should keep to. A ratio's tolerance is too fine to absorb its rounding."""
+        """What a search should keep to, which leaves the tolerance for rounding."""
         if self.ratio is None:
             return self.limit
         sizes = self.ratio.denominator.by_entry()
         least = float(sizes[sizes > 0].min(initial=sizes.max()))
-        return -RELATIVE_TOLERANCE * abs(self.ratio.limit) * least
+        return -(RELATIVE_TOLERANCE * abs(self.ratio.limit) or TOLERANCE_AT_ZERO) * least
 
     @property
     def allowed(self) -> float:
@@ -84,9 +94,8 @@ def relative_gap(value: float, bound: float) -> float:
 
 def _tolerance(constraint: Constraint, floor: float | None) -> float:
     """A constant beside the terms counts as part of the limit."""
-    if constraint.denominator is not None:
-        return TOLERANCE_AT_ZERO if floor is None else floor
-    size = abs(constraint.limit - constant_of(constraint.expression))
+    beside = constant_of(constraint.expression) if constraint.denominator is None else 0.0
+    size = abs(constraint.limit - beside)
     if floor is None:
         floor = 0.0 if size else TOLERANCE_AT_ZERO
     return max(RELATIVE_TOLERANCE * size + 256 * EPSILON * abs(constraint.limit), floor)
@@ -272,11 +281,11 @@ class Instance:
     @cached_property
     def digest(self) -> str:
         """Of the model, the set and the goals: all that the checker is given."""
-        goals = [(goal.tolerance, self._samples(goal.function)) for goal in self.goals]
+        goals = [(goal.stated_tolerance, self._samples(goal.function)) for goal in self.goals]
         if self.is_discounted:
             return digest_of([self.model, self.nature.descriptions, self.statement, goals])
         model, natures = self.specification.model, dict.fromkeys(self.by_period or [self.nature])
-        of_states = [stage.of_states for stage in model.distinct_stages]
+        of_states = [stage.of_states for stage in model.stages or [model]]
         sets = [self.set_settings, [nature.descriptions for nature in natures]]
         return digest_of([model, of_states, sets, self.statement, goals])
 
@@ -350,8 +359,8 @@ def _constraint(given: Constraint, model: Model, floor: float | None) -> Goal:
                 f"the divisor {given.denominator} has a negative part{place}. Divide by a term "
                 "that is never negative."
             )
-        ratio = RatioLimit(above, below, limit)
-        return Goal(name, ratio.excess(limit), given.sign, model, 0.0, tolerance, ratio)
+        ratio = RatioLimit(above, below, limit, tolerance)
+        return Goal(name, ratio.excess(ratio.allowed), given.sign, model, 0.0, _NO_EXCESS, ratio)
 
 
 def build_instance(specification: Specification, all_successors: bool = False) -> Instance:

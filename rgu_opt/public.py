@@ -3,10 +3,10 @@
 from rgu_opt.api.mdp import MDP
 from rgu_opt.api.polyhedra import Polyhedron, Vertices
 from rgu_opt.api.problem import Problem, load
+from rgu_opt.api.solution import Solution
 from rgu_opt.api.verification import verify
 from rgu_opt.errors import InputError, ModelWarning
 from rgu_opt.model.policy import Policy
-from rgu_opt.results.solution import Solution
 from rgu_opt.sets.affine import AffineKernel
 from rgu_opt.sets.contamination import Contamination
 from rgu_opt.sets.declared import ConvexSet, Declared
@@ -26,6 +26,7 @@ from rgu_opt.solvers.pyomo_solver.method import Pyomo
 from rgu_opt.solvers.vertex_descent.method import VertexDescent
 from rgu_opt.studies import plot
 from rgu_opt.studies.breaking import breaking_radius
+from rgu_opt.studies.empirical import Empirical
 from rgu_opt.studies.fitting import fit
 from rgu_opt.studies.reporting import report
 from rgu_opt.studies.simulation import simulate
@@ -47,6 +48,7 @@ __all__ = [
     "ConvexSet",
     "Declared",
     "DescentAscent",
+    "Empirical",
     "FeaturePolicy",
     "Global",
     "InputError",

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import rgu_opt as rgu
-from rgu_opt.results.solution import result_of
+from rgu_opt.api.solution import result_of
 
 HARDSHIPS = ["", "", "", "", "big-M", "big-M", "zero limit", "rare", "rare", "all three"]
 KINDS = [

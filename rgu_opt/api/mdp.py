@@ -2,30 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from rgu_opt.deferred import pd
+from rgu_opt.dynamics.building import final_by_state, model_from_dynamics, terminal_test
+from rgu_opt.dynamics.exploration import Dynamics
 from rgu_opt.errors import InputError
 from rgu_opt.files import PathLike
 from rgu_opt.formats.environments import environment_table
 from rgu_opt.formats.explicit.bmdp import model_from_bmdp
 from rgu_opt.formats.explicit.drn import model_from_drn
 from rgu_opt.formats.explicit.tra import model_from_tra
+from rgu_opt.formats.fields import with_fields
 from rgu_opt.formats.frames import Extra, transition_frame, with_successors
-from rgu_opt.formats.graphs import closed_classes, graph_of, table_of, unreachable_states
+from rgu_opt.formats.graphs import (
+    closed_classes,
+    graph_of,
+    table_of,
+    terminal_nodes,
+    unreachable_states,
+)
 from rgu_opt.formats.periods import with_final_payments
 from rgu_opt.formats.saving import save_table
 from rgu_opt.formats.sheets import TableSource
 from rgu_opt.formats.transitions import model_from_table
-from rgu_opt.model.checks import Initial, terminal_labels
+from rgu_opt.model.checks import Initial, terminal_labels, whole_number
 from rgu_opt.model.from_arrays import model_from_arrays
-from rgu_opt.model.labels import as_label
 from rgu_opt.model.mdp import Model
 
-Final: TypeAlias = "TableSource | Mapping[str, Any] | None"
+ByState: TypeAlias = "TableSource | Mapping[str, Any] | None"
 
 
 class MDP:
@@ -34,11 +42,15 @@ class MDP:
     Every constructor needs a `discount`, which may be 1, or a `horizon`: a number of periods, for
     which the discount is 1 by default. `final` has signals by state, paid once on entering a
     terminal state or after the last period. It is a table, or maps signals to arrays or mappings.
+    `fields` describes each state, by an age and a risk, say. It has the same forms.
     """
 
     def __init__(self, model: Model) -> None:
         if not isinstance(model, Model):
-            raise InputError("build an MDP with MDP.from_table(...) or MDP.from_arrays(...).")
+            raise InputError(
+                "build an MDP with MDP.from_dynamics(...), MDP.from_table(...) or "
+                "MDP.from_arrays(...)."
+            )
         self._model = model
 
     @classmethod
@@ -53,7 +65,11 @@ class MDP:
         normalize: bool = False,
         horizon: int | None = None,
         period: str | None = None,
-        final: Final = None,
+        final: ByState = None,
+        fields: ByState = None,
+        columns: Mapping[str, str] | None = None,
+        ignore: Iterable[str] | str = (),
+        encoding: str | None = None,
     ) -> MDP:
         """From a path or DataFrame with state, action, next_state, probability and signals.
 
@@ -61,6 +77,10 @@ class MDP:
         state. `signals` is a second table, keyed by state, by state and action, or by
         transition. `normalize` rescales rows that do not sum to 1. `period` names a column, of
         either table, whose sorted values are the periods; a blank there means every period.
+
+        The table may also be a labelled square matrix, and needs no action if it is a Markov
+        chain. `columns` maps our names to yours, and `ignore` lists columns to leave out. They and
+        the `encoding` hold for all of the model's tables.
         """
         model = model_from_table(
             transitions,
@@ -72,8 +92,52 @@ class MDP:
             horizon=horizon,
             period=period,
             final=final,
+            columns=columns,
+            ignore=ignore,
+            encoding=encoding,
         )
-        return cls(model)
+        return cls(with_fields(model, fields))
+
+    @classmethod
+    def from_dynamics(
+        cls,
+        step: Callable[..., Any],
+        *,
+        initial: Any,
+        actions: Iterable[Any] | Callable[..., Iterable[Any]],
+        noise: Any = None,
+        discount: float | None = None,
+        horizon: int | None = None,
+        terminal: Any = (),
+        final: Any = None,
+        fields: Sequence[str] | ByState = None,
+        vectorized: bool = False,
+        max_states: int = 250_000,
+        progress: bool = True,
+    ) -> MDP:
+        """From `step(state, action, draw)`, which returns the next state and a dict of signals.
+
+        It explores the states that `initial` can reach: a state, a list of them, or a mapping to
+        their chances. States and actions are your own hashable objects. `actions` may be a
+        function of the state, and `terminal` a predicate or states.
+
+        `noise` is a mapping from draws to chances, a discrete scipy distribution, an `Empirical`,
+        or a function of the state and action that returns one of those. Without it,
+        `step(state, action)` returns a list of (chance, next state, signals). With a horizon,
+        each of these functions may have a parameter named `period`.
+
+        `final` may be a function from a state to its signals. `fields` may name the parts of a
+        plain tuple. A `vectorized` step gets an array in each field of its arguments, and returns
+        arrays. After a second, a `progress` bar is shown on stderr.
+        """
+        if not callable(step):
+            raise InputError("step must be a function of the state, the action and the draw.")
+        names = list(map(str, fields)) if isinstance(fields, list | tuple) else None
+        most = whole_number(max_states, "max_states", 1)
+        dynamics = Dynamics(step, actions, noise, terminal_test(terminal), vectorized, most, names)
+        model = model_from_dynamics(dynamics, initial, discount, horizon, progress)
+        model = with_final_payments(model, final_by_state(final, model.states))
+        return cls(model if names else with_fields(model, fields))
 
     @classmethod
     def from_arrays(
@@ -91,14 +155,23 @@ class MDP:
         keep_zeros: bool = False,
         normalize: bool = False,
         horizon: int | None = None,
-        final: Final = None,
+        final: ByState = None,
+        fields: ByState = None,
+        layout: Literal["state-first", "action-first"] | None = None,
+        s_indices: Any = None,
+        a_indices: Any = None,
     ) -> MDP:
-        """From a dense (S, A, S) kernel, or a scipy sparse (S*A, S) one with row s*A + a.
+        """From an (S, A, S) kernel, a matrix per action in a list or dict, or one (S*A, S) matrix.
+
+        Matrices may be dense, sparse or DataFrames, which are read by label. Where the shape does
+        not tell, `layout` says whether the state or the action comes first. With `s_indices` and
+        `a_indices`, `P` has a row for each of those pairs, as in QuantEcon. With one more axis in
+        front, it is a stack of scenarios.
 
         A signal has shape (S,), (S, A), or that of `P`. `available` is an (S, A) mask of the
-        actions that exist. `bounds` is (lower, upper), for the interval set. The listed
-        successors are the non-zeros of a dense `P` (all, with `keep_zeros`), or the stored
-        entries of a sparse one.
+        actions that exist, and a reward of minus infinity rules one out too.
+        `bounds` is (lower, upper), for the interval set. The listed successors are the non-zeros
+        of a dense `P` (all, with `keep_zeros`), or the stored entries of a sparse one.
         """
         if signals is not None and not isinstance(signals, Mapping):
             raise InputError('signals must map names to arrays, as in signals={"cost": c}.')
@@ -115,8 +188,10 @@ class MDP:
             keep_zeros=keep_zeros,
             normalize=normalize,
             horizon=horizon,
+            layout=layout,
+            pairs=(s_indices, a_indices),
         )
-        return cls(with_final_payments(model, final))
+        return cls(with_fields(with_final_payments(model, final), fields))
 
     @classmethod
     def from_networkx(
@@ -129,7 +204,8 @@ class MDP:
         slip: float | str = 0.0,
         horizon: int | None = None,
         period: str | None = None,
-        final: Final = None,
+        final: ByState = None,
+        fields: ByState = None,
     ) -> MDP:
         """From a road map, or from a graph such as `to_networkx` gives.
 
@@ -140,7 +216,7 @@ class MDP:
         nodes = dict(getattr(graph, "nodes", {}))
         single = isinstance(terminal, tuple) and terminal in nodes
         ends = terminal_labels([terminal] if single else terminal)
-        ends += [as_label(node) for node, data in nodes.items() if data.get("terminal") is True]
+        ends += terminal_nodes(nodes)
         table = table_of(graph, slip, ends)
         if isinstance(initial, tuple) and initial in nodes:
             initial = {initial: 1.0}
@@ -156,6 +232,7 @@ class MDP:
             terminal=ends,
             horizon=graph.graph.get("horizon") if horizon is None else horizon,
             period=period or graph.graph.get("period"),
+            fields=fields,
             final=final,
         )
 
@@ -168,9 +245,10 @@ class MDP:
         initial: Initial = None,
         signals: Mapping[str, Callable[[int, int, int, float, bool], float]] | None = None,
         horizon: int | None = None,
-        final: Final = None,
+        final: ByState = None,
+        fields: ByState = None,
     ) -> MDP:
-        """From a tabular environment or its id, with the signal `reward` and its own start.
+        """From a tabular environment, its id or its table `P`, with the signal `reward`.
 
         `signals` adds functions of (state, action, next_state, reward, terminated).
         """
@@ -181,6 +259,7 @@ class MDP:
             initial=start if initial is None else initial,
             horizon=horizon,
             final=final,
+            fields=fields,
         )
 
     @classmethod
@@ -192,14 +271,15 @@ class MDP:
         initial: Initial = None,
         terminal: Iterable[object] | str = (),
         horizon: int | None = None,
-        final: Final = None,
+        final: ByState = None,
+        fields: ByState = None,
     ) -> MDP:
         """From a .tra file of PRISM or Storm, with the label and reward files beside it.
 
         Each label gives the signals `label` and `enter_label`, and may be named in `terminal`.
         """
         settings = {"initial": initial, "terminal": terminal, "horizon": horizon, "final": final}
-        return cls(model_from_tra(path, discount=discount, **settings))
+        return cls(with_fields(model_from_tra(path, discount=discount, **settings), fields))
 
     @classmethod
     def from_drn(
@@ -210,11 +290,12 @@ class MDP:
         initial: Initial = None,
         terminal: Iterable[object] | str = (),
         horizon: int | None = None,
-        final: Final = None,
+        final: ByState = None,
+        fields: ByState = None,
     ) -> MDP:
         """From Storm's DRN format. Each reward model is a signal, and labels are as for PRISM."""
         settings = {"initial": initial, "terminal": terminal, "horizon": horizon, "final": final}
-        return cls(model_from_drn(path, discount=discount, **settings))
+        return cls(with_fields(model_from_drn(path, discount=discount, **settings), fields))
 
     @classmethod
     def from_bmdp(
@@ -224,11 +305,12 @@ class MDP:
         discount: float | None = None,
         initial: Initial = None,
         horizon: int | None = None,
-        final: Final = None,
+        final: ByState = None,
+        fields: ByState = None,
     ) -> MDP:
         """From bmdp-tool's format. Its terminal states have the label `reach`."""
         settings = {"initial": initial, "horizon": horizon, "final": final}
-        return cls(model_from_bmdp(path, discount=discount, **settings))
+        return cls(with_fields(model_from_bmdp(path, discount=discount, **settings), fields))
 
     def to_table(self, path: PathLike | None = None) -> pd.DataFrame:
         """The transition table, also saved as CSV to `path` if one is given."""
@@ -250,28 +332,35 @@ class MDP:
         """
         return MDP(with_successors(self._model, extra, signals or {}))
 
-    def unreachable_states(self) -> list[str]:
+    def unreachable_states(self) -> list[Any]:
         """Those that no policy reaches from the start, by moves of positive probability."""
         return unreachable_states(self._model)
 
-    def closed_classes(self) -> list[list[str]]:
+    def closed_classes(self) -> list[list[Any]]:
         """The least groups of states that no policy can leave."""
         return closed_classes(self._model)
 
     @property
-    def states(self) -> tuple[str, ...]:
-        """The states' labels, in the order of arrays."""
-        return tuple(self._model.states)
+    def states(self) -> tuple[Any, ...]:
+        """The states, in the order of arrays: text, or your own objects if it is from dynamics."""
+        return tuple(self._model.states.own)
 
     @property
-    def actions(self) -> tuple[str, ...]:
+    def actions(self) -> tuple[Any, ...]:
         """The actions of all states together, in the order of arrays."""
-        return tuple(self._model.actions)
+        return tuple(self._model.actions.own)
 
     @property
     def signals(self) -> tuple[str, ...]:
         """The names that terms such as `total` can use."""
         return tuple(self._model.signals)
+
+    @property
+    def fields(self) -> pd.DataFrame:
+        """A line for each state, and a column for each of its fields."""
+        states = self._model.states
+        index = pd.Index(states.own, name="state", tupleize_cols=False)
+        return pd.DataFrame({name: list(own) for name, own in states.fields.items()}, index)
 
     @property
     def discount(self) -> float:
@@ -284,22 +373,24 @@ class MDP:
         return self._model.horizon
 
     @property
-    def initial(self) -> dict[str, float]:
+    def initial(self) -> dict[Any, float]:
         """The probability of starting in each state, where it is not 0."""
         model = self._model
-        return {model.states[s]: float(model.initial[s]) for s in np.flatnonzero(model.initial)}
+        return {model.states.own[s]: float(model.initial[s]) for s in np.flatnonzero(model.initial)}
 
     @property
-    def terminal(self) -> tuple[str, ...]:
+    def terminal(self) -> tuple[Any, ...]:
         """The states in which the process ends."""
-        return tuple(self._model.states[s] for s in np.flatnonzero(self._model.always_terminal))
+        return tuple(self._model.states.own[s] for s in np.flatnonzero(self._model.always_terminal))
 
-    def actions_at(self, state: object) -> tuple[str, ...]:
+    def actions_at(self, state: object) -> tuple[Any, ...]:
         """The actions that one state offers, in any period."""
         place, stages = self._model.states.index(state), self._model.distinct_stages
         listed = [own for own in stages if own.absent is None or not own.absent[place]] or stages
         return tuple(
-            dict.fromkeys(own.action_of(row) for own in listed for row in own.rows_of(place))
+            dict.fromkeys(
+                own.actions.own[own.row_action[row]] for own in listed for row in own.rows_of(place)
+            )
         )
 
     def __repr__(self) -> str:

@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 from rgu_opt.api.mdp import MDP, model_of
+from rgu_opt.api.measures import checked_policies, comparison, listed
 from rgu_opt.api.policies import given_policy
 from rgu_opt.api.polyhedra import Polyhedron
-from rgu_opt.errors import InputError, located
+from rgu_opt.api.solution import Solution, result_of
+from rgu_opt.api.targets import with_targets
+from rgu_opt.deferred import pd
+from rgu_opt.errors import InputError, located, warn
 from rgu_opt.files import PathLike
 from rgu_opt.formats.expressions import constraint_list, parse_expression
-from rgu_opt.formats.model_file import read_model
+from rgu_opt.formats.model_file import is_bare_table, read_model
 from rgu_opt.model.arrays import first_true
 from rgu_opt.model.checks import number
+from rgu_opt.model.labels import by_name
+from rgu_opt.model.mdp import Model
 from rgu_opt.problem import Instance, Specification, build_instance
 from rgu_opt.proofs import pickling  # noqa: F401 (registers how proofs are pickled)
 from rgu_opt.results.result import Result
-from rgu_opt.results.solution import Solution
 from rgu_opt.sets.base import AmbiguitySet
 from rgu_opt.sets.nominal import Nominal
 from rgu_opt.sets.registry import SETS, implied_set
@@ -25,7 +32,7 @@ from rgu_opt.solvers import run
 from rgu_opt.solvers.method import Method
 from rgu_opt.solvers.pyomo_solver.model import pyomo_model
 from rgu_opt.solvers.registry import choose
-from rgu_opt.terms.expression import Constraint, Expression, as_expression
+from rgu_opt.terms.expression import Constraint, Expression, as_expression, atoms_of
 
 Constraints = Iterable[Constraint | str] | Mapping[str, Constraint | str] | Constraint | str
 
@@ -45,6 +52,8 @@ class Problem:
     terms have happened.
 
     The objective, and each constraint separately, face the worst kernel in `ambiguity`.
+    Without one, a table that has scenarios, or bounds and no probabilities, is solved under that
+    set, and any other as it is. `"none"` always asks for the nominal model.
     Expressions may be objects, or text as in a model file.
 
     A constraint holds up to 1e-8 of its limit, or up to 1e-12 if the limit is 0. `tolerance` sets
@@ -58,7 +67,7 @@ class Problem:
         minimize: Expression | str | None = None,
         maximize: Expression | str | None = None,
         subject_to: Constraints = (),
-        ambiguity: AmbiguitySet | None = None,
+        ambiguity: AmbiguitySet | Literal["none"] | None = None,
         tolerance: float | None = None,
     ) -> None:
         if tolerance is not None and (tolerance := number(tolerance, "tolerance")) < 0:
@@ -69,16 +78,20 @@ class Problem:
         if objective is None or not (minimize is None or maximize is None):
             raise InputError('give exactly one of minimize= and maximize=, such as total("cost").')
         model = model_of(mdp)
+        if isinstance(ambiguity, str) and ambiguity == "none":
+            ambiguity = Nominal()
         if ambiguity is None:
             ambiguity = Nominal() if model.nominal_stated else SETS[str(implied_set(model))]()
         if not isinstance(ambiguity, AmbiguitySet):
-            raise InputError(f"ambiguity cannot be {ambiguity!r}. Give a set, such as L1(0.2).")
+            raise InputError(
+                f'ambiguity cannot be {ambiguity!r}. Give a set, such as L1(0.2), or "none".'
+            )
         if isinstance(objective, str):
             objective = parse_expression(objective)
         sign, constraints = -1 if minimize is None else 1, constraint_list(subject_to)
-        stated = Specification(
-            model, ambiguity, as_expression(objective), sign, constraints, tolerance
-        )
+        first, *others = _with_targets([as_expression(objective), *constraints], model)
+        stated = Specification(model, ambiguity, first, sign, others, tolerance)
+        _warn_of_unpaid(stated)
         self._mdp, self._instance, self._origin = (
             mdp,
             build_instance(stated),
@@ -133,8 +146,9 @@ class Problem:
     ) -> Solution:
         """The worst case of a policy, until `attained` and `value` are within `gap`.
 
-        `policy` is a `Policy`, {state: action}, {state: {action: probability}}, an array of
-        states by actions, or a path or DataFrame with state, action and maybe probability.
+        `policy` is a `Policy`, {state: action}, {state: {action: probability}}, a function of the
+        state (and of `period`, if it has that parameter), an array of states by actions, or a path
+        or DataFrame with state, action and maybe probability.
         """
         request = run.Request(time_limit, gap, absolute_gap, seed, progress, self._origin.overrides)
         outcome = run.evaluate(self._instance, given_policy(policy, self._instance), request)
@@ -165,6 +179,23 @@ class Problem:
             )
         return Solution(Result(instance, run.certify(instance, weights, request)))
 
+    def compare(
+        self, policies: Mapping[str, Any], measures: Any = (), *, time_limit: float | None = 60.0
+    ) -> pd.DataFrame:
+        """A line for each named policy, in any form that `evaluate` takes.
+
+        Each goal, and each further expression in `measures`, has its worst and nominal level, and
+        their increments over the first policy. The last columns give the nominal cost per unit
+        gained. They are blank where one of the two policies is better in both.
+        """
+        policies, measures = checked_policies(policies), listed(measures)
+        request, results = run.Request(time_limit, 1e-4), {}
+        share = min(request.seconds / (1 + bool(measures)), 1e9)
+        for name, policy in policies.items():
+            with located(f"policy {name!r}"):
+                results[name] = result_of(self.evaluate(policy, time_limit=share / len(policies)))
+        return comparison(results, measures, replace(request, time_limit=share))
+
     def to_pyomo(self, *, deterministic: bool = False) -> Any:
         """The exact, non-convex model, with the variables `policy[state, action]`.
 
@@ -179,15 +210,43 @@ class Problem:
         return f"Problem({objective}{subject}; ambiguity {self.ambiguity}; {self._mdp})"
 
 
+def _with_targets(goals: list[Any], model: Model, folder: Path = Path()) -> list[Any]:
+    def resolved(goal: Any) -> Any:
+        if isinstance(goal, Constraint):
+            return replace(goal, expression=resolved(goal.expression))
+        return with_targets(goal, model, folder) if isinstance(goal, Expression) else goal
+
+    return list(map(resolved, goals))
+
+
+def _warn_of_unpaid(stated: Specification) -> None:
+    """A model checker's goal states may carry rewards, which it does not pay either."""
+    model, terms = stated.model, [stated.objective, *(own.expression for own in stated.constraints)]
+    paid = (atom for own in terms for atom in atoms_of(own) if atom.measure in ("total", "mean"))
+    for name in () if model.exported else dict.fromkeys(atom.arguments[0] for atom in paid):
+        signal = by_name(model.signals, name)
+        unpaid = [state for state, own in (signal.at_terminal if signal else {}).items() if own]
+        if unpaid and by_name(model.final or {}, name) is None:
+            warn(
+                f"the {name} given for the terminal state {model.states[unpaid[0]]!r} is never "
+                "paid. To pay it once on arrival, move it to final (--final); otherwise write 0."
+            )
+
+
 def load(path: PathLike, **overrides: Any) -> Problem:
     """The problem in a model file, or in a bare table. Keywords override the file's keys."""
     declared = read_model(path, overrides, Polyhedron)
+    own_goals = not (is_bare_table(path) or {"minimize", "maximize", "subject_to"} & set(overrides))
     with located(str(path)):
+        goals = [declared.minimize, declared.maximize, *declared.constraints]
+        minimize, maximize, *constraints = _with_targets(
+            goals, declared.model, Path(path).parent if own_goals else Path()
+        )
         problem = Problem(
             MDP(declared.model),
-            minimize=declared.minimize,
-            maximize=declared.maximize,
-            subject_to=declared.constraints,
+            minimize=minimize,
+            maximize=maximize,
+            subject_to=constraints,
             ambiguity=declared.ambiguity,
             tolerance=declared.tolerance,
         )

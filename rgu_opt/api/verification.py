@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from rgu_opt.api.problem import Problem, instance_of
+from rgu_opt.api.solution import Solution, result_of
 from rgu_opt.bellman.induction import kernel_offer
 from rgu_opt.checker.check import Verification, check
 from rgu_opt.errors import InputError, located
 from rgu_opt.files import PathLike
 from rgu_opt.formats.results import read_result
 from rgu_opt.results.record import result_record
-from rgu_opt.results.solution import Solution, result_of
 
 
 def verify(

@@ -7,6 +7,7 @@ Where it is not, the least envelope of d gives the bound from the start.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +24,7 @@ from rgu_opt.bellman.players import (
     without_trickles,
 )
 from rgu_opt.bellman.settings import TUNING
-from rgu_opt.checker.fields import Uncheckable
+from rgu_opt.checker.fields import Rejected, Uncheckable
 from rgu_opt.checker.steps import Envelope, Proved
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import EPSILON, Floats
@@ -55,10 +56,11 @@ def proved(
             past = np.maximum(past, side * residual - majorant.values)
             return np.maximum(past, 0.0) if (past > 0).any() else None
 
-        settled(majorant, excess, clock)
-        bound = check(cost, values, envelope := side * majorant.values).bound
-        if side * bound < side * found.bound:
-            found = LowerBound(float(bound), values, envelope)
+        with suppress(Rejected):  # a chance so small that the chain's equations overflow
+            settled(majorant, excess, clock)
+            bound = check(cost, values, envelope := side * majorant.values).bound
+            if side * bound < side * found.bound:
+                found = LowerBound(float(bound), values, envelope)
     return found._replace(bound=found.bound + side * 4 * EPSILON * abs(found.bound))
 
 

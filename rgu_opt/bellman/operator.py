@@ -95,8 +95,7 @@ class Bellman:
     def checker(self) -> Steps:
         """Its slower steps charge rounding state by state."""
         # A policy that is read from a result is normalised again, which moves its last digits.
-        error = 2 * step_rounding(self.model)
-        return Steps(self.model, self.nature.descriptions, policy_error=error)
+        return Steps(self.model, self.nature.descriptions, with_margin=True)
 
     def witnessed(self, kernel: Kernel) -> WitnessedKernel:
         return WitnessedKernel(kernel, self.nature.all_witnesses(kernel.probability))

@@ -18,7 +18,7 @@ from rgu_opt.checker.fields import Field, Rejected, Uncheckable
 from rgu_opt.checker.induction import KernelOffer
 from rgu_opt.errors import InputError
 from rgu_opt.first_release import first_digest, first_release_could_state, first_tolerance
-from rgu_opt.model.policy import policy_weights
+from rgu_opt.model.given_policy import policy_weights
 from rgu_opt.problem import Instance, relative_gap
 
 FORMAT = 1
@@ -132,7 +132,9 @@ class _Checker:
         if self._has_policy:
             yield f"value {self._value}", partial(self._guarantee, 0, self._result, "value")
             for goal, stated in constraints:
-                name = f"constraint {stated.name!r}, with a tolerance of {stated.tolerance:.2g}"
+                name = (
+                    f"constraint {stated.name!r}, with a tolerance of {stated.stated_tolerance:.2g}"
+                )
                 yield name, partial(self._constraint, goal)
         among = " among deterministic policies" * self._stated.deterministic
         if self._bound is not None:
@@ -180,8 +182,8 @@ class _Checker:
                 row["name"].data != stated.name
                 or row["limit"].number() != stated.stated_limit
                 or row["sense"].data != ("<=" if stated.sign > 0 else ">=")
-                or not math.isclose(row["tolerance"].number(), stated.tolerance)
-                or not math.isclose(again, stated.tolerance)
+                or not math.isclose(row["tolerance"].number(), stated.stated_tolerance)
+                or not math.isclose(again, stated.stated_tolerance)
             ):
                 raise Rejected(f"{stated.name!r} has another name, limit, sense or tolerance")
 
@@ -223,8 +225,8 @@ class _Checker:
         self._guarantee(goal, row, "worst_case")
         level, verdict = row["worst_case"].number_or_none(), self._verdicts[goal - 1]
         level = math.inf if level is None else stated.sign * level
-        if stated.ratio is not None:  # its tolerance is within the proof of its level
-            level = 0.0 if level <= stated.ratio.limit else math.inf
+        if stated.ratio is not None:
+            level = 0.0 if level <= stated.ratio.allowed else math.inf
         if (level <= stated.allowed) != (verdict is True):
             raise Rejected("its worst case contradicts `satisfied`")
         present = self._present.goals[goal]

@@ -45,6 +45,7 @@ class Definition(ABC):
 
     polyhedral = True
     multiplier_count = witness_count = 0
+    positive: Any = False  # the entries that a stated bound keeps above 0, however slightly
 
     def __init__(self, model: Model, description: SetDescription, arithmetic: Arithmetic) -> None:
         self.model, self.states, self.arithmetic = model, description.states, arithmetic
@@ -278,6 +279,7 @@ class BoxDefinition(Definition):
         given = np.minimum(radius, center) if kind == "linf" else radius * center
         self.least, self._size, self.free = center - given, center, sums(given, start)
         self.width = given + radius
+        self.positive = (kind != "linf") & (self.least > 0)
 
     def _between(self, lower: Any, upper: Any) -> None:
         """Bounds that miss a sum of 1 by rounding are rescaled to it."""
@@ -286,7 +288,7 @@ class BoxDefinition(Definition):
         pinned = short | (free < 0)
         ends = np.where(spread(short, start), upper, lower)
         self.least = self._size = ends / spread(np.where(pinned, sums(ends, start), 1), start)
-        self.free = np.where(pinned, 0, free)
+        self.free, self.positive = np.where(pinned, 0, free), self.least > 0
         self.width = np.where(spread(pinned, start), 0, np.maximum(upper - lower, 0))
 
     def most(self, gain: Any, multipliers: Floats) -> Any:

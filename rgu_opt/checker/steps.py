@@ -16,7 +16,8 @@ An *envelope* is a vector g with g >= P g, so that its mean never rises along a 
                          exempt if g > 0 there, for an envelope g >= 0 that is 0 at the start.
 
 Those inequalities can hold with equality on a cycle that costs nothing. So their steps are taken in
-differences, cost + v(next) - v(state), which are exactly 0 there.
+differences, cost + v(next) - v(state), which are exactly 0 there. A product that underflows to 0
+would pass for such a cycle, so it is charged too.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rgu_opt.checker.arithmetic import Arithmetic, double
+from rgu_opt.checker.arithmetic import UNDERFLOW, Arithmetic, double
 from rgu_opt.checker.criteria import FlowData
 from rgu_opt.checker.fields import Rejected, Uncheckable
 from rgu_opt.checker.forms import ConicDefinition
@@ -69,13 +70,14 @@ class Steps:
         model: Model,
         sets: Sequence[SetDescription],
         exact: bool = False,
-        policy_error: float = 0.0,
+        with_margin: bool = False,
     ) -> None:
-        """With `policy_error`, steps in differences hold for weights that are off by that share."""
+        """`with_margin`, steps in differences also cover a replay whose last digits differ."""
         self.model, self.exact, self.arithmetic = model, exact, Arithmetic(model, exact)
         self.convert, self.flow = self.arithmetic.convert, FlowData(model, self.arithmetic)
         self.in_differences = self.flow.kind in ("total", "average")
-        self._policy_error = policy_error * self.in_differences
+        self.arithmetic.rate *= 3 if with_margin and self.in_differences else 1
+        self._guards_underflow = self.in_differences and not exact
         kinds = DEFINITIONS | {"constraints": ConicDefinition}
         if any(own.kind not in kinds for own in sets):
             raise Uncheckable("a set that is not rectangular")
@@ -115,6 +117,8 @@ class Steps:
         if self.in_differences:
             # For ever, a leak of 1e-17 is certain. A chance that can fall that far counts as 0.
             kept = (stored > 0) | (inside > 2 * self.arithmetic.rate * size + doubt)
+            positive = [np.broadcast_to(part.positive, len(given)) for part in self.parts]
+            kept |= self._pieced(positive, model.entry_start)
             inside, size, doubt = (np.where(kept, own, 0) for own in (inside, size, doubt))
         if not model.support_complete:
             self._check_successors(successor, stored > 0)
@@ -188,7 +192,7 @@ class Steps:
         drift, initial = 0, self.flow.initial
         if self.flow.kind == "total":
             holds = np.where(side * values < 0, side * stepped < 0, side * stepped <= 0)
-            if level is not None and (level >= 0).all() and not (initial * level).any():
+            if level is not None and (level >= 0).all() and not level[initial > 0].any():
                 holds |= level > 0
             if not holds.all():
                 return Proved(nothing, stepped)
@@ -213,24 +217,34 @@ class Steps:
         if cost.entropy:
             logs = cost.entropy * np.log(np.where(policy > 0, policy, 1.0))
             rows, size = rows + logs, size + np.abs(logs) + abs(cost.entropy) * (policy < 1)
-        if self._policy_error:
-            rows = rows + side * self._policy_error * size
-        return sums(policy * rows, start) + side * self.arithmetic.error(sums(policy * size, start))
+        error = self.arithmetic.error(sums(policy * size, start))
+        if self._guards_underflow:
+            error = error + UNDERFLOW * sums(1.0 * ((policy > 0) & (side * rows > 0)), start)
+        return sums(policy * rows, start) + side * error
 
     def gains(self, cost: Cost, policy: Any, values: Any) -> Any:
         """Per entry, rounded up: what nature gains for each unit of probability there."""
         payoff, size = self._payoffs(cost, values, self.costliest_successors(values))
         if not self.exact:
-            payoff = payoff + (2 * EPSILON + self._policy_error) * size
-        return spread(policy, self.model.row_start) * payoff
+            payoff = payoff + 2 * EPSILON * size
+        weight = spread(policy, self.model.row_start)
+        if self._guards_underflow:
+            return weight * payoff + UNDERFLOW * ((weight > 0) & (payoff > 0))
+        return weight * payoff
+
+    def _most(self, gain: Any, multipliers: Sequence[Floats]) -> Any:
+        found = [part.most(gain, own) for part, own in zip(self.parts, multipliers, strict=True)]
+        return self._pieced(found, np.arange(self.model.state_count + 1))
 
     def worst_step(
         self, cost: Cost, policy: Any, values: Any, multipliers: Sequence[Floats]
     ) -> Any:
         """Per state: no kernel of the set makes the policy's step cost more."""
         model, gain = self.model, self.gains(cost, policy, values)
-        found = [part.most(gain, own) for part, own in zip(self.parts, multipliers, strict=True)]
-        most = self._pieced(found, np.arange(len(values) + 1))
+        most = self._most(gain, multipliers)
+        if self._guards_underflow and (spread(most == 0, model.entry_start) & (gain > 0)).any():
+            # That 0 may be an underflow. With a huge gain, no positive chance can hide.
+            most = most + UNDERFLOW * (self._most(1e30 * (gain > 0), multipliers) > 0)
         if self.in_differences:  # a row's best outcome is a bound too, and is exact at 0
             top = maxima(gain, model.row_start)
             most = np.minimum(
@@ -263,6 +277,8 @@ class Steps:
         # A row's cheapest outcome is a bound too, and is exact at 0.
         payoff = payoff if self.exact else payoff - 2 * EPSILON * size
         possible = (kernel.size > 0) | (kernel.doubt > 0)
+        if self._guards_underflow:
+            found = found - UNDERFLOW * sums(1.0 * (possible & (payoff < 0)), start)
         least = cost.row + minima(np.where(possible, payoff, payoff.max()), start)
         return np.maximum(found, least - self.arithmetic.error(np.abs(least)))
 

@@ -7,7 +7,7 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
@@ -18,7 +18,7 @@ from rgu_opt.errors import InputError, ModelWarning
 from rgu_opt.files import check_writable
 
 if TYPE_CHECKING:
-    from rgu_opt.results.solution import Solution
+    from rgu_opt.api.solution import Solution
 
 BAD_INPUT = 2
 EXIT_CODES = {"optimal": 0, "feasible": 0, "infeasible": 1, "unknown": 3}
@@ -65,10 +65,13 @@ def show(result: object) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def finish(solution: Solution, json_path: str | None) -> NoReturn:
+def finish(solution: Solution, json_path: str | None, more: Callable[[], list[str]]) -> NoReturn:
+    """`more` gives further lines. It comes last, so that its failure loses nothing."""
     if json_path == "-" and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as JSON requires
     show(solution.to_json().rstrip() if json_path == "-" else solution)
     if json_path not in (None, "-"):
         solution.to_json(json_path)
+    if lines := "\n".join(more()):
+        print(f"\n{lines}", file=sys.stderr if json_path == "-" else sys.stdout)
     raise typer.Exit(EXIT_CODES[solution.status])

@@ -31,6 +31,7 @@ def main(
 
 app.command()(with_model(solving.solve))
 app.command()(with_model(solving.evaluate))
+app.command()(with_model(solving.compare))
 app.command()(solving.verify)
 app.command()(with_model(solving.export))
 app.command()(studying.fit)

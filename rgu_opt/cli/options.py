@@ -34,6 +34,19 @@ Terminal = Annotated[
     list[str] | None, _model_option(help="A state where the process ends. May be repeated.")
 ]
 Signals = Annotated[str | None, _model_option(help="A table of more signals.", metavar="FILE")]
+Fields = Annotated[
+    str | None, _model_option(help="A table of what describes each state.", metavar="FILE")
+]
+Column = Annotated[
+    list[str] | None,
+    _model_option(
+        help="Your name for a column, as in state=before. May be repeated.", metavar="NAME=YOURS"
+    ),
+]
+Ignore = Annotated[list[str] | None, _model_option(help="A column to leave out. May be repeated.")]
+Encoding = Annotated[
+    str | None, _model_option(help="Of text tables, such as cp1252 or utf-16. Default: UTF-8.")
+]
 Normalize = Annotated[
     bool | None, _model_option("--normalize", help="Rescale rows that do not sum to 1.")
 ]
@@ -78,6 +91,17 @@ Json = Annotated[
 ]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Print no progress.")]
 
+Measures = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--measure", metavar="TERM", help='Also show this, such as "total(cost)". May be repeated.'
+    ),
+]
+OccupancyOut = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the time in each state and action.")
+]
+Under = Annotated[str, typer.Option(help="The kernel: nominal, worst, or a constraint's name.")]
+
 MethodName = Annotated[
     str, typer.Option(help="auto, global, local, vertex-descent, descent-ascent or pyomo.")
 ]
@@ -97,6 +121,10 @@ _MODEL_FLAGS = {
     "initial": Initial,
     "terminal": Terminal,
     "signals": Signals,
+    "fields": Fields,
+    "column": Column,
+    "ignore": Ignore,
+    "encoding": Encoding,
     "normalize": Normalize,
     "dialect": Dialect,
     "set": Set,
@@ -154,6 +182,14 @@ def pairs(texts: Iterable[str], flag: str, example: str) -> dict[str, str]:
     return found
 
 
+def named_policies(texts: Iterable[str]) -> dict[str, str]:
+    """From NAME=FILE, or a file that is named by its stem."""
+    split = [text.partition("=")[::2] if "=" in text else (Path(text).stem, text) for text in texts]
+    if len(dict(split)) < len(split):
+        raise InputError("two policies have one name. Name each, as in today=today.csv.")
+    return dict(split)
+
+
 def method_of(name: str, settings: list[str] | None) -> Any:
     from rgu_opt.solvers.registry import configured
 
@@ -175,6 +211,8 @@ def _setting(text: str) -> Any:
 def overrides(flags: Mapping[str, Any]) -> dict[str, Any]:
     """The model flags that were given, as the values of a model file."""
     given = {key: value for key, value in flags.items() if value not in (None, (), [])}
+    if "column" in given:
+        given["columns"] = pairs(given.pop("column"), "--column", "--column state=before")
     if "radius" in given:
         given["radius"] = number_or_text(given["radius"])
     for key, example in ("initial", "new=0.7,worn=0.3"), ("weights", "new=1,worn=2"):

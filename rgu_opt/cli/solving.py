@@ -1,9 +1,9 @@
-"""The commands solve, evaluate, verify and export."""
+"""The commands solve, evaluate, compare, verify and export."""
 
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -32,12 +32,16 @@ def solve(
     history: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the iterations as a table.")
     ] = None,
+    measure: options.Measures = None,
+    occupancy: options.OccupancyOut = None,
+    under: options.Under = "nominal",
     quiet: options.Quiet = False,
 ) -> None:
     """Find a policy, its worst case, and how far from optimal it can be."""
     from rgu_opt.formats.saving import save_table
 
-    problem = source.load(outputs=[json, save_policy, history], inputs=[start])
+    problem = source.load(outputs=[json, save_policy, history, occupancy], inputs=[start])
+    measures = _parsed(measure)
     solution = problem.solve(
         time_limit=time_limit,
         gap=gap,
@@ -52,7 +56,7 @@ def solve(
         save_table(solution.history, history)
     if save_policy is not None and solution.policy is not None:
         save_table(solution.policy.to_frame(), save_policy)
-    finish(solution, json)
+    finish(solution, json, partial(_follow_up, solution, measures, occupancy, under))
 
 
 def evaluate(
@@ -70,24 +74,73 @@ def evaluate(
     absolute_gap: options.AbsoluteGap = 1e-9,
     seed: options.Seed = 0,
     json: options.Json = None,
+    measure: options.Measures = None,
+    occupancy: options.OccupancyOut = None,
+    under: options.Under = "nominal",
     quiet: options.Quiet = False,
 ) -> None:
     """Score a given policy: its worst case, and whether it meets the constraints."""
-    problem = source.load(outputs=[json], inputs=[policy])
+    problem = source.load(outputs=[json, occupancy], inputs=[policy])
+    measures = _parsed(measure)
     if deterministic and not certify:
         raise InputError("--deterministic says what to compare the policy with. Add --certify.")
     score = partial(problem.certify, deterministic=deterministic) if certify else problem.evaluate
-    finish(
-        score(
-            policy,
-            time_limit=time_limit,
-            gap=gap,
-            absolute_gap=absolute_gap,
-            seed=seed,
-            progress=not quiet,
-        ),
-        json,
+    solution = score(
+        policy,
+        time_limit=time_limit,
+        gap=gap,
+        absolute_gap=absolute_gap,
+        seed=seed,
+        progress=not quiet,
     )
+    finish(solution, json, partial(_follow_up, solution, measures, occupancy, under))
+
+
+def _parsed(measures: list[str] | None) -> list[Any]:
+    from rgu_opt.formats.expressions import parse_measure
+
+    return list(map(parse_measure, measures or ()))
+
+
+def _follow_up(solution: Any, measures: list[Any], occupancy: Path | None, under: str) -> list[str]:
+    from rgu_opt.formats.saving import save_table
+
+    if solution.policy is None:
+        return []
+    if occupancy is not None:
+        save_table(solution.occupancy(under), occupancy)
+    return [str(solution.measure(own)) for own in measures]
+
+
+def compare(
+    source: Source,
+    policy: Annotated[
+        list[str],
+        typer.Option(metavar="NAME=FILE", help="A policy. Increments are over the first."),
+    ],
+    best: Annotated[
+        bool, typer.Option("--best", help="Also solve, and show the best one.")
+    ] = False,
+    measure: options.Measures = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the table as CSV.")
+    ] = None,
+    time_limit: options.TimeLimit = 60.0,
+) -> None:
+    """Policies side by side: their levels, increments, and cost per unit gained."""
+    from rgu_opt.formats.saving import save_table
+
+    policies: dict[str, Any] = options.named_policies(policy)
+    problem, seconds = (
+        source.load(outputs=[out], inputs=list(policies.values())),
+        time_limit / (1 + best),
+    )
+    if best and (found := problem.solve(time_limit=seconds).policy) is not None:
+        policies["best found"] = found
+    frame = problem.compare(policies, measure or (), time_limit=seconds)
+    if out is not None:
+        save_table(frame.reset_index(), out)
+    show(frame.T.to_string(na_rep="-", float_format="{:.7g}".format))
 
 
 def verify(

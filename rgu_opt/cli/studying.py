@@ -21,7 +21,10 @@ TableOut = Annotated[
 
 def fit(
     logs: Annotated[
-        Path, typer.Argument(help="A table: state, action, next_state, and maybe count.")
+        Path,
+        typer.Argument(
+            help="A table: state, action, next_state, and maybe count; or a line per step."
+        ),
     ],
     out: Annotated[Path, typer.Option(help="The model file (.toml). Its table goes beside it.")],
     discount: Annotated[float, typer.Option(help="Above 0, and at most 1.")],
@@ -43,12 +46,15 @@ def fit(
             "(which may miss a rare move), or a table of them."
         ),
     ] = "all",
-    column: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=YOURS", help="Such as state=before. May be repeated."),
+    column: options.Column = None,
+    ignore: options.Ignore = None,
+    encoding: options.Encoding = None,
+    id: Annotated[
+        str | None,
+        typer.Option(help="In a log with a line per step: the column of whose step it is."),
     ] = None,
-    ignore: Annotated[
-        list[str] | None, typer.Option(help="A column that is no signal. May be repeated.")
+    time: Annotated[
+        str | None, typer.Option(help="In such a log: the column that orders the steps.")
     ] = None,
     fixed_counts: Annotated[
         bool, typer.Option("--fixed-counts", help="Each row's sample size was chosen beforehand.")
@@ -68,6 +74,9 @@ def fit(
             terminal=terminal or (),
             columns=options.pairs(column or (), "--column", "--column state=before"),
             ignore=ignore or (),
+            encoding=encoding,
+            id=id,
+            time=time,
             signals=signals,
             fixed_counts=fixed_counts,
         )
@@ -159,10 +168,13 @@ def sweep(
         )
     if out is not None:
         save_table(frame, out)
-    shown = frame.drop(columns=["policy", "stopped", "seconds"], errors="ignore").dropna(
+    shown = frame.drop(columns=["policy", "stopped", "seconds", "advice"], errors="ignore").dropna(
         axis=1, how="all"
     )
     show(shown.to_string(index=False, na_rep="-"))
+    if "advice" in frame:
+        for advice, points in frame.groupby("advice", sort=False)[over]:
+            show(f"At {over} {', '.join(f'{own:g}' for own in points)}: {advice}")
     if "status" in frame and frame.status.isin(["error", "unknown"]).any():
         raise typer.Exit(EXIT_CODES["unknown"])
 
@@ -170,9 +182,7 @@ def sweep(
 def simulate(
     source: Source,
     policy: PolicyFile = None,
-    under: Annotated[
-        str, typer.Option(help="The kernel: nominal, worst, or a constraint's name.")
-    ] = "nominal",
+    under: options.Under = "nominal",
     episodes: Annotated[int, typer.Option(help="How many to run.")] = 10_000,
     horizon: Annotated[
         int | None, typer.Option(help="Steps per episode. Default: the horizon, or 1,000 or more.")
@@ -209,6 +219,11 @@ def report(
         Path | None,
         typer.Option("--today", "--policy", help="The policy now in use, to compare with."),
     ] = None,
+    compare: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=FILE", help="Another policy to show. May be repeated."),
+    ] = None,
+    measure: options.Measures = None,
     title: Annotated[str, typer.Option(help="The page's heading.")] = "Decision report",
     frontier: Annotated[bool, typer.Option(help="Also solve at other limits or radii.")] = True,
     deterministic: options.Deterministic = False,
@@ -217,14 +232,17 @@ def report(
     absolute_gap: options.AbsoluteGap = 1e-9,
 ) -> None:
     """Write one HTML page: the decision, its guarantee, the worst case and the frontier."""
-    from rgu_opt.results.solution import result_of
+    from rgu_opt.api.solution import result_of
     from rgu_opt.results.summary import headline
     from rgu_opt.studies import reporting
 
+    others = options.named_policies(compare or ())
     solution = reporting.report(
-        source.load(outputs=[out], inputs=[today]),
+        source.load(outputs=[out], inputs=[today, *others.values()]),
         out,
         today=today,
+        compare=others,
+        measures=measure or (),
         frontier=frontier,
         title=title,
         time_limit=time_limit,

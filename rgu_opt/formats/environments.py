@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from rgu_opt.deferred import pd
-from rgu_opt.errors import InputError, needing
+from rgu_opt.errors import InputError, needing, warn
 
 Outcome = Callable[[int, int, int, float, bool], float]
+
+# Wrappers that leave the moves and the rewards alone, and those whose reward is a plain function.
+_NEUTRAL = "TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "Record", "Render", "HumanRendering"
+_OF_THE_REWARD = "TransformReward", "ClipReward"
 
 
 def environment_table(environment: Any, signals: Mapping[str, Outcome]) -> tuple[pd.DataFrame, Any]:
@@ -22,12 +27,14 @@ def environment_table(environment: Any, signals: Mapping[str, Outcome]) -> tuple
             environment = gymnasium.make(environment)
         except gymnasium.error.Error as error:
             raise InputError(f"gymnasium cannot make {environment!r}: {error}") from None
-    inner = getattr(environment, "unwrapped", environment)
-    if not isinstance(getattr(inner, "P", None), Mapping):
+    inner, rewarding = _with_table(environment)
+    table = inner if isinstance(inner, Mapping | Sequence) else getattr(inner, "P", None)
+    if not isinstance(table, Mapping | Sequence):
         raise InputError(
             "the environment has no table P[state][action]. Use a tabular one, such as "
             "FrozenLake-v1, or log its transitions and use fit."
         )
+    inner = getattr(inner, "unwrapped", inner)
     if getattr(inner, "fickle_passenger", False):
         raise InputError("a fickle passenger is not in the environment's table. Turn it off.")
     lines = [
@@ -40,10 +47,47 @@ def environment_table(environment: Any, signals: Mapping[str, Outcome]) -> tuple
             "reward": r,
         }
         | {name: float(signal(s, a, t, r, done)) for name, signal in signals.items()}
-        for s, actions in inner.P.items()
-        for a, outcomes in actions.items()
-        for p, t, r, done in outcomes
+        for s, a, (p, t, paid, done) in _outcomes(table)
+        for r in [reduce(lambda amount, wrapper: wrapper.reward(amount), rewarding[::-1], paid)]
     ]
     start = getattr(inner, "initial_state_distrib", None)
     initial = None if start is None else {int(s): float(start[s]) for s in np.flatnonzero(start)}
     return pd.DataFrame(lines), initial
+
+
+def _with_table(environment: Any) -> tuple[Any, list[Any]]:
+    """The outermost layer that has a table, and the wrappers around it that change the reward."""
+    rewarding = []
+    while (
+        hasattr(environment, "env")
+        and "P" not in vars(environment)
+        and not hasattr(type(environment), "P")
+    ):
+        if (name := type(environment).__name__) in _OF_THE_REWARD:
+            rewarding.append(environment)
+        elif not name.startswith(_NEUTRAL):
+            warn(
+                f"the wrapper {name} is ignored, as only the table P inside it is read. If it "
+                "changes moves or rewards, give it a table P of its own, or use signals=."
+            )
+        environment = environment.env
+    inner = getattr(environment, "unwrapped", environment)
+    return environment if hasattr(environment, "P") else inner, rewarding
+
+
+def _items(given: Any, place: str) -> Any:
+    if not isinstance(given, Mapping | Sequence) or isinstance(given, str):
+        raise InputError(f"{place} is {given!r:.60}. Give P[state][action] as a list of outcomes.")
+    return given.items() if isinstance(given, Mapping) else enumerate(given)
+
+
+def _outcomes(table: Any) -> Iterator[tuple[Any, Any, tuple[Any, ...]]]:
+    for state, actions in _items(table, "P"):
+        for action, outcomes in _items(actions, f"P[{state!r}]"):
+            for _, own in _items(outcomes, place := f"P[{state!r}][{action!r}]"):
+                if not isinstance(own, tuple | list) or len(own) not in (3, 4):
+                    raise InputError(
+                        f"{place} has the outcome {own!r:.60}. Write (probability, next_state, "
+                        "reward, terminated), where the last may be left out."
+                    )
+                yield state, action, (*own, False)[:4]

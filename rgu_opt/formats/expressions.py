@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rgu_opt.errors import InputError, located, suggestion
-from rgu_opt.terms.expression import Constraint, Expression, as_expression, constant_of
+from rgu_opt.terms.expression import Constraint, Expression, Ratio, as_expression, constant_of
 from rgu_opt.terms.registry import TERMS
 
 MOST_CHARACTERS = 20_000
@@ -59,6 +59,14 @@ def constraint_list(given: Any) -> list[Constraint]:
         return [_constraint(item).named(name) for name, item in given.items()]
     several = hasattr(given, "__iter__") and not isinstance(given, str)
     return [_constraint(item) for item in (given if several else [given])]
+
+
+def parse_measure(given: Any) -> Expression | Ratio:
+    """An expression or a ratio, which may be text."""
+    if not isinstance(given, str):
+        return given if isinstance(given, Ratio) else as_expression(given)
+    with located(_quoted(given)):
+        return _expression(_tree(given), 0)
 
 
 def _constraint(item: object) -> Constraint:

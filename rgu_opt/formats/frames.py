@@ -59,7 +59,13 @@ def _wanted(model: Model, extra: Extra) -> Iterable[tuple[int, int]]:
         own = (model.successor[model.entries_of(model.row_state[row])] for row in live)
         return [(row, t) for row, targets in zip(live, own, strict=True) for t in targets.tolist()]
     if callable(extra):
-        given = [([r], extra(model.states[model.row_state[r]], model.action_of(r))) for r in live]
+        given = [
+            (
+                [r],
+                extra(model.states.own[model.row_state[r]], model.actions.own[model.row_action[r]]),
+            )
+            for r in live
+        ]
     elif isinstance(extra, Mapping):
         given = [(_rows(model, key), targets) for key, targets in extra.items()]
     else:
@@ -67,7 +73,9 @@ def _wanted(model: Model, extra: Extra) -> Iterable[tuple[int, int]]:
     return [
         (row, model.states.index(target))
         for rows, targets in given
-        for target in ([targets] if isinstance(targets, str | int) else targets)
+        for target in (
+            [targets] if isinstance(targets, str | int) or hasattr(targets, "_fields") else targets
+        )
         for row in rows
         if not model.terminal[model.row_state[row]]
     ]
@@ -111,6 +119,11 @@ def with_successors(model: Model, extra: Extra, signals: Mapping[str, float]) ->
     order = [model.states.index(state) for state in wider.states]
     final = model.final and {name: values[order] for name, values in model.final.items()}
     of_states = {name: values[order] for name, values in model.of_states.items()}
+    wider = replace(wider, states=model.states.reordered(order), notes=model.notes)
+    if model.actions.objects:
+        wider = replace(
+            wider, actions=model.actions.reordered(list(map(model.actions.index, wider.actions)))
+        )
     return replace(wider, horizon=model.horizon, final=final, of_states=of_states)
 
 

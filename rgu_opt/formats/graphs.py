@@ -39,15 +39,15 @@ def _possible_moves(model: Model) -> nx.DiGraph:
     return graph
 
 
-def unreachable_states(model: Model) -> list[str]:
+def unreachable_states(model: Model) -> list[Any]:
     layers = nx.bfs_layers(_possible_moves(model), np.flatnonzero(model.initial).tolist())
     reached = {state for layer in layers for state in layer}
-    return [name for state, name in enumerate(model.states) if state not in reached]
+    return [name for state, name in enumerate(model.states.own) if state not in reached]
 
 
-def closed_classes(model: Model) -> list[list[str]]:
+def closed_classes(model: Model) -> list[list[Any]]:
     classes = sorted(map(sorted, nx.attracting_components(_possible_moves(model))))
-    return [[model.states[state] for state in members] for members in classes]
+    return [[model.states.own[state] for state in members] for members in classes]
 
 
 def table_of(graph: Any, slip: float | str, terminal: list[str]) -> pd.DataFrame:
@@ -107,3 +107,12 @@ def _routes(graph: Any, slip: float | str, terminal: list[str]) -> Iterator[dict
                     "next_state": as_label(target),
                     "probability": mass,
                 }
+
+
+def terminal_nodes(nodes: dict[Any, Any]) -> list[str]:
+    """Any true value marks one. Files hold flags as text, and tables leave NaN for a blank."""
+    false = "", "0", "0.0", "false", "no", "nan", "none", "<na>"
+    flags = ((node, data.get("terminal")) for node, data in nodes.items())
+    return [
+        as_label(node) for node, flag in flags if str(flag).strip().lower() not in false and flag
+    ]

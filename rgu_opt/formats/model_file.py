@@ -17,6 +17,7 @@ from rgu_opt.formats.explicit.bmdp import model_from_bmdp
 from rgu_opt.formats.explicit.drn import model_from_drn
 from rgu_opt.formats.explicit.tra import model_from_tra
 from rgu_opt.formats.expressions import constraint_list, parse_expression
+from rgu_opt.formats.fields import with_fields
 from rgu_opt.formats.polyhedron_table import read_rows
 from rgu_opt.formats.transitions import model_from_table
 from rgu_opt.model.checks import check_choice
@@ -37,7 +38,7 @@ _DIALECTS: dict[str, Callable[..., Model]] = {
     "drn": model_from_drn,
     "bmdp": model_from_bmdp,
 }
-_FILES = "transitions", "signals", "final", "rows"
+_FILES = "transitions", "signals", "final", "fields", "rows"
 _NUMBER = int, float
 _KEYS: dict[str, dict[str, tuple[tuple[type, ...], str]]] = {
     "mdp": {
@@ -49,6 +50,10 @@ _KEYS: dict[str, dict[str, tuple[tuple[type, ...], str]]] = {
         "initial": ((str, dict), '"uniform", or { new = 1.0 }'),
         "terminal": ((list, str), '["scrapped"]'),
         "signals": ((str,), '"costs.csv"'),
+        "fields": ((str,), '"states.csv"'),
+        "columns": ((dict,), '{ state = "before", next_state = "after" }'),
+        "ignore": ((list, str), '["notes"]'),
+        "encoding": ((str,), '"cp1252"'),
         "normalize": ((bool,), "true"),
         "dialect": ((str,), '"table", "prism", "drn" or "bmdp"'),
     },
@@ -194,7 +199,8 @@ def _model(settings: dict[str, Any], bare: bool) -> Model:
     suffix = Path(unzipped_name(path)).suffix.lower()
     dialect = settings.pop("dialect", {".tra": "prism", ".drn": "drn"}.get(suffix, "table"))
     check_choice("dialect", dialect, tuple(_DIALECTS))
-    return _DIALECTS[dialect](path, **settings)
+    fields = settings.pop("fields", None)
+    return with_fields(_DIALECTS[dialect](path, **settings), fields)
 
 
 def implied_objective(model: Model, weights: object = None) -> dict[str, str]:
@@ -202,6 +208,12 @@ def implied_objective(model: Model, weights: object = None) -> dict[str, str]:
     of_set = header_key(weights) if isinstance(weights, str) else None
     only = [name for name in model.signals if name != "radius" and header_key(name) != of_set]
     only = only or list(model.unusable)
+    # Where the only other columns are faulty, one of them may be the objective that was meant.
+    only += [
+        name
+        for name in model.unusable
+        if name.lower() in {"cost", "reward"} - {*map(str.lower, only)}
+    ]
     if len(only) != 1 or only[0].lower() not in ("cost", "reward"):
         return {}
     return {"minimize" if only[0].lower() == "cost" else "maximize": f"total({only[0]})"}
@@ -237,10 +249,12 @@ def _ambiguity(
         if "rows" not in settings:
             raise InputError('a polyhedron needs its table. Write rows = "rows.csv" (--rows).')
         check_shape(settings.get("rectangular", "s"), support := settings.get("support", "listed"))
-        return polyhedron(read_rows(settings["rows"]), support)
+        return polyhedron(read_rows(settings["rows"], model.table_options), support)
     rows = settings.pop("rows", None)
     ambiguity = SETS[name](**settings)
-    return ambiguity if rows is None else ambiguity & polyhedron(read_rows(rows), "listed")
+    if rows is None:
+        return ambiguity
+    return ambiguity & polyhedron(read_rows(rows, model.table_options), "listed")
 
 
 def _goals(

@@ -11,7 +11,7 @@ import numpy as np
 
 from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, listing, suggestion, warn
-from rgu_opt.formats.signals import known_codes
+from rgu_opt.formats.signals import known_codes, signal_columns
 from rgu_opt.formats.table import Table, read_table
 from rgu_opt.model.arrays import Bools, Ints, first_true
 from rgu_opt.model.checks import LONGEST_HORIZON
@@ -93,20 +93,20 @@ def with_final_payments(model: Model, final: Any) -> Model:
     """`final` is a table by state, or a mapping by signal. A state that is left out pays 0."""
     if final is None or isinstance(final, Mapping):
         return model if final is None else with_final(model, final)
-    table = read_table(final, "the table of final payments")
+    table = read_table(final, "the table of final payments", model.table_options)
     table.require("state")
     for column in ("action", "next_state"):
         if column in table:
             raise InputError(
                 f"{table.name}: final payments are by state. Remove the column {column!r}."
             )
-    state, payments = known_codes(table, "state", model.states), {}
+    state = known_codes(table, "state", model.states)
     if (twice := first_true(np.bincount(state)[state] > 1)) is not None:
         name = model.states[state[twice]]
         raise InputError(f"{table.where(twice)}: state {name!r} has several lines. Keep one.")
-    for column in table.other_columns:
-        if not table.is_text(column) or by_name(model.signals, column) is not None:
-            payments[column] = np.bincount(state, table.numbers(column), model.state_count)
-    if not payments:
+    amounts, unusable = signal_columns(table)
+    if not amounts and not unusable:
         raise InputError(f"{table.name}: has no signal column. Add one, such as cost.")
-    return with_final(model, payments)
+    payments = {name: np.bincount(state, own, model.state_count) for name, own in amounts.items()}
+    model = model.each_stage(lambda own: own.without_signals(unusable))
+    return with_final(model, payments) if payments else model

@@ -11,6 +11,7 @@ from rgu_opt.errors import InputError
 from rgu_opt.formats.sheets import TableSource
 from rgu_opt.formats.table import Table, read_table
 from rgu_opt.model.arrays import Floats
+from rgu_opt.model.table_options import PLAIN, TableOptions
 from rgu_opt.sets.entries import Key
 from rgu_opt.sets.polyhedron import SENSES, Row
 
@@ -20,8 +21,10 @@ COLUMNS = "state", "constraint", "action", "next_state", *_OWN[1:]
 _SENSES = SENSES | {"le": "<=", "ge": ">=", "eq": "=="}
 
 
-def read_rows(source: TableSource) -> dict[str, list[Row]]:
-    table = read_table(source, "the polyhedron's table", _OWN)
+def read_rows(source: TableSource, options: TableOptions = PLAIN) -> dict[str, list[Row]]:
+    table = read_table(
+        source, "the polyhedron's table", options, ("state", "action", "next_state"), _OWN
+    )
     table.require("state", "constraint", "action", "next_state", "coefficient", "sense", "limit")
     for column in ("outcome", "variable"):
         if column not in table and table.resembling(column):

@@ -5,11 +5,14 @@ from __future__ import annotations
 import csv
 import json
 import re
+from dataclasses import is_dataclass
+from enum import Enum
 from itertools import chain
 from typing import Any
 
 from rgu_opt.deferred import pd
 from rgu_opt.files import PathLike, replacing
+from rgu_opt.model.labels import label_of
 
 # A spreadsheet runs such a cell, unless an apostrophe comes first. Readers take that one off.
 _FORMULA = re.compile(r"'*\s*(?:[=@]|[-+](?![0-9.]+\Z))")
@@ -19,6 +22,8 @@ _NEEDS_QUOTES = re.compile(r"[\r\t;|\ufeff]")
 
 def guarded(cell: Any) -> Any:
     cell = json.dumps(cell, ensure_ascii=False) if isinstance(cell, dict) else cell
+    if isinstance(cell, tuple | frozenset | Enum) or is_dataclass(cell):
+        cell = label_of(cell)
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 

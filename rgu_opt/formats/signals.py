@@ -1,12 +1,13 @@
 """Signal columns, of the transition table and of a separate one."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, located
-from rgu_opt.formats.table import Table
+from rgu_opt.formats.table import Table, repeated_column
 from rgu_opt.model.arrays import Floats, Ints, first_true
 from rgu_opt.model.from_lines import Lines
 from rgu_opt.model.labels import Labels, header_key
@@ -14,12 +15,12 @@ from rgu_opt.model.labels import Labels, header_key
 
 def signal_columns(table: Table) -> tuple[dict[str, Floats], dict[str, str]]:
     """The columns of numbers; and the others, with the error to give if one is used."""
-    signals, unusable = {}, {}
+    signals, unusable = {}, {name: repeated_column(table, name) for name in table.repeated}
     for column in table.other_columns + (["radius"] if "radius" in table else []):
-        if table.is_text(column):
-            unusable[column] = table.why_no_numbers(column)
-        else:
+        try:
             signals[column] = table.numbers(column)
+        except InputError as error:
+            unusable[column] = str(error)
     if "count" in table:
         unusable["count"] = f"{table.name}: 'count' is reserved. Rename it to use it as a signal."
     return signals, unusable
@@ -45,10 +46,11 @@ def joined_signals(lines: Lines, table: Table) -> tuple[Lines, dict[str, str]]:
     signals, unusable = signal_columns(live)
     if not signals and not unusable:
         raise InputError(f"{table.name}: has no signal column. Add one, such as cost.")
-    taken = set(map(header_key, lines.signals))
-    for name in signals:
-        if header_key(name) in taken:
-            raise InputError(f"{table.name}: the transition table has {name!r} too. Keep one.")
+    for name in list(signals):
+        for other in (own for own in lines.signals if header_key(own) == header_key(name)):
+            unusable[name] = unusable[other] = (
+                f"{table.name}: the transition table has {name!r} too. Keep one."
+            )
     wanted = {
         "state": (lines.state, lines.states),
         "action": (lines.action, lines.actions),
@@ -60,7 +62,7 @@ def joined_signals(lines: Lines, table: Table) -> tuple[Lines, dict[str, str]]:
     origin = first[given[first].get_indexer(given)]
     for name, values in signals.items():
         if (bad := first_true(values != values[origin])) is not None:
-            raise InputError(
+            unusable[name] = (
                 f"{live.where(bad)}: {name} contradicts {live.where(origin[bad])}. Keep one line "
                 f"per {' and '.join(keys)}, or add the action or next_state column that differs."
             )
@@ -71,13 +73,16 @@ def joined_signals(lines: Lines, table: Table) -> tuple[Lines, dict[str, str]]:
         key = ", ".join(
             f"{column} {labels[codes[bad]]!r}" for column, (codes, labels) in keys.items()
         )
-        raise InputError(f"{table.name}: no line for {key}. Add one: a missing signal is never 0.")
+        missing = f"{table.name}: no line for {key}. Add one: a missing signal is never 0."
+        unusable = dict.fromkeys(signals, missing) | unusable
+    signals = {name: values for name, values in signals.items() if name not in unusable}
     ends, at_terminal = state[lines.terminal[state]], dict(lines.at_terminal)
     for name in signals:
         totals = np.bincount(ends, np.nan_to_num(ended.numbers_or_nan(name), posinf=0, neginf=0))
         at_terminal[name] = {int(end): float(totals[end]) for end in ends}
     joined = {name: values[first][found] for name, values in signals.items()}
-    return replace(lines, signals={**lines.signals, **joined}, at_terminal=at_terminal), unusable
+    kept = {name: values for name, values in lines.signals.items() if name not in unusable}
+    return replace(lines, signals=kept | joined, at_terminal=at_terminal), unusable
 
 
 def signals_of_states(table: Table, states: Labels) -> dict[str, Floats]:
@@ -86,6 +91,8 @@ def signals_of_states(table: Table, states: Labels) -> dict[str, Floats]:
         return {}
     state, found = known_codes(table, "state", states), {}
     for column in table.other_columns:
-        found[column] = np.zeros(len(states))
-        found[column][state] = np.nan_to_num(table.numbers_or_nan(column))
-    return {name: values for name, values in found.items() if not table.is_text(name)}
+        with suppress(InputError):  # it is raised again if the column is used
+            if not table.is_text(column):
+                found[column] = np.zeros(len(states))
+                found[column][state] = np.nan_to_num(table.numbers_or_nan(column))
+    return found

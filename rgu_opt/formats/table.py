@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,24 +11,19 @@ from typing import Any
 import numpy as np
 
 from rgu_opt.deferred import pd
-from rgu_opt.errors import InputError, close_match, listing
+from rgu_opt.errors import InputError, listing, located, suggestion
+from rgu_opt.formats.columns import CRAAM, LABELS, RESERVED, Names, misspelling, usual_column
 from rgu_opt.formats.saving import unguarded
-from rgu_opt.formats.sheets import (
-    CRAAM,
-    LABELS,
-    RESERVED,
-    Names,
-    Sheet,
-    TableSource,
-    sheets,
-    stray_cell,
-)
+from rgu_opt.formats.sheets import Sheet, TableSource, sheets, stray_cell
+from rgu_opt.formats.workbooks import UNCALCULATED
 from rgu_opt.model.arrays import Bools, Floats, Ints, first_true
 from rgu_opt.model.checks import check_finite
 from rgu_opt.model.labels import as_label, header_key
+from rgu_opt.model.table_options import PLAIN, TableOptions
 
 _DECIMAL = "[-+\N{MINUS SIGN}]?[0-9]*[{}][0-9]+(?:[eE][-+]?[0-9]+)? ?%?"
 _GROUPED = r"\D?[1-9]\d{0,2}[.,]\d{3}"
+_NO_VALUE = "is a formula that was never calculated. Open the workbook in Excel, and save it"
 _TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
@@ -37,6 +33,10 @@ class Table:
     frame: pd.DataFrame  # its index is the line in the file, or the position in the DataFrame
     craam: bool
     separator: str | None  # None for a DataFrame
+    header: tuple[str, ...] = ()  # as it was written
+    repeated: tuple[str, ...] = ()  # names that several columns had. Those are left out
+    parsed: tuple[str, ...] = ()  # columns of numbers that we have read from others
+    exported: bool = False  # by a model checker, so it has no typing slips
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -56,17 +56,34 @@ class Table:
 
     def resembling(self, column: str) -> str | None:
         """A column of the user's own that may be a misspelling or abbreviation of `column`."""
-        keys = {header_key(name): name for name in self.other_columns}
-        short = (name for key, name in keys.items() if key and header_key(column).startswith(key))
-        return close_match(column, self.other_columns) or next(short, None)
+        return misspelling(column, self.other_columns)
 
     def require(self, *columns: str) -> None:
         for column in columns:
             if column not in self:
-                near = self.resembling(column)
-                cure = f"Rename {near!r} to it." if near else "Add it, or rename one."
-                found = listing(self.frame.columns, 12)
+                found, cure = listing(self.frame.columns, 12), self._where_else(column)
                 raise InputError(f"{self.name}: no column {column!r} among {found}. {cure}")
+
+    def _where_else(self, column: str) -> str:
+        if column == "next_state" and (before := usual_column("state", self.other_columns, 1)):
+            return (
+                f"If moves go from {before!r} to 'state', pass --column state={before} --column "
+                "next_state=state."
+            )
+        if near := self.resembling(column):
+            return f"Rename {near!r} to it."
+        if column == "probability" and ("count" in self or usual_column("count", self.frame, 1)):
+            return "A table of counts is a log: give it to fit."
+        return "Add it, or rename one." + f" Or pass --column {column}=YOURS." * (
+            column in RESERVED
+        )
+
+    def with_column(self, column: str, cells: Any) -> Table:
+        frame = self.frame.assign(**{column: cells})
+        return replace(self, frame=frame, parsed=(*self.parsed, column))
+
+    def renamed(self, old: str, new: str) -> Table:
+        return replace(self, frame=self.frame.rename(columns={old: new}))
 
     def labels(self, column: str) -> tuple[Ints, list[str]]:
         """Each line's code, and the labels in order of appearance."""
@@ -74,6 +91,8 @@ class Table:
         merged, names = pd.factorize(np.array([*map(self._label, found), ""], dtype=object))
         codes, blank = merged[codes], merged[-1]
         if (bad := first_true(codes == blank)) is not None:
+            if self.frame[column].iloc[bad] == UNCALCULATED:
+                raise InputError(f"{self.where(bad)}: {column} {_NO_VALUE}.")
             cells = listing((str(cell)[:30] for cell in self.frame.iloc[bad].dropna()), 3)
             raise InputError(
                 f"{self.where(bad)}: {column} is blank, beside {cells}. Fill it in, or delete the "
@@ -87,6 +106,8 @@ class Table:
         return ["" if pd.isna(cell) else self._label(cell) for cell in cells]
 
     def _label(self, cell: object) -> str:
+        if cell == UNCALCULATED:
+            return ""
         return unguarded(as_label(cell)) if self.separator else as_label(cell)
 
     def is_text(self, column: str) -> bool:
@@ -114,6 +135,8 @@ class Table:
         cell = self.frame[column].iloc[bad]
         if pd.isna(cell) or not str(cell).strip():
             problem = "is blank. Write a number: a blank is never read as 0"
+        elif cell == UNCALCULATED:
+            problem = _NO_VALUE
         else:
             problem = (
                 f"is {str(cell)[:40]!r}. Write a plain number, such as -1234.5, "
@@ -126,14 +149,14 @@ class Table:
         if pd.api.types.is_numeric_dtype(cells):
             return cells.to_numpy(dtype=float, na_value=np.nan, copy=True)
         codes, found = pd.factorize(cells)
-        comma = self._decimal_comma
+        comma = self._decimal_comma(column)
         return np.array([*(_number(str(cell), comma) for cell in found), np.nan])[codes]
 
     @cached_property
-    def _decimal_comma(self) -> bool:
-        """One decimal mark holds for the whole table. Where it could group thousands, ask."""
+    def _decimals(self) -> dict[str, list[pd.Series]]:
+        """For each decimal mark, the cells that have it, column by column."""
         found: dict[str, list[pd.Series]] = {",": [], ".": []}
-        for column in self.frame.columns.difference(LABELS, sort=False):
+        for column in self.frame.columns.difference([*LABELS, *self.parsed], sort=False):
             cells = self.frame[column].dropna()
             if pd.api.types.is_numeric_dtype(cells):
                 if pd.api.types.is_float_dtype(cells) and len(cells):
@@ -143,23 +166,26 @@ class Table:
             for mark, marked in found.items():
                 if len(matches := cells[cells.str.fullmatch(_DECIMAL.format(mark))]):
                     marked.append(matches)
+        return found
+
+    def _decimal_comma(self, column: str) -> bool:
+        """The table's one decimal mark. Where it has two, or one could group thousands, ask."""
         # Semicolons between cells come with decimal commas, and other separators with points.
-        odd = "." if self.separator == ";" else ","
-        mixed = self.separator is not None and all(found.values())
-        grouped = all(cells.str.fullmatch(_GROUPED).all() for cells in found[odd])
-        if found[odd] and (mixed or grouped):
-            first = found[odd][0]
-            place = self.where(self.frame.index.get_loc(first.index[0]))
-            others = ""
-            if mixed:
-                other = found["," if odd == "." else "."][0]
-                others = f" while line {other.index[0]} has {other.iloc[0]}"
+        found, (odd, usual) = self._decimals, ".," if self.separator == ";" else ",."
+        if not (own := [cells for cells in found[odd] if cells.name == column]):
+            return bool(found[usual]) and usual == ","
+        others = [c for c in found[usual] if column not in RESERVED or c.name in RESERVED]
+        mixed = self.separator is not None and bool(others)
+        if mixed or all(cells.str.fullmatch(_GROUPED).all() for cells in found[odd]):
+            first = own[0]
+            place = self.where(int(np.argmax(self.frame.index == first.index[0])))
+            beside = f" while line {others[0].index[0]} has {others[0].iloc[0]}" if mixed else ""
             raise InputError(
-                f"{place}: {first.name} is {first.iloc[0]!r}{others}, so its {odd!r} is ambiguous. "
+                f"{place}: {first.name} is {first.iloc[0]!r}{beside}, so its {odd!r} is ambiguous. "
                 "Use one decimal mark throughout, and no thousands separator."
                 + ("" if mixed else " If it is a decimal mark, add a 0 at the end.")
             )
-        return bool(found[","])
+        return odd == ","
 
 
 def _number(cell: str, decimal_comma: bool) -> float:
@@ -175,13 +201,29 @@ def _number(cell: str, decimal_comma: bool) -> float:
     return value / 100 if text.endswith("%") else value
 
 
-def read_table(source: TableSource, role: str, own: Collection[str] = ()) -> Table:
-    """`role` names a DataFrame in messages. `own` are more known columns, which are read as text.
+def read_table(
+    source: TableSource | Table,
+    role: str,
+    options: TableOptions = PLAIN,
+    wanted: Collection[str] = ("state",),
+    own: Collection[str] = (),
+) -> Table:
+    """`role` names a DataFrame in messages, and `wanted` and `own` are as in `Names`.
 
     Empty lines and unnamed empty columns are dropped.
     """
-    (table,) = read_parts(source, role, Names(own, {}), None)
+    if isinstance(source, Table):
+        return source
+    (table,) = read_parts(source, role, Names(options, wanted, own), None)
     return table
+
+
+def check_named_columns(options: TableOptions, tables: Sequence[Table]) -> None:
+    """Each column that the user has renamed or ignored must be in one of the tables."""
+    written = [cell for table in tables for cell in table.header]
+    for name in (*options.columns.values(), *options.ignore):
+        if header_key(name) not in map(header_key, written):
+            raise InputError(f"{tables[0].name}: no column {name!r}. {suggestion(name, written)}")
 
 
 def read_parts(source: TableSource, role: str, names: Names, lines: int | None) -> Iterator[Table]:
@@ -197,21 +239,44 @@ def _table(sheet: Sheet, known: Names) -> Table:
     name, frame, header, separator = sheet
     frame = frame.set_axis(range(frame.shape[1]), axis=1)
     blank = pd.DataFrame({place: _blank(frame[place]) for place in frame.columns})
-    names = [known(cell) for cell in header] + [""] * (frame.shape[1] - len(header))
-    table = Table(name, frame, any(header_key(cell) in CRAAM for cell in header), separator)
+    with located(name):
+        names = known(header) + [""] * (frame.shape[1] - len(header))
+    if "next_state" not in (plain := Names(known.options)(header)) and len(frame):
+        names[: len(header)] = _as_matrix(plain, frame) or names[: len(header)]
+    craam = any(header_key(cell) in CRAAM for cell in header)
+    repeated = tuple(own for own, count in Counter(names).items() if own and count > 1)
+    table = Table(name, frame, craam, separator, tuple(header), repeated)
     for place, column in enumerate(names):
-        if column and column in names[:place]:
-            raise InputError(f"{name}: two columns are named {column!r}. Rename or remove one.")
+        if column in repeated and column in (*RESERVED, *known.texts):
+            raise InputError(repeated_column(table, column))
         # A first column without a name is the row numbers that pandas and R write.
         if not column and place and (bad := first_true(~blank[place].to_numpy())) is not None:
             raise InputError(stray_cell(table.where(bad)))
-    named = {place: column for place, column in enumerate(names) if column}
+    named = {
+        place: column
+        for place, column in enumerate(names)
+        if column
+        and column not in repeated
+        and not known.is_ignored(column.removesuffix(" (not used)"))
+    }
     table = replace(table, frame=frame[list(named)].rename(columns=named))
     return table.only(~blank[list(named)].all(axis=1).to_numpy())
+
+
+def _as_matrix(names: list[str], frame: pd.DataFrame) -> list[str] | None:
+    """If the first row's label heads a column too. Then a column `a` or `to` is a state's."""
+    place = names.index("state") if "state" in names else 0
+    names = [*names[:place], "state", *names[place + 1 :]]
+    labels = map(as_label, frame[place].dropna()[:1])
+    return names if set(labels) & (set(names) - set(RESERVED)) else None
+
+
+def repeated_column(table: Table, column: str) -> str:
+    return f"{table.name}: two columns are named {column!r}. Rename or remove one."
 
 
 def _blank(cells: pd.Series) -> Any:
     if pd.api.types.is_numeric_dtype(cells):
         return cells.isna().to_numpy()
     codes, found = pd.factorize(cells)
-    return np.array([*(not str(cell).strip() for cell in found), True])[codes]
+    return np.array([*(str(cell).strip() in ("", UNCALCULATED) for cell in found), True])[codes]

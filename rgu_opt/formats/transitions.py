@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rgu_opt.deferred import pd
-from rgu_opt.errors import InputError, close_match, listing, located, warn
+from rgu_opt.errors import InputError, close_match, listing, warn
+from rgu_opt.formats.columns import Names, usual_column
 from rgu_opt.formats.periods import (
     holding_in,
     period_column,
@@ -20,15 +20,19 @@ from rgu_opt.formats.periods import (
 )
 from rgu_opt.formats.sheets import TableSource
 from rgu_opt.formats.signals import joined_signals, signal_columns, signals_of_states
-from rgu_opt.formats.table import Table, read_table
+from rgu_opt.formats.table import Table, check_named_columns, read_table
+from rgu_opt.formats.table_layouts import in_long_form
 from rgu_opt.model import checks
 from rgu_opt.model.arrays import Bools, Floats, Ints, first_true
-from rgu_opt.model.from_lines import STAY, Lines, model_parts
-from rgu_opt.model.labels import Labels, header_key
+from rgu_opt.model.from_lines import END, Lines, model_parts
+from rgu_opt.model.labels import Labels
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.periods import with_horizon
+from rgu_opt.model.slips import label_slips, twin_of, twins
+from rgu_opt.model.stages import staged_model
+from rgu_opt.model.table_options import TableOptions
 
-END = "(end)"
+_WANTED = "state", "action", "next_state", "probability"
 _MOST_SUSPECTS = 5
 
 
@@ -38,23 +42,28 @@ def model_from_table(
     discount: float | None = None,
     initial: checks.Initial = None,
     terminal: Iterable[object] | str = (),
-    signals: TableSource | None = None,
+    signals: TableSource | Table | None = None,
     normalize: bool = False,
     horizon: int | None = None,
     period: str | None = None,
     final: Any = None,
+    columns: Mapping[str, str] | None = None,
+    ignore: Iterable[str] | str = (),
+    encoding: str | None = None,
 ) -> Model:
     discount = checks.checked_discount(discount, checks.checked_horizon(horizon) or period)
-    whole = source if isinstance(source, Table) else read_table(source, "the transition table")
-    whole.require("state", "action", "next_state")
-    extra = None if signals is None else read_table(signals, "the signals table")
+    options, declared = TableOptions.of(columns, ignore, encoding), checks.terminal_labels(terminal)
+    whole = read_table(source, "the transition table", options, _WANTED)
+    extra = None if signals is None else read_table(signals, "the signals table", options)
+    if final is None:
+        check_named_columns(options, [whole] if extra is None else [whole, extra])
+    whole = in_long_form(whole, declared, Names(options))
     column, periods, extra_periods = None, np.empty(0, int), np.empty(0, int)
     if period is not None:
         column = period_column(period, [whole] if extra is None else [whole, extra])
         whole, periods = split_off_periods(whole, column)
         if extra is not None:
             extra, extra_periods = split_off_periods(extra, column)
-    declared = checks.terminal_labels(terminal)
     codes, origins = whole.labels("state")
     live = ~pd.Index(origins, dtype=object).isin(declared)[codes]
     if not live.any():
@@ -84,65 +93,33 @@ def model_from_table(
         where=table.where,
     )
     ended = _with_endings(lines, table)
-    if whole.separator != " ":  # a model checker's export has no typing slips
-        _warn_of_slips(ended, table)
+    if not whole.exported:
+        _warn_of_slips(ended, table, Names(options))
     start = checks.start_distribution(initial, ended.states, len(states))
-    shared = {"discount": discount, "initial": start, "initial_stated": initial is not None}
+    shared: dict[str, Any] = {
+        "discount": discount,
+        "initial": start,
+        "initial_stated": initial is not None,
+    }
+    shared |= {"table_options": options, "exported": whole.exported}
 
-    def model_of_lines(own: Lines, ending: Lines, more: Table | None, **parts: Any) -> Model:
-        reasons, of_states = unusable, {}
-        if more is not None:
+    def stage(now: int, select: Callable[[Lines], Lines]) -> Model:
+        own, reasons, of_states = select(lines), unusable, {}
+        if extra is not None:
+            more = extra if column is None else extra.only(holding_in(now, extra_periods))
             own, others = joined_signals(own, more)
             reasons, of_states = unusable | others, signals_of_states(more, ended.states)
-        own = replace(ending, signals=own.signals, at_terminal=own.at_terminal)
-        parts |= model_parts(own, normalize) | shared
+        own = replace(select(ended), signals=own.signals, at_terminal=own.at_terminal)
+        parts = model_parts(own, normalize) | shared
         return Model(**parts, source=table.name, unusable=reasons, of_states=of_states)
 
     if column is None:
-        model = model_of_lines(lines, ended, extra)
+        model = stage(0, lambda whole: whole)
     else:
-        stages: list[Model] = []
-        each = (lines.state[holding_in(now, periods[live])] for now in range(len(column.labels)))
-        if ended.actions.find(STAY) is None and any(
-            len(np.unique(own)) < len(ended.states) for own in each
-        ):
-            ended = replace(ended, actions=Labels("action", [*ended.actions, STAY]))
-        for now, label in enumerate(column.labels):
-            kept = holding_in(now, periods[live])
-            own, ending = _in_period(lines, kept), _in_period(ended, kept)
-            more = None if extra is None else extra.only(holding_in(now, extra_periods))
-            with located(f"{column.name} {label}"):
-                stage = model_of_lines(own, ending, more, absent=ending.terminal & ~ended.terminal)
-            stages.append(_sharing(stage, stages[-1]) if stages else stage)
-        model = replace(stages[0], period=column, stages=tuple(stages))
+        model = staged_model(
+            column, lambda now: np.flatnonzero(holding_in(now, periods[live])), ended, stage
+        )
     return with_final_payments(with_horizon(model, horizon), final)
-
-
-def _in_period(lines: Lines, kept: Bools) -> Lines:
-    """A state without lines becomes terminal."""
-    places = np.flatnonzero(kept)
-    if not len(places):
-        raise InputError("a period has lines for terminal states only. Remove it, or add others.")
-    return replace(
-        lines,
-        terminal=np.bincount(lines.state[kept], minlength=len(lines.states)) == 0,
-        state=lines.state[kept],
-        action=lines.action[kept],
-        successor=lines.successor[kept],
-        masses={name: values[kept] for name, values in lines.masses.items()},
-        signals={name: values[kept] for name, values in lines.signals.items()},
-        scenario=None if lines.scenario is None else lines.scenario[kept],
-        where=lambda line: lines.where(int(places[line])),
-    )
-
-
-def _sharing(stage: Model, earlier: Model) -> Model:
-    """Arrays that equal the earlier period's are held once."""
-    arrays = {name: own for name, own in vars(earlier).items() if isinstance(own, np.ndarray)}
-    same: dict[str, Any] = {
-        n: own for n, own in arrays.items() if np.array_equal(own, vars(stage).get(n, ()))
-    }
-    return replace(stage, **same)
 
 
 def _ordered(kind: str, names: list[str]) -> Labels:
@@ -203,18 +180,17 @@ def _with_endings(lines: Lines, table: Table) -> Lines:
     )
 
 
-def _warn_of_slips(lines: Lines, table: Table) -> None:
+def _warn_of_slips(lines: Lines, table: Table, names: Names) -> None:
     """Typing slips that leave a valid model, though hardly the one that was meant."""
-    for column in table.other_columns:
-        if header_key(column) in ("terminal", "done") and "terminated" not in table:
-            warn(f"{table.name}: {column!r} is a signal. To end the process, name it terminated.")
+    own = (name for name in table.other_columns if not names.is_named(name))
+    if "terminated" not in table and (done := usual_column("terminated", own)):
+        warn(
+            f"{table.name}: {done!r} is a signal. To end the process, name it terminated "
+            f"(--column terminated={done})."
+        )
     for labels in lines.states, lines.actions:
-        seen: dict[str, str] = {}
-        for name in labels:
-            first = seen.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
-            if first != name:
-                warn(f"{table.name}: {first!r} and {name!r} are different {labels.kind}s.")
-                return
+        for slip in label_slips(labels, labels.kind):
+            warn(f"{table.name}: {slip}")
     # A slip in a one-line row makes a state that is never entered, and robs another of an action.
     entered = np.bincount(lines.successor, minlength=len(lines.states)) > 0
     for state in np.flatnonzero(~entered & ~lines.terminal)[:_MOST_SUSPECTS]:
@@ -229,7 +205,12 @@ def _warn_of_slips(lines: Lines, table: Table) -> None:
 
 def _no_rows(lines: Lines, table: Table, line: int, rowless: Bools, stuck: list[str]) -> str:
     name = lines.states[lines.successor[line]]
-    near = close_match(name, (lines.states[s] for s in np.flatnonzero(~rowless)))
+    listed = [lines.states[s] for s in np.flatnonzero(~rowless)]
+    if twin := twin_of(name, listed):
+        return (
+            f"{table.where(line)}: next state {name!r} has no rows of its own. {twins(twin, name)}"
+        )
+    near = close_match(name, listed)
     return (
         f"{table.where(line)}: next state {name!r} has no rows of its own. "
         + (f"Did you mean {near!r}? Otherwise add" if near else "Add")

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from rgu_opt.errors import InputError, located, suggestion
+from rgu_opt.errors import InputError, located, suggestion, warn
 from rgu_opt.model.arrays import Bools, Floats, Ints, first_true, maxima, spread, sums
 from rgu_opt.model.labels import Labels, as_label
 
 # The excess keeps sums such as 3 x 0.333333, which is off by exactly 1e-6, on the right side.
 SUM_TOLERANCE = 1e-6 * (1 + 1e-6)
+_ROUNDING = 1e-12
+_LIKE_A_RATE = 0.1
 LARGEST_NUMBER = 1e100
 LONGEST_HORIZON = 100_000
 
@@ -50,6 +52,17 @@ def checked_discount(discount: object, horizon: object = None) -> float:
         raise InputError(
             f"discount must be above 0 and at most 1, not {value:g}. Write, say, 0.95."
         )
+    if value <= _LIKE_A_RATE:
+        warn(
+            f"a discount of {value:g} weighs each step at {value:.0%} of the one before. If it is "
+            f"an interest rate, write the factor 1 / (1 + {value:g}) = {1 / (1 + value):.6f}."
+        )
+    return value
+
+
+def checked_confidence(confidence: object) -> float:
+    if not 0 < (value := number(confidence, "confidence")) < 1:
+        raise InputError(f"confidence is {confidence}. Write a fraction such as 0.95.")
     return value
 
 
@@ -79,6 +92,14 @@ def check_non_negative(values: Floats, name: str, where: Namer) -> None:
     check_finite(values, name, where)
     if (bad := first_true(values < 0)) is not None:
         raise InputError(f"{where(bad)}: {name} is negative ({values[bad]:g}). Write 0 or more.")
+
+
+def checked_masses(values: Floats, name: str, where: Namer) -> Floats:
+    """Probabilities. One such as 1 - 0.8 - 0.2 may be a rounding below 0, and counts as 0."""
+    if values.min(initial=0.0) < 0:
+        values = np.where((values < 0) & (values > -_ROUNDING), 0.0, values)
+    check_non_negative(values, name, where)
+    return values
 
 
 def check_row_sums(totals: Floats, normalize: bool, where: Namer) -> None:
@@ -177,7 +198,7 @@ def start_distribution(initial: Initial, states: Labels, own_states: int) -> Flo
                     f"expected {own_states} probabilities, one per state, not shape {given.shape}."
                 )
             start[:own_states] = given
-        check_non_negative(start, "the probability", lambda state: f"state {states[state]!r}")
+        start = checked_masses(start, "the probability", lambda state: f"state {states[state]!r}")
         total = math.fsum(start)
         if abs(total - 1) > SUM_TOLERANCE:
             raise InputError(f"the probabilities sum to {total:.9g}. Make them sum to 1.")

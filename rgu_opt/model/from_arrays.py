@@ -1,4 +1,4 @@
-"""Builds a model from a dense (S, A, S) or sparse (S*A, S) kernel."""
+"""Builds a model from arrays."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from rgu_opt.errors import InputError
+from rgu_opt.errors import InputError, located
 from rgu_opt.model import checks
+from rgu_opt.model.array_layouts import ArrayLayout
 from rgu_opt.model.arrays import Bools, Floats, Ints, first_true, frozen, offsets, spread, sums
-from rgu_opt.model.labels import Labels, as_label
 from rgu_opt.model.mdp import Model, Signal
 from rgu_opt.model.periods import with_horizon
 
@@ -29,16 +29,19 @@ def model_from_arrays(
     bounds: tuple[Any, Any] | None = None,
     keep_zeros: bool = False,
     normalize: bool = False,
+    layout: str | None = None,
+    pairs: tuple[Any, Any] = (None, None),
 ) -> Model:
-    matrix = _as_matrix(kernel, "P")
-    count = matrix.shape[1]
-    width = matrix.shape[0] // count
-    state_labels, action_labels = _labels("state", states, count), _labels("action", actions, width)
+    form = ArrayLayout(kernel, states, actions, layout, pairs)
+    (count, width), state_labels, action_labels = form.shape, form.states, form.actions
+    stack = form.stack(kernel)
+    matrix = stack[0] if len(stack) == 1 else sum(stack) / len(stack)
+    tables = {str(key): form.table(given, f"signal {str(key)!r}") for key, given in signals.items()}
     ends = checks.terminal_mask(terminal, state_labels)
-    kept = _available(available, (count, width), ends, state_labels)
+    kept = _available(available, form, tables, ends)
     if bounds is not None and not (isinstance(bounds, tuple | list) and len(bounds) == 2):
         raise InputError("bounds must be a pair, (lower, upper), each of the shape of P.")
-    limits = [_as_matrix(b, "each bound", matrix.shape) for b in bounds or ()]
+    limits = [form.matrix(own, "each bound") for own in bounds or ()]
     listed = _listed(matrix, limits, keep_zeros)
     listed = _with_terminal_loops(listed, ends, width)
     rows = np.flatnonzero(kept)
@@ -58,11 +61,11 @@ def model_from_arrays(
             f"{name_row(empty)}: the probabilities sum to 0, not 1. Give it a successor, mark it "
             "False in available=, or list the state in terminal=."
         )
-    checks.check_non_negative(listed.data, "P", name_entry)
-    totals = sums(listed.data, row_start)
+    masses = checks.checked_masses(listed.data, "P", name_entry)
+    totals = sums(masses, row_start)
     checks.check_row_sums(totals, normalize, name_row)
     probability = spread(totals, row_start)
-    np.divide(listed.data, probability, out=probability)
+    np.divide(masses, probability, out=probability)
     model = Model(
         states=state_labels,
         actions=action_labels,
@@ -77,51 +80,35 @@ def model_from_arrays(
         initial_stated=initial is not None,
         terminal=ends,
     )
-    made = {str(key): _signal(str(key), signals[key], model, rows, name_entry) for key in signals}
-    of_states = {
-        str(key): np.array(given.toarray() if sparse.issparse(given) else given, dtype=float)
-        for key, given in signals.items()
-        if np.shape(given) == (count,)
+    made = {
+        name: _signal(name, table, model)
+        if table is not None
+        else _move_signal(name, form.matrix(given, f"signal {name!r}"), model, rows, name_entry)
+        for (name, table), given in zip(tables.items(), signals.values(), strict=True)
     }
+    of_states = {
+        name: own.copy() for name, own in tables.items() if own is not None and own.ndim == 1
+    }
+    if len(stack) > 1:
+        if limits:
+            raise InputError("P is a stack of models, and has bounds too. Keep one kind of set.")
+        model = _with_scenarios(model, stack, rows, normalize, name_entry)
     model = replace(model, signals=made, of_states=of_states)
     return with_horizon(_with_bounds(model, limits, rows, name_entry) if limits else model, horizon)
 
 
-def _as_matrix(array: Any, name: str, shape: tuple[int, int] | None = None) -> Any:
-    if isinstance(array, list | tuple) and any(map(sparse.issparse, array)):
-        raise InputError(f"{name} is a list of matrices. Give one, (S*A, S), with row s*A + a.")
-    if not sparse.issparse(array):
-        array = checks.float_array(array, name)
-    if array.ndim == 3 and array.shape[0] == array.shape[2] and 0 not in array.shape:
-        array = array.reshape((-1, array.shape[2]))
-    if array.ndim != 2 or 0 in array.shape or array.shape[0] % array.shape[1]:
-        raise InputError(
-            f"{name} has shape {array.shape}. Give (S, A, S), or (S*A, S) with row s*A + a. "
-            "An (A, S, S) array needs .transpose(1, 0, 2)."
-        )
-    if shape is not None and array.shape != shape:
-        raise InputError(f"{name} must have the shape of P.")
-    matrix = sparse.csr_array(array, dtype=np.float64)
-    if not matrix.has_canonical_format:
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
-    return matrix
-
-
-def _labels(kind: str, names: Iterable[object] | None, count: int) -> Labels:
-    if names is not None and (isinstance(names, set | frozenset) or not hasattr(names, "__iter__")):
-        raise InputError(f"{kind}s= must name them in the order of P. Give a list.")
-    labels = Labels(kind, count if names is None else names)
-    if len(labels) != count:
-        raise InputError(f"P has {count} {kind}s, but {kind}s= names {len(labels)}. Name each.")
-    return labels
-
-
-def _available(available: Any, shape: tuple[int, int], ends: Bools, states: Labels) -> Bools:
-    given = np.ones(shape) if available is None else checks.float_array(available, "available")
-    if given.shape != shape or not np.isin(given, (0, 1)).all():
+def _available(
+    available: Any, form: ArrayLayout, tables: Mapping[str, Floats | None], ends: Bools
+) -> Bools:
+    """An action is also ruled out by an infinite cost, or by minus infinity in another signal."""
+    shape, states = form.shape, form.states
+    given = np.ones(shape) if available is None else form.table(available, "available")
+    if given is None or given.shape != shape or not np.isin(given, (0, 1)).all():
         raise InputError(f"available must hold True or False, in the shape (S, A) = {shape}.")
-    kept = given == 1
+    kept = (given == 1) & form.offered
+    for name, table in tables.items():
+        if table is not None and table.ndim == 2:
+            kept &= table != (np.inf if "cost" in name.lower() else -np.inf)
     kept[ends] = np.arange(shape[1]) == 0
     if (stuck := first_true(kept.sum(axis=1) == 0)) is not None:
         raise InputError(f"state {states[stuck]!r} has no action. List it in terminal=.")
@@ -153,27 +140,20 @@ def _at_entries(matrix: Any, model: Model, rows: Ints, at_terminal: float) -> Fl
     return values
 
 
-def _signal(name: str, given: Any, model: Model, rows: Ints, where: checks.Namer) -> Signal:
-    count, width = model.state_count, len(model.actions)
+def _signal(name: str, table: Floats, model: Model) -> Signal:
+    """From a number per state, or per state and action."""
+    table = np.broadcast_to(table.T, (len(model.actions), model.state_count)).T
+    totals = np.nan_to_num(table[model.terminal], posinf=0, neginf=0).sum(axis=1)
+    at_terminal = dict(zip(np.flatnonzero(model.terminal).tolist(), totals.tolist(), strict=True))
+    values = np.where(
+        model.terminal[model.row_state], 0.0, table[model.row_state, model.row_action]
+    )
+    checks.check_finite(values, f"signal {name!r}", model.name_row)
+    return Signal(frozen(values), False, at_terminal)
+
+
+def _move_signal(name: str, matrix: Any, model: Model, rows: Ints, where: checks.Namer) -> Signal:
     title = f"signal {name!r}"
-    _check_order(given, title, model)
-    array: Any = given if sparse.issparse(given) else checks.float_array(given, title)
-    if sparse.issparse(array) and (array.ndim == 1 or array.shape == (count, width)):
-        array = array.toarray()
-    if array.shape == (count,):
-        array = np.repeat(array, width)
-    if array.shape in ((count, width), (count * width,)):
-        table = np.reshape(array, (count, width))
-        at_terminal = {int(s): float(table[s].sum()) for s in np.flatnonzero(model.terminal)}
-        values = np.where(model.terminal[model.row_state], 0.0, table.ravel()[rows])
-        checks.check_finite(values, title, model.name_row)
-        return Signal(frozen(values), False, at_terminal)
-    if array.shape not in ((count, width, count), (count * width, count)):
-        raise InputError(
-            f"{title} has shape {array.shape}. Give (S,), (S, A), (S, A, S) or (S*A, S), "
-            f"with S = {count} and A = {width}."
-        )
-    matrix = _as_matrix(array, title)
     values = _at_entries(matrix, model, rows, 0.0)
     checks.check_finite(values, title, where)
     # Variation among the unlisted successors counts too: full support must not overlook it.
@@ -183,21 +163,26 @@ def _signal(name: str, given: Any, model: Model, rows: Ints, where: checks.Namer
     return Signal.from_entries(values, model.row_start, {})
 
 
-def _check_order(given: Any, title: str, model: Model) -> None:
-    """Arrays are read by position, which would misread pandas data in another order."""
-    for axis, labels in zip(
-        getattr(given, "axes", ()), (model.states, model.actions), strict=False
-    ):
-        names = [as_label(name) for name in axis]
-        if names != list(labels) and set(names) == set(labels):
-            raise InputError(
-                f"{title} has the {labels.kind}s in another order than P. Reorder it with .reindex."
+def _with_scenarios(
+    model: Model, stack: list[Any], rows: Ints, normalize: bool, where: checks.Namer
+) -> Model:
+    kernels = []
+    for place, matrix in enumerate(stack):
+        with located(f"model {place}"):
+            masses = checks.checked_masses(_at_entries(matrix, model, rows, 1.0), "P", where)
+            checks.check_row_sums(
+                totals := sums(masses, model.row_start), normalize, model.name_row
             )
+        kernels.append(masses / spread(totals, model.row_start))
+    scenarios = np.array(kernels)
+    return replace(
+        model, scenarios=scenarios, probability=scenarios.mean(axis=0), nominal_stated=False
+    )
 
 
 def _with_bounds(model: Model, limits: list[Any], rows: Ints, where: checks.Namer) -> Model:
     lower, upper = (_at_entries(limit, model, rows, 1.0) for limit in limits)
-    checks.check_non_negative(lower, "the lower bound", where)
+    lower = checks.checked_masses(lower, "the lower bound", where)
     checks.check_non_negative(upper - lower, "upper - lower", where)
     lower, upper = checks.checked_bounds(lower, upper, model.row_start, model.name_row)
     return replace(model, lower=lower, upper=upper)

@@ -1,19 +1,22 @@
 """Builds a model from one line per transition, in any order."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rgu_opt.errors import InputError
+from rgu_opt.errors import InputError, warn
 from rgu_opt.model import checks
 from rgu_opt.model.arrays import Bools, Floats, Ints, first_true, offsets, spread, sums
+from rgu_opt.model.grouping import group, outcomes
 from rgu_opt.model.labels import Labels
-from rgu_opt.model.mdp import Signal
+from rgu_opt.model.mdp import Noise, Signal
 
-STAY = "(stay)"
+STAY = "(stay)"  # the action of a terminal state
+ONLY_ACTION = "(go)"  # of a Markov chain
+END = "(end)"  # the state after a move that ends the process
 MOST_SCENARIO_NUMBERS = 200_000_000
 
 
@@ -33,46 +36,30 @@ class Lines:
     scenario: Ints | None
     scenario_names: Labels
     where: checks.Namer
-
-
-def group(*keys: NDArray[Any]) -> tuple[Ints, Ints]:
-    """Each line's group, and each group's first line. Ordered by `keys[0]`, then appearance."""
-    order = np.lexsort(keys[::-1])
-    opens = np.zeros(len(order), dtype=bool)
-    opens[:1] = True
-    for key in keys:
-        ordered = key[order]
-        opens[1:] |= ordered[1:] != ordered[:-1]
-    first = order[opens]
-    rank = np.lexsort((first, keys[0][first]))
-    renumbered = np.empty_like(rank)
-    renumbered[rank] = np.arange(len(rank))
-    groups = np.empty_like(order)
-    groups[order] = renumbered[np.cumsum(opens) - 1]
-    return groups, first[rank]
+    draws: Labels | None = None  # if each row has one line for each of these, in order
 
 
 def model_parts(lines: Lines, normalize: bool) -> dict[str, Any]:
     """The fields of a `Model` that follow from its transitions."""
-    for name, values in lines.masses.items():
-        checks.check_non_negative(values, name, lines.where)
+    given = lines.masses.items()
+    lines = replace(
+        lines, masses={n: checks.checked_masses(own, n, lines.where) for n, own in given}
+    )
     _check_order_of_bounds(lines)
     loops = np.flatnonzero(lines.terminal)
     actions = lines.actions
     if len(loops) and actions.find(STAY) is None:
-        actions = Labels("action", [*actions, STAY])
+        actions = actions.extended([STAY])
 
     def extended(values: NDArray[Any], fill: Any) -> NDArray[Any]:
+        if not len(loops):
+            return values
         return np.concatenate((values, np.broadcast_to(fill, len(loops)).astype(values.dtype)))
 
     state, successor = extended(lines.state, loops), extended(lines.successor, loops)
     action = extended(lines.action, actions.find(STAY) or 0)
     signals = {name: extended(values, 0) for name, values in lines.signals.items()}
-    row, row_line = group(state, action)
-    entry, entry_line = group(row, successor)
-    if not all(np.array_equal(values[entry_line][entry], values) for values in signals.values()):
-        entry, entry_line = group(row, successor, *signals.values())
-    row_start = offsets(np.bincount(row[entry_line]))
+    row, row_line, entry, entry_line, row_start = outcomes(state, action, successor, signals)
 
     def name_line(line: int) -> str:
         labels = f"state {lines.states[state[line]]!r}, action {actions[action[line]]!r}"
@@ -95,6 +82,9 @@ def model_parts(lines: Lines, normalize: bool) -> dict[str, Any]:
         },
         "nominal_stated": "probability" in lines.masses and lines.scenario is None,
     }
+    if lines.draws is not None:
+        by_draw = entry[: len(lines.state)].reshape(-1, len(lines.draws))
+        parts["noise"] = Noise(lines.draws, by_draw.astype(np.int32))
     masses = {name: extended(values, 1) for name, values in lines.masses.items()}
     if "lower" in masses:
         merged = np.bincount(entry, masses["lower"]), np.bincount(entry, masses["upper"])
@@ -114,9 +104,29 @@ def model_parts(lines: Lines, normalize: bool) -> dict[str, Any]:
         parts |= _scenario_parts(state, scenario, entry, shares, state[row_line], row_start)
     elif "probability" in masses:
         totals = np.bincount(row, masses["probability"])
+        _check_given_once(row, masses["probability"], totals, normalize, name_line)
         checks.check_row_sums(totals, normalize, name_row)
         parts["probability"] = np.bincount(entry, masses["probability"] / totals[row])
     return parts
+
+
+def _check_given_once(
+    row: Ints, masses: Floats, totals: Floats, normalize: bool, where: checks.Namer
+) -> None:
+    """Among rows that sum to 1, one that holds two whole blocks of lines is no rounding error."""
+    if np.mean(np.abs(totals - 1) <= checks.SUM_TOLERANCE) < 0.5 and normalize:
+        return  # these are counts or weights
+    if (bad := first_true((totals > 1.5) & (np.abs(totals - totals.round()) < 1e-5))) is None:
+        return
+    own = np.flatnonzero(row == bad)
+    if (last := first_true(np.abs(masses[own].cumsum() - 1) <= checks.SUM_TOLERANCE)) is not None:
+        twice = (
+            f"{where(own[0])} is given twice, as its probabilities sum to {totals[bad]:.9g}. The "
+            f"second block begins at {where(own[last + 1])}. Delete one, or correct its labels"
+        )
+        if not normalize:
+            raise InputError(f"{twice}.")
+        warn(f"{twice}; normalize takes their mean.")
 
 
 def _check_order_of_bounds(lines: Lines) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -27,6 +27,7 @@ from rgu_opt.model.criteria.base import Criterion
 from rgu_opt.model.criteria.discounted import Discounted
 from rgu_opt.model.labels import Labels, as_label, by_name, header_key
 from rgu_opt.model.origin import Origin
+from rgu_opt.model.table_options import PLAIN, TableOptions
 
 
 class Signal(NamedTuple):
@@ -57,6 +58,13 @@ class Event(NamedTuple):
 
     first: Floats  # per entry: 1 where it happens for the first time
     at_start: float  # the chance that it holds before any move
+
+
+class Noise(NamedTuple):
+    """One law of draws that every row shares."""
+
+    draws: Labels
+    entry: Ints  # (rows, draws), in any order and without terminal ones: each draw's outcome
 
 
 class PeriodColumn(NamedTuple):
@@ -97,8 +105,14 @@ class Model:
     final: Mapping[str, Floats] | None = None  # per state of the user's: paid as the run ends
     # The signals that were given by state, with their values at terminal states too.
     of_states: Mapping[str, Floats] = field(default_factory=dict, metadata=NOT_HASHED)
+    noise: Noise | None = None
+    notes: tuple[str, ...] = field(default=(), metadata=NOT_HASHED)  # on how it was built
+    table_options: TableOptions = field(default=PLAIN, metadata=NOT_HASHED)
+    exported: bool = field(default=False, metadata=NOT_HASHED)  # by a model checker
     # The rest is set by reductions, and follows from the problem.
     events: Mapping[str, Event] = field(default_factory=dict, metadata=NOT_HASHED)
+    # Per state: one bit for each of `events`, which is set if that has happened.
+    past: Ints | None = field(default=None, metadata=NOT_HASHED)
     origin: Origin[Model] | None = field(default=None, metadata=NOT_HASHED)
     chosen_criterion: Criterion | None = field(default=None, metadata=NOT_HASHED)
 
@@ -137,6 +151,12 @@ class Model:
             return (self,)
         return self.stages[: self.horizon] or (replace(self, horizon=None),) * self.horizon
 
+    @cached_property
+    def arrivals(self) -> tuple[Model, ...]:
+        """Per period: the model of the next one. Past the table's last period, that one stands."""
+        listed = self.stages or self.by_period
+        return (*listed[1:], listed[-1])[: len(self.by_period)]
+
     @property
     def distinct_stages(self) -> list[Model]:
         return list(dict.fromkeys(self.by_period))
@@ -152,6 +172,16 @@ class Model:
         if self.period is not None:
             whole |= {"period": self.period, "stages": tuple(stages)}
         return replace(stages[0], **whole)
+
+    def each_stage(self, change: Callable[[Model], Model]) -> Model:
+        """The same change to this model and to that of every period, past the horizon too."""
+        changed = {own: change(own) for own in dict.fromkeys(self.stages)}
+        return replace(change(self), stages=tuple(changed[own] for own in self.stages))
+
+    def without_signals(self, reasons: Mapping[str, str]) -> Model:
+        lost = set(map(header_key, reasons))
+        kept = {name: own for name, own in self.signals.items() if header_key(name) not in lost}
+        return replace(self, signals=kept, unusable={**self.unusable, **reasons})
 
     @cached_property
     def always_terminal(self) -> Bools:

@@ -68,8 +68,7 @@ def with_final(model: Model, final: Mapping[str, Any]) -> Model:
             payments[str(name)] = frozen(_by_state(given, model))
     if model.horizon is None and not any(own[model.terminal].any() for own in payments.values()):
         warn("the final payments are never paid: they need a horizon, or a terminal state.")
-    stages = tuple(replace(own, final=payments) for own in model.stages)
-    return replace(model, final=payments, stages=stages)
+    return model.each_stage(lambda own: replace(own, final=payments))
 
 
 def _by_state(given: Any, model: Model) -> Floats:

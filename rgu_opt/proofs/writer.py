@@ -37,7 +37,7 @@ def certificate_record(
 ) -> Record:
     levels = [_best_level(instance.alone(goal), own) for goal, own in enumerate(alone or (), 1)]
     return {
-        "tolerance": [goal.tolerance for goal in instance.constraints],
+        "tolerance": [goal.stated_tolerance for goal in instance.constraints],
         **_scores(instance, best),
         "breaches": [_violation(instance, s.violation) for s in (best.scores[1:] if best else ())],
         "bound": _bound(instance, bound),

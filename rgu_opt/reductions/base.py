@@ -65,6 +65,8 @@ def copied_model(origin: Origin[Model], **others: Any) -> Model:
         events={name: event(name) for name in first.events},
         unusable={name: why for own in models for name, why in own.unusable.items()},
         spare=None,
+        noise=None,
+        past=None,
         origin=origin,
         **others,
     )

@@ -14,7 +14,7 @@ import numpy as np
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Bools, Floats, Ints, dot
 from rgu_opt.model.digraph import reached_from
-from rgu_opt.model.labels import Labels, by_name
+from rgu_opt.model.labels import by_name
 from rgu_opt.model.mdp import Event, Model
 from rgu_opt.model.origin import Origin
 from rgu_opt.reductions.base import MOST_COPIED_ENTRIES, Reduction, copied_model
@@ -37,20 +37,30 @@ def visit_marks(model: Model, name: str) -> Bools:
 class Events(Reduction):
     """A set of events is a number, with one bit for each."""
 
-    def __init__(self, names: Sequence[str], only_chances: bool) -> None:
-        """With `only_chances`, nothing else is paid, and once all have happened nothing matters."""
+    def __init__(self, names: Sequence[str], only_chances: bool, arrivals: Sequence[Model]) -> None:
+        """With `only_chances`, nothing else is paid, and once all have happened nothing matters.
+
+        `arrivals` say, for each period, in which of the next states the events happen.
+        """
         if len(names) > MOST_EVENTS:
             raise InputError(
                 f"the problem has {len(names)} different events, and the limit is {MOST_EVENTS}. "
                 "Join some into one signal."
             )
         self._names, self._only_chances = list(names), only_chances
+        self._arrivals = arrivals
         self._stages: Sequence[Model] = ()
         self.shown = True  # False: users' policies leave the copies out
 
     def apply(self, model: Model) -> Model:
+        for name in self._names:
+            if by_name(model.final or {}, name) is not None:
+                raise InputError(
+                    f"probability({name}) cannot count a final payment. Put the event in a signal "
+                    "of states, which counts in the last state too."
+                )
         stages = model.by_period
-        pairs = list(zip(stages, (*stages[1:], stages[-1]), strict=True))
+        pairs = list(zip(stages, self._arrivals, strict=True))
         happening = {pair: self._on_moves(*pair) for pair in dict.fromkeys(pairs)}
         at_start = self._in_states(stages[0]) * ~stages[0].terminal
         past, state = np.nonzero(self._reachable(model, happening, at_start))
@@ -61,8 +71,8 @@ class Events(Reduction):
         place[past, state] = np.arange(len(state))
 
         extra = list(zip(past[model.state_count :], state[model.state_count :], strict=True))
-        labels = [*model.states, *(self._label(model, *pair) for pair in extra)]
-        states = Labels("state", labels) if extra else model.states
+        labels = [self._label(model, *pair) for pair in extra]
+        states = model.states.extended(labels) if extra else model.states
         initial = np.zeros(len(state))
         np.add.at(initial, place[at_start, np.arange(model.state_count)], model.initial)
 
@@ -82,7 +92,7 @@ class Events(Reduction):
                 for bit, name in enumerate(self._names)
             }
             copies = copied_model(origin, states=states, successor=successor, initial=initial)
-            return replace(copies, events=events)
+            return replace(copies, events=events, past=past)
 
         made = {pair: flagged(pair[0], now) for pair, now in happening.items()}
         self._stages = [made[pair] for pair in pairs]

@@ -82,6 +82,7 @@ def _widened(model: Model, wanted: Ints) -> Model:
         signals={name: signal for name, signal in model.signals.items() if name not in varying},
         unusable={**model.unusable, **varying},
         spare=spare,
+        noise=None,
         support_complete=bool(np.all((spare == unlisted) | (spare == 0))),
     )
     point_spare_entries(wide, successor, np.zeros(model.state_count))

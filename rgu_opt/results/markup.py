@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from rgu_opt.model.policy import deciding_states
 from rgu_opt.results import summary
+from rgu_opt.results.decisions import Section, policy_sections
 from rgu_opt.results.result import Result
-
-_STATES_SHOWN = 30
 
 
 def tag(name: str, text: str, style: str = "") -> str:
@@ -27,16 +25,18 @@ def table(rows: Iterable[Sequence[str]], header: bool = True) -> str:
     return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"
 
 
+def section(part: Section) -> str:
+    return tag("p", part.caption) * bool(part.caption) + table(part.rows)
+
+
 def notebook_view(result: Result) -> str:
     parts = [tag("p", summary.headline(result)), table(summary.figures(result), header=False)]
     parts += [tag("p", note) for note in summary.criterion_notes(result)]
     if result.constraints:
         parts.append(table(summary.constraint_rows(result)))
         parts += [tag("p", note) for note in summary.constraint_notes(result)]
-    if (policy := result.policy) is not None:
-        parts.append(table(summary.decision_rows(policy, _STATES_SHOWN)))
-        if (hidden := len(deciding_states(policy)) - _STATES_SHOWN) > 0:
-            parts.append(tag("p", f"and {hidden:,} more states, in .policy"))
+    if result.policy is not None:
+        parts += map(section, policy_sections(result))
     parts.append(table(summary.assumptions(result), header=False))
     # These classes stop a notebook from reading dollar signs as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

@@ -137,7 +137,7 @@ class Result:
                 name=goal.name,
                 sense="<=" if goal.sign > 0 else ">=",
                 limit=goal.stated_limit,
-                tolerance=goal.tolerance,
+                tolerance=goal.stated_tolerance,
                 worst_case=None if score is None else _signed(goal.sign, score.high),
                 attained=None if score is None else _signed(goal.sign, score.attained),
                 nominal=self.nominal_level(place),
@@ -161,6 +161,11 @@ class Result:
         if constraint in range(len(names)):
             return int(constraint) + 1
         raise InputError(f"no constraint {constraint!r}. Give a position or a name from {names}.")
+
+    def kernel_place(self, under: int | str) -> int | None:
+        """The goal whose worst kernel is meant. None for the nominal one."""
+        place = self.goal_place(None if under in ("nominal", "worst") else under)
+        return None if under == "nominal" else place
 
     def moved_transitions(self, goal: int) -> dict[str, list[Any]]:
         best_case = self.analysis.best_case(goal)

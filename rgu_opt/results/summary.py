@@ -11,14 +11,12 @@ from decimal import ROUND_CEILING, Context
 import numpy as np
 
 from rgu_opt.model.mdp import Model
-from rgu_opt.model.policy import Policy, PolicyByPeriod, deciding_states
 from rgu_opt.problem import Instance
-from rgu_opt.results.result import Result
+from rgu_opt.results.decisions import policy_sections
+from rgu_opt.results.result import ConstraintResult, Result
 from rgu_opt.sets.base import described
 
-_STATES_SHOWN = 30
 _MOVES_SHOWN = 5
-_SPELLS_SHOWN = 6
 _STOPS = {
     "converged": "converged",
     "method finished": "did all it can",
@@ -35,11 +33,10 @@ def summary(result: Result) -> str:
         parts += filter(None, ["\n".join(constraint_notes(result))])
     if (better := result.better) is not None and better.policy is not None:
         parts.append(
-            f"A better policy, of worst case {figure(better.value)}:\n"
-            + _policy_table(better.policy)
+            f"A better policy, of worst case {figure(better.value)}:\n" + _policy_table(better)
         )
     elif result.policy is not None:
-        parts.append(_policy_table(result.policy))
+        parts.append(_policy_table(result))
         if len(moves := move_rows(result, _MOVES_SHOWN)) > 1:
             parts.append("What nature moves most against the objective:\n" + text_table(moves))
     outcome = result.outcome
@@ -179,16 +176,31 @@ def constraint_rows(result: Result) -> list[tuple[str, ...]]:
     return rows
 
 
+def limit_advice(constraint: ConstraintResult) -> str | None:
+    """Where no feasible policy was found: the limit that would do, if this one is at fault."""
+    if (level := constraint.best_level) is None:
+        return None
+    sign, (verb, side) = (
+        (1, ("Raise", "more")) if constraint.sense == "<=" else (-1, ("Lower", "less"))
+    )
+    if sign * (level - constraint.limit) <= constraint.tolerance:
+        return f"By itself, {constraint.name!r} can be met: a policy reaches {figure(level)}."
+    enough, end = (
+        sign * rounded_up(sign * level + 1e-7 * abs(level), 4) + 0.0,
+        constraint.best_level_bound,
+    )
+    advice = (
+        f"{verb} the limit of {constraint.name!r} to {enough:g} or {side}, and a policy meets it"
+    )
+    if end is None or sign * (end - constraint.limit) <= 0:
+        return f"{advice}."
+    return f"{advice}. None can do better than {-sign * rounded_up(-sign * end, 4) + 0.0:g}."
+
+
 def constraint_notes(result: Result) -> Iterator[str]:
     for constraint in result.constraints:
-        if constraint.best_level is not None:
-            end = figure(constraint.best_level_bound)
-            beyond = (
-                "no policy does better"
-                if end == figure(constraint.best_level)
-                else f"no policy passes {end}"
-            )
-            yield f"Alone, {constraint.name!r} can reach {figure(constraint.best_level)}; {beyond}."
+        if (advice := limit_advice(constraint)) is not None:
+            yield advice
         if constraint.price:
             step = 10.0 ** math.floor(math.log10(abs(constraint.limit) or 0.1) - 1)
             verb = "raising" if constraint.sense == "<=" else "lowering"
@@ -198,41 +210,12 @@ def constraint_notes(result: Result) -> Iterator[str]:
             )
 
 
-def decision(mix: dict[str, float]) -> str:
-    shown = sorted(((p, a) for a, p in mix.items() if p >= 5e-7), key=lambda pair: -pair[0])
-    return ", ".join(f"{a} ({100 * p:.4g}%)" for p, a in shown) if len(shown) > 1 else shown[0][1]
-
-
-def decision_rows(policy: Policy, most: int) -> list[tuple[str, ...]]:
-    """A heading, and the first states. Periods in a row with the same action are joined."""
-    if not isinstance(policy, PolicyByPeriod):
-        shown = itertools.islice(policy.items(), most)
-        return [("State", "Action"), *((state, decision(mix)) for state, mix in shown)]
-    states = itertools.islice(deciding_states(policy), most)
-    return [
-        ("State", "Action, by period"),
-        *((state, decisions(policy, state)) for state in states),
-    ]
-
-
-def decisions(policy: Policy, state: str) -> str:
-    if not isinstance(policy, PolicyByPeriod):
-        return decision(policy[state])
-    played = ((now, decision(own[state])) for now, own in policy.periods.items() if state in own)
-    spells = [(list(own), text) for text, own in itertools.groupby(played, lambda pair: pair[1])]
-    texts = [
-        f"{own[0][0]}{f' to {own[-1][0]}' * (len(own) > 1)}: {text}"
-        for own, text in spells[:_SPELLS_SHOWN]
-    ]
-    return "; ".join(texts) + "; ..." * (len(spells) > _SPELLS_SHOWN)
-
-
-def _policy_table(policy: Policy) -> str:
-    table, hidden = (
-        text_table(decision_rows(policy, _STATES_SHOWN)),
-        len(deciding_states(policy)) - _STATES_SHOWN,
+def _policy_table(result: Result) -> str:
+    sections = (
+        filter(None, (textwrap.fill(own.caption, 96), text_table(own.rows)))
+        for own in policy_sections(result)
     )
-    return table if hidden <= 0 else f"{table}\n... and {hidden:,} more states, in the full result"
+    return "\n\n".join(map("\n".join, sections))
 
 
 def move_headings(columns: Iterable[str]) -> list[str]:
@@ -286,6 +269,7 @@ def assumptions(result: Result) -> list[tuple[str, ...]]:
             "none: the nominal model" if settings["set"] == "none" else described(settings),
         ),
         ("Nature cannot move", fixed),
+        *(("Note", note) for note in instance.specification.model.notes),
     ]
 
 

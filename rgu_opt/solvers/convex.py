@@ -18,6 +18,7 @@ from rgu_opt.solvers.search import Search
 @dataclass(frozen=True)
 class ConvexProgram(Method):
     name = "convex"
+    _rounds_off = True
 
     def _run(self, search: Search, start: Floats | None) -> None:
         if not search.instance.unambiguous:

@@ -6,6 +6,9 @@ import numpy as np
 
 from rgu_opt.bellman.answers import SaddlePoint
 from rgu_opt.bellman.flow import FlowEquations
+from rgu_opt.bellman.operator import Bellman
+from rgu_opt.bellman.solving import optimise
+from rgu_opt.clock import Clock
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats, first_true, spread
 from rgu_opt.model.digraph import reached_from, recurrent_states, shortest_path, strong_components
@@ -64,3 +67,10 @@ def refuse_infinite_optimum(instance: Instance, place: int, found: SaddlePoint) 
 def refuse_infinite_scores(instance: Instance, scored: Scored) -> None:
     for goal, score in zip(instance.goals, scored.scores, strict=True):
         refuse_paying_cycle(goal, scored.policy, score.kernel, "this policy")
+
+
+def refuse_infinite_parts(instance: Instance, bellman: Bellman, clock: Clock) -> None:
+    """Why no policy has a finite objective: a total within it may be infinite even at its least."""
+    if not instance.model.criterion.unit_mass:
+        for _, total in instance.objective.function.linear_features():
+            refuse_infinite_optimum(instance, 0, optimise(bellman, total, clock))

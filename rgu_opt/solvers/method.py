@@ -17,6 +17,7 @@ class Method(ABC):
     _can_be_deterministic: ClassVar[bool] = True
     _needs_unrolling: ClassVar[bool] = True
     _needs_discount: ClassVar[bool] = False
+    _rounds_off: ClassVar[bool] = False  # True: slight randomisation is dropped from its policy
 
     @abstractmethod
     def _run(self, search: Search, start: Floats | None) -> None: ...
@@ -38,3 +39,7 @@ def check_applies(method: Method, instance: Instance) -> None:
 def run_method(method: Method, search: Search, start: Floats | None) -> None:
     """The method offers its policies and bounds to the search."""
     method._run(search, start)
+
+
+def rounds_off(method: Method) -> bool:
+    return method._rounds_off

@@ -18,10 +18,11 @@ from rgu_opt.results.outcome import Gaps, Outcome, Progress
 from rgu_opt.solvers.analysis import analysis_of
 from rgu_opt.solvers.automatic import best_method
 from rgu_opt.solvers.certification import certify_policy, score_in_full
-from rgu_opt.solvers.cycles import refuse_infinite_scores
+from rgu_opt.solvers.cycles import refuse_infinite_parts, refuse_infinite_scores
 from rgu_opt.solvers.descent_ascent.sampling import Sampling
 from rgu_opt.solvers.finishing import finished_bound, finished_scores
-from rgu_opt.solvers.method import Method, run_method
+from rgu_opt.solvers.method import Method, rounds_off, run_method
+from rgu_opt.solvers.rounding import drop_slight_randomisation
 from rgu_opt.solvers.search import Search
 from rgu_opt.solvers.settings import TUNING
 
@@ -107,8 +108,12 @@ def solve(instance: Instance, method: Method, start: Floats | None, request: Req
     with search.clock.running():
         given = None if start is None or not instance.rectangular else _scored_start(search, start)
         run_method(method, search, start)
+        if rounds_off(method):
+            drop_slight_randomisation(search)
         if given is not None:
             search.adopt(given)  # a method that returns a policy of its own may have done worse
+        if instance.rectangular and not (search.best or instance.constraints or search.over):
+            refuse_infinite_parts(instance, search.bellman, search.clock)
         alone = None if search.feasible or not instance.rectangular else _each_alone(search)
         if alone is not None and search.feasible:  # a constraint's own optimum met them all
             alone = None

@@ -12,6 +12,7 @@ changes nothing that a good policy does. No proof rests on these estimates.
 (This is potential-based reward shaping: Ng, Harada and Russell, 1999.)
 """
 
+import copy
 import math
 from collections.abc import Callable
 
@@ -146,6 +147,13 @@ class Scales:
             none_left = sums(1.0 * affordable, model.state_start) == 0
             self._affordable_rows = affordable | spread(none_left, model.state_start)
         return self._affordable_rows
+
+    def keeping(self, rows: Bools, clock: Clock) -> "Scales":
+        """A copy for which no other row is affordable."""
+        other, both = copy.copy(self), self.affordable_rows(clock) & rows
+        start = self._instance.model.state_start
+        other._affordable_rows = np.where(spread(sums(1.0 * both, start) > 0, start), both, rows)
+        return other
 
     def _affordable(self, total: Linear, clock: Clock) -> Bools:
         model, nature = total.model, self._instance.nature.as_rectangular()

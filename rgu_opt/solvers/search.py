@@ -11,7 +11,7 @@ import numpy as np
 
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
-from rgu_opt.model.arrays import Floats, pure_at
+from rgu_opt.model.arrays import Bools, Floats, pure_at
 from rgu_opt.oracles.deterministic import DeterministicNature
 from rgu_opt.problem import Goal, Instance, relative_gap
 from rgu_opt.proofs.parts import LagrangianBound
@@ -63,6 +63,12 @@ class Search:
             other._bellman = self.bellman.under(other.instance.model)
             other._progress, other._trace, other.scales = None, [], Scales(other.instance)
             other.gaps = self.gaps._replace(absolute=0.0)  # that one is in the objective's units
+        return other
+
+    def among_rows(self, rows: Bools, clock: Clock) -> Search:
+        """A silent sibling, whose descents play no other rows."""
+        other = self.sibling(clock)
+        other._progress, other._trace, other.scales = None, [], self.scales.keeping(rows, clock)
         return other
 
     @property

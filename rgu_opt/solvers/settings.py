@@ -32,6 +32,11 @@ class RunTuning:
     violation_seconds: float = 1.0  # for proving that constraints are broken
     best_case_share: float = 0.25  # of the run's time, and `brief_seconds`
 
+    # Dropping slight randomisation: actions below each of these probabilities are banned in turn.
+    least_probabilities: tuple[float, ...] = (1.0, 1e-2, 1e-3, 1e-6)
+    rounding_share: float = 0.1  # of the run's time, and `brief_seconds`
+    rounding_radius: float = 0.02  # of the first step of the descent that follows
+
     # Scaling the inner programs, in multiples of the size of the costs that good policies meet.
     ill_scaled: float = 1e4  # a total whose largest cost is beyond this is ill-scaled
     scaled_range: float = 4.0  # how far such a total is taken to vary

@@ -10,8 +10,10 @@ import numpy as np
 from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, listing
 from rgu_opt.formats.table import read_table
-from rgu_opt.formats.transitions import END
+from rgu_opt.model.from_lines import END
 from rgu_opt.model.labels import as_label
+from rgu_opt.model.slips import twin_of, twins
+from rgu_opt.model.table_options import TableOptions
 from rgu_opt.sets.base import Support
 from rgu_opt.studies.confidence import intervals, l1_radii
 from rgu_opt.studies.logged_signals import dependence, fill_signal
@@ -38,10 +40,14 @@ def estimate(
     seen = log.counts.rename("count").reset_index()
     terminal = list(dict.fromkeys(terminal + [END] * (END in set(seen.next_state))))
     everything = isinstance(possible, str) and possible == "all"
-    lines = seen[KEYS] if everything else _allowed(log.name, seen, possible, terminal)
+    lines = seen[KEYS] if everything else _allowed(log, seen, possible, terminal)
     states = list(dict.fromkeys([*seen.state, *lines.state, *lines.next_state, *terminal]))
     actions, rows = list(dict.fromkeys(lines.action)), lines[ROW].drop_duplicates()
     if stuck := sorted(set(states) - set(rows.state) - set(terminal)):
+        if twin := twin_of(stuck[0], states):
+            raise InputError(
+                f"{log.name}: nothing was logged from state {stuck[0]!r}. {twins(twin, stuck[0])}"
+            )
         raise InputError(
             f"{log.name}: nothing was logged from state {listing(stuck)}. Declare it terminal "
             "(one --terminal each), or list its actions and successors as possible (--possible)."
@@ -119,10 +125,10 @@ def _claim(confidence: float, possible: Any, fixed: bool) -> str:
     )
 
 
-def _stated(possible: Any) -> pd.DataFrame:
+def _stated(possible: Any, options: TableOptions) -> pd.DataFrame:
     """An empty action stands for every action tried in the state."""
     if not isinstance(possible, Mapping):
-        table = read_table(possible, "the possible successors")
+        table = read_table(possible, "the possible successors", options, KEYS)
         table.require("state", "next_state")
         table.labels("state"), table.labels("next_state")
         return pd.DataFrame({key: table.texts(key) for key in KEYS})
@@ -137,10 +143,10 @@ def _stated(possible: Any) -> pd.DataFrame:
     return pd.DataFrame(lines, columns=KEYS, dtype=str)
 
 
-def _allowed(name: str, seen: pd.DataFrame, possible: Any, terminal: list[str]) -> pd.DataFrame:
+def _allowed(log: Tally, seen: pd.DataFrame, possible: Any, terminal: list[str]) -> pd.DataFrame:
     if isinstance(possible, str) and possible == "seen":
         return seen[KEYS]
-    stated = _stated(possible)
+    stated = _stated(possible, log.options)
     stated = stated[~stated.state.isin(terminal)]
     own = stated[stated.action != ""]
     rows = pd.concat([seen[ROW], own[ROW]]).drop_duplicates()
@@ -149,7 +155,7 @@ def _allowed(name: str, seen: pd.DataFrame, possible: Any, terminal: list[str]) 
     missing = seen.merge(lines, on=KEYS, how="left", indicator=True).query("_merge == 'left_only'")
     for state, action, target in missing[KEYS].to_numpy()[:1]:
         raise InputError(
-            f"{name} has a move from state {state!r} by {action!r} to {target!r}, which is not "
+            f"{log.name} has a move from state {state!r} by {action!r} to {target!r}, which is not "
             "listed as possible. List it, or correct the log."
         )
     return lines

@@ -17,8 +17,11 @@ from rgu_opt.formats.frames import transition_frame
 from rgu_opt.formats.model_file import implied_objective
 from rgu_opt.formats.saving import save_table
 from rgu_opt.formats.sheets import TableSource
+from rgu_opt.formats.table import Table, read_table
+from rgu_opt.formats.transitions import model_from_table
 from rgu_opt.model import checks
 from rgu_opt.model.checks import check_choice
+from rgu_opt.model.table_options import TableOptions
 from rgu_opt.sets.base import AmbiguitySet, settings_of
 from rgu_opt.sets.interval import Interval
 from rgu_opt.sets.l1 import L1
@@ -30,7 +33,7 @@ from rgu_opt.studies.logs import tally
 class Fit:
     """A transition table with its set. It prints as an audit of the evidence."""
 
-    def __init__(self, estimate: Estimate, signals: TableSource | None) -> None:
+    def __init__(self, estimate: Estimate, signals: Table | None) -> None:
         self._estimate, self._signals = estimate, signals
         self.table: pd.DataFrame = estimate.table
         self.evidence: pd.DataFrame = estimate.evidence  # per state and action, thinnest first
@@ -42,8 +45,14 @@ class Fit:
 
     def mdp(self, *, discount: float, initial: checks.Initial = None) -> MDP:
         terminal = self._estimate.terminal
-        return MDP.from_table(
-            self.table, discount=discount, initial=initial, terminal=terminal, signals=self._signals
+        return MDP(
+            model_from_table(
+                self.table,
+                discount=discount,
+                initial=initial,
+                terminal=terminal,
+                signals=self._signals,
+            )
         )
 
     def save(
@@ -140,6 +149,9 @@ def fit(
     ignore: Collection[str] = (),
     signals: TableSource | None = None,
     fixed_counts: bool = False,
+    encoding: str | None = None,
+    id: str | None = None,
+    time: str | None = None,
 ) -> Fit:
     """Estimate a model from lines of state, action, next_state, and maybe count and signals.
 
@@ -148,14 +160,16 @@ def fit(
     `confidence` holds only if that is true: it does not cover a move or a state that is left out,
     such as a rare one that the log missed. With "all", the states are those of the log.
     `signals` is a table of known signals. `fixed_counts` says that the number of samples of each
-    row was chosen beforehand, which narrows the set. See docs/studies.md.
+    row was chosen beforehand, which narrows the set. A log may instead have a line per step,
+    without next_state: `id` names the column of whose step it is, and `time` the one that orders
+    the steps. See docs/studies.md.
     """
-    if not 0 < checks.number(confidence, "confidence") < 1:
-        raise InputError(f"confidence is {confidence}. Write a fraction such as 0.95.")
+    checks.checked_confidence(confidence)
     check_choice("set", set, ("auto", "interval", "l1"))
-    ends, ignore = checks.terminal_labels(terminal), [ignore] if isinstance(ignore, str) else ignore
+    ends, options = checks.terminal_labels(terminal), TableOptions.of(columns, ignore, encoding)
     found = estimate(
-        tally(logs, columns or {}, ignore, ends), possible, ends, set, confidence, fixed_counts
+        tally(logs, options, ends, id, time), possible, ends, set, confidence, fixed_counts
     )
     files = [str(given) for given in (logs, possible, signals) if isinstance(given, str | Path)]
-    return Fit(found._replace(files=files), signals)
+    known = None if signals is None else read_table(signals, "the signals table", options)
+    return Fit(found._replace(files=files), known)

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, warn
-from rgu_opt.formats.sheets import Names, TableSource
-from rgu_opt.formats.table import Table, read_parts
-from rgu_opt.formats.transitions import END
+from rgu_opt.formats.columns import Names, usual_column
+from rgu_opt.formats.sheets import TableSource
+from rgu_opt.formats.table import Table, check_named_columns, read_parts
 from rgu_opt.model.arrays import first_true
+from rgu_opt.model.from_lines import END, ONLY_ACTION
+from rgu_opt.model.slips import label_slips
+from rgu_opt.model.table_options import TableOptions
+from rgu_opt.studies.steps import StepPairs
 
 KEYS = ["state", "action", "next_state"]
 ROW = KEYS[:2]
@@ -25,38 +30,98 @@ class Tally(NamedTuple):
     name: str
     counts: pd.Series
     signals: pd.DataFrame  # columns (signal, "sum" | "min" | "max")
+    options: TableOptions
 
 
 def tally(
-    source: TableSource, columns: Mapping[str, str], ignore: Collection[str], terminal: list[str]
+    source: TableSource,
+    options: TableOptions,
+    terminal: list[str],
+    id_column: str | None = None,
+    time_column: str | None = None,
 ) -> Tally:
-    total, names, name = None, None, ""
-    for table in read_parts(source, "the log", Names((), columns), _LINES_AT_ONCE):
-        table.require(*KEYS)
-        if names is None:
-            names, name = _signal_names(table, ignore), table.name
+    total, name, known = None, "", Names(options, KEYS)
+    for table in read_parts(source, "the log", known, _LINES_AT_ONCE):
+        if total is None:
+            check_named_columns(options, [table])
+            table.require("state")
+            renamed, name = _usual_columns(table, known), table.name
+            pairs = None if "next_state" in table else StepPairs(table, id_column, time_column)
+            unused = [
+                own for own in (id_column, time_column) if own and own in table and pairs is None
+            ]
+        table = replace(table, frame=table.frame.rename(columns=renamed).drop(columns=unused))
+        table = table if pairs is None else pairs.transitions(table)
+        if total is None:
+            names = _signal_names(table)
+        table = table if "action" in table else table.with_column("action", ONLY_ACTION)
         part = _tallied(table, names, terminal)
-        total = part if total is None else _merged(pd.concat([total, part]))
+        if total is not None:  # a signal may have been left out since
+            part = _merged(pd.concat([total, part], join="inner"))
+        total, names = part, [own for own in names if own in part.columns.unique(0)]
     assert total is not None
     total = total[total["count", "sum"] > 0]
     if total.empty:
         raise InputError(f"{name}: no transition leaves a state that is not terminal. Log some.")
-    return Tally(name, total["count", "sum"], total.drop(columns="count", level=0))
+    for kind, keys in ("state", ("state", "next_state")), ("action", ("action",)):
+        labels = dict.fromkeys(own for key in keys for own in total.index.unique(key))
+        for slip in label_slips(labels, kind):
+            warn(f"{name}: {slip}")
+    return Tally(name, total["count", "sum"], total.drop(columns="count", level=0), options)
 
 
-def _signal_names(table: Table, ignore: Collection[str]) -> list[str]:
-    table.require(*ignore)
+def _usual_columns(table: Table, known: Names) -> dict[str, str]:
+    """Those that count the line's moves, or end a run, under other tools' names."""
+    renamed, own = {}, [name for name in table.other_columns if not known.is_named(name)]
+    for column in ("count", "terminated"):
+        if column in table or (name := usual_column(column, own)) is None:
+            continue
+        values = table.numbers_or_nan(name)
+        if not (np.isin(values, (0, 1)) if column == "terminated" else values % 1 == 0).all():
+            continue
+        if usual_column(column, own, 1) is None:
+            warn(
+                f"{table.name}: {name!r} is a signal. If it is the {column}, pass --column "
+                f"{column}={name}."
+            )
+        else:
+            renamed[name] = column
+            warn(
+                f"{table.name}: {name!r} is read as {column}. If it is a signal, pass --column "
+                f"{name}={name}."
+            )
+    return renamed
+
+
+def _signal_names(table: Table) -> list[str]:
     if "probability" in table:
         raise InputError(
             f"{table.name}: has probabilities, so it is a model. Solve it, or give counts."
         )
-    names = [name for name in table.other_columns if name not in ignore]
-    if texts := [name for name in names if table.is_text(name)]:
+    names = table.other_columns
+    texts = [name for name in names if _is_text(table, name)]
+    if "action" not in table:
+        if texts:
+            raise InputError(
+                f"{table.name}: no column 'action'. If it is {texts[0]!r}, pass --column "
+                f"action={texts[0]}. If the log has no actions, pass --ignore {texts[0]}."
+            )
+        warn(
+            f"{table.name}: no column 'action', so this is a Markov chain. If it has one, pass "
+            "--column action=YOURS."
+        )
+    if texts:
         warn(
             f"{table.name}: left out {', '.join(map(repr, texts))}, which is not numbers. Write "
             "plain numbers to keep a column as a signal, or name it in --ignore."
         )
     return [name for name in names if name not in texts]
+
+
+def _is_text(table: Table, column: str) -> bool:
+    with suppress(InputError):  # its numbers are ambiguous, which `_tallied` reports
+        return table.is_text(column)
+    return False
 
 
 def _merged(frame: pd.DataFrame) -> pd.DataFrame:
@@ -78,7 +143,11 @@ def _tallied(table: Table, signals: list[str], terminal: list[str]) -> pd.DataFr
     kept = ~np.isin(labels[0], terminal)[codes[0]] & (weights > 0)
     columns = {("count", "sum"): weights[kept]}
     for name in signals:
-        values = table.only(kept).numbers(name)
+        try:
+            values = table.only(kept).numbers(name)
+        except InputError as error:
+            warn(f"{error} Until then, the column {name!r} is left out.")
+            continue
         columns |= {
             (name, "sum"): values * weights[kept],
             (name, "min"): values,

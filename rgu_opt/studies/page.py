@@ -12,19 +12,21 @@ from typing import Any
 
 import numpy as np
 
+from rgu_opt.api.solution import Solution
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats, sums
 from rgu_opt.results import summary
+from rgu_opt.results.decisions import policy_sections
 from rgu_opt.results.kernels import named_moves
-from rgu_opt.results.markup import table, tag
+from rgu_opt.results.markup import section, table, tag
 from rgu_opt.results.result import Result
-from rgu_opt.results.solution import Solution
 from rgu_opt.studies import plot
 from rgu_opt.studies.priorities import losses_by_entry
 
-_MOST_STATES, _MOST_MOVES = 200, 8
+_MOST_STATES, _MOST_MOVES = 60, 8
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1a202c }
+table { display: block; overflow-x: auto }
 body { max-width: 54rem; margin: 2rem auto; padding: 0 1rem }
 h1 { margin-bottom: .5rem } h2 { margin-top: 2.2rem; border-bottom: 1px solid #e2e8f0 }
 h1, p, td, th { overflow-wrap: anywhere }
@@ -38,12 +40,17 @@ img { max-width: 100% } .note { color: #4a5568; font-size: .9rem }
 
 
 def page(
-    title: str, result: Result, rules: dict[str, Result], frontier: Any, notes: list[str]
+    title: str,
+    result: Result,
+    rules: dict[str, Result],
+    figures: Any,
+    frontier: Any,
+    notes: list[str],
 ) -> str:
     sections = [
         tag("h1", title),
         *_verdict(result),
-        *_comparison(rules),
+        *_comparison(rules, figures),
         *_decisions(result, rules),
         *_uncertainty(result),
         *_frontier(frontier),
@@ -63,8 +70,12 @@ def page(
     return "\n".join(lines)
 
 
-def _number(number: float | None) -> str:
-    return "not proved" if number is None or np.isnan(number) else f"{float(f'{number:.4g}'):,.12g}"
+def _number(number: float | None, digits: int = 4) -> str:
+    return (
+        "not proved"
+        if number is None or np.isnan(number)
+        else f"{float(f'{number:.{digits}g}'):,.12g}"
+    )
 
 
 def _promise(number: float | None, side: int) -> str:
@@ -109,52 +120,64 @@ def _verdict(result: Result) -> Iterator[str]:
     yield from (tag("p", note) for note in notes)
 
 
-def _comparison(rules: dict[str, Result]) -> Iterator[str]:
+def _apart(numbers: Any) -> list[str]:
+    """With enough digits to tell apart those that differ by more than rounding."""
+    known = {float(f"{own:.9g}") for own in numbers if own is not None and not np.isnan(own)}
+    digits = next(d for d in range(4, 10) if len({f"{own:.{d}g}" for own in known}) == len(known))
+    return [_number(own, digits) for own in numbers]
+
+
+def _comparison(rules: dict[str, Result], figures: Any) -> Iterator[str]:
+    """`figures` is their table from `comparison`. Its increments count from its first line."""
     if not rules:
         return
-    each, first = rules.values(), next(iter(rules.values()))
-    name = first.instance.objective.name
-    rows = [("", *rules), (f"{name}, worst case", *(_number(s.value) for s in each))]
-    rows.append((f"{name}, as estimated", *(_number(s.nominal) for s in each)))
-    marks = {True: "holds", False: "BROKEN", None: "not proved"}
-    for place, given in enumerate(first.constraints):
-        constraints, limit = (
-            [s.constraints[place] for s in each],
-            f"{given.sense} {_number(given.limit)}",
-        )
-        name = given.name.rsplit(f" {given.sense} ", 1)[0]
-        rows.append(
-            (
-                f"{name} {limit}, worst case",
-                *(f"{_number(r.worst_case)} ({marks[r.satisfied]})" for r in constraints),
+    first, base, figures = next(iter(rules.values())), figures.index[0], figures.loc[list(rules)]
+    marks, rows, changes = (
+        {True: "holds", False: "BROKEN", None: "not proved"},
+        [("", *rules)],
+        [("", *rules)],
+    )
+    limits: dict[str, list[int]] = {}
+    for place, stated in enumerate(first.instance.specification.constraints):
+        limits.setdefault(stated.name or str(stated.subject), []).append(place)
+    for column in figures.columns.drop("feasible", errors="ignore"):
+        (name, _, kind), cells = column.rpartition(", "), _apart(figures[column])
+        if kind == "worst":
+            for place in limits.get(name, ()):
+                given, each = (
+                    first.constraints[place],
+                    [own.constraints[place] for own in rules.values()],
+                )
+                pairs = zip(_apart([own.worst_case for own in each]), each, strict=True)
+                cells = [f"{cell} ({marks[own.satisfied]})" for cell, own in pairs]
+                rows.append((f"{name} {given.sense} {_number(given.limit)}, worst case", *cells))
+            rows += [(f"{name}, worst case", *cells)] * (
+                name not in limits or name == first.instance.objective.name
             )
-        )
-        rows.append((f"{name}, as estimated", *(_number(r.nominal) for r in constraints)))
+        elif kind == "nominal":
+            rows.append((f"{name}, as estimated", *cells))
+        elif kind != "worst increment" and figures[column].notna().any():
+            title = f"Change in {name}" if kind == "nominal increment" else column
+            shown = zip(rules, figures[column], strict=True)
+            changes.append(
+                (title, *("" if np.isnan(x) or own == base else _number(x) for own, x in shown))
+            )
     yield from (tag("h2", "The options side by side"), table(rows))
     discounted = any(goal.model.criterion.discount < 1 for goal in first.instance.goals)
     note = "Totals are discounted sums over time, not counts or chances. " * discounted
     yield tag("p", f"{note}Each line has its own worst case.", "note")
+    if len(rules) > 1:
+        yield from (tag("p", f"Against the option “{base}”, as estimated:"), table(changes))
 
 
 def _decisions(result: Result, rules: dict[str, Result]) -> Iterator[str]:
     if result.policy is None:
         return
-    model = result.instance.formulation.policy_model
-    visits = np.maximum(*map(result.time_in_states, (None, 0)))[model.original_state]
-    live = np.flatnonzero(~model.always_terminal)
-    states = [
-        model.states[s]
-        for s in np.sort(live[np.argsort(-visits[live], kind="stable")[:_MOST_STATES]])
-    ]
-    policies = [rule.policy for rule in rules.values() if rule.policy is not None]
-    yield tag("h2", "What to do")
-    yield table(
-        [("State", *rules), *((s, *(summary.decisions(p, s) for p in policies)) for s in states)]
-    )
-    if any("%)" in summary.decisions(result.policy, state) for state in states):
+    policies = {name: rule.policy for name, rule in rules.items() if rule.policy is not None}
+    sections = policy_sections(result, policies if len(policies) > 1 else None, _MOST_STATES)
+    yield from (tag("h2", "What to do"), *map(section, sections))
+    if any("%)" in cell for row in sections[-1].rows for cell in row[1:]):
         yield tag("p", "Percentages mean: choose at random with these odds, each time.", "note")
-    if len(states) < len(live):
-        yield tag("p", f"These are the {len(states)} most visited of {len(live):,} states.", "note")
     yield _picture(plot.policy, Solution(result), "The recommended action in each state")
 
 
@@ -235,14 +258,9 @@ def _frontier(points: Any) -> Iterator[str]:
     if not {"status", "value", "bound", "nominal"} <= set(getattr(points, "columns", ())):
         raise InputError("frontier must be a table from sweep, True or False.")
     over = str(points.columns[0])
-    rows = [
-        (
-            _number(p[over]),
-            p.status,
-            *("" if np.isnan(p[c]) else _number(p[c]) for c in ("value", "bound", "nominal")),
-        )
-        for _, p in points.iterrows()
-    ]
+    levels = (zip(points[c], _apart(points[c]), strict=True) for c in ("value", "bound", "nominal"))
+    cells = (["" if np.isnan(level) else text for level, text in own] for own in levels)
+    rows = zip(_apart(points[over]), points.status, *cells, strict=True)
     yield tag("h2", f"What another {over} would bring")
     yield _picture(plot.frontier, points, f"The guarantee against the {over}")
     yield table(
@@ -254,6 +272,8 @@ def _frontier(points: Any) -> Iterator[str]:
         "between the two figures.",
         "note",
     )
+    for advice, own in points.groupby("advice")[over] if "advice" in points else ():
+        yield tag("p", f"At {over} {', '.join(map(_number, own))}: {advice}", "note")
 
 
 def _basis(result: Result) -> Iterator[str]:

@@ -5,16 +5,18 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from rgu_opt.api.mdp import MDP, model_of
+from rgu_opt.api.solution import Solution, result_of
 from rgu_opt.deferred import nx, pd
 from rgu_opt.errors import InputError, needing
 from rgu_opt.model.arrays import Floats, Ints
 from rgu_opt.model.mdp import Model
-from rgu_opt.results.solution import Solution, result_of
+from rgu_opt.results.decisions import grid_axes
+from rgu_opt.studies.heat_map import draw_heat_map, short
 
 __all__ = ["bounds", "frontier", "graph", "occupancy", "policy"]
 
@@ -30,25 +32,18 @@ _STYLE = {
     "font.size": 10,
 }
 
-Subject = TypeVar("Subject")
 
-
-def _figure(draw: Callable[[Subject, Any], None]) -> Callable[[Subject], Any]:
-    def drawn(subject: Subject) -> Any:
+def _figure(draw: Callable[..., None]) -> Callable[..., Any]:
+    def drawn(subject: Any, /, *fields: Any, **fixed: Any) -> Any:
         with needing("plot"):
             import matplotlib
             from matplotlib.figure import Figure
         with matplotlib.rc_context(_STYLE):
             figure = Figure(figsize=(7.5, 3.6), layout="constrained")
-            draw(subject, figure.subplots())
+            draw(subject, figure.subplots(), *fields, **fixed)
         return figure
 
     return functools.update_wrapper(drawn, draw, ("__name__", "__doc__"), ())
-
-
-def _short(label: str) -> str:
-    label = "".join(letter if letter.isprintable() else "?" for letter in label)
-    return label if len(label) <= 28 else label[:27] + "…"
 
 
 def _visits(solution: Solution) -> tuple[Floats, Floats]:
@@ -78,7 +73,7 @@ def _state_axis(solution: Solution, axes: Any, weight: Floats) -> Ints:
     states = np.sort(
         np.argsort(-weight, kind="stable")[: min(_MOST_STATES, int((weight >= 0).sum()))]
     )
-    axes.set_yticks(range(len(states)), [_short(_model(solution).states[s]) for s in states])
+    axes.set_yticks(range(len(states)), [short(_model(solution).states[s]) for s in states])
     axes.set_ylim(len(states) - 0.5, -0.5)
     axes.figure.set_figheight(1.3 + 0.26 * len(states))
     if len(states) < (weight >= 0).sum():
@@ -87,9 +82,20 @@ def _state_axis(solution: Solution, axes: Any, weight: Floats) -> Ints:
 
 
 @_figure
-def policy(solution: Solution, axes: Any) -> None:
-    """Each state's action probabilities. With a horizon, those of each period lie side by side."""
+def policy(solution: Solution, axes: Any, /, *fields: Any, **fixed: Any) -> None:
+    """Each state's action probabilities. With a horizon, those of each period lie side by side.
+
+    States with fields get a heat map. Choose its two fields, and fix others, as in `Policy.pivot`.
+    """
     visits, model = np.maximum(*_visits(solution)), _model(solution)
+    names, where = grid_axes(result_of(solution), fields, fixed)
+    try:
+        if names:
+            draw_heat_map(result_of(solution), axes, names, where)
+            return
+    except InputError:  # the fields that we chose do not tell the states apart
+        if fields or fixed:
+            raise
     states = _state_axis(solution, axes, np.where(model.always_terminal, -1, visits))
     assert solution.policy is not None
     table = solution.policy.to_array()[..., states, :].reshape(-1, len(states), len(model.actions))
@@ -114,19 +120,17 @@ def policy(solution: Solution, axes: Any) -> None:
                 axes.text(
                     own[0][0] + 0.01,
                     own[0][1] + 0.4,
-                    _short(model.actions[action]),
+                    short(model.actions[action]),
                     va="center",
                     color="white",
                 )
     axes.set(xlim=(0, model.horizon or 1), xlabel="probability of each action")
     if model.horizon is not None:
         ticks = range(0, model.horizon, math.ceil(model.horizon / 10))
-        axes.set_xticks(np.add(ticks, 0.5), [_short(model.period_labels[now]) for now in ticks])
-        axes.set_xlabel(_short(model.period.name) if model.period else "period")
+        axes.set_xticks(np.add(ticks, 0.5), [short(model.period_labels[now]) for now in ticks])
+        axes.set_xlabel(short(model.period.name) if model.period else "period")
     if len(used) <= _MOST_ACTIONS:
-        axes.figure.legend(
-            bars, [_short(model.actions[a]) for a in used], loc="outside right upper"
-        )
+        axes.figure.legend(bars, [short(model.actions[a]) for a in used], loc="outside right upper")
 
 
 def _polygons(corners: Any, **style: Any) -> Any:
@@ -232,7 +236,7 @@ def graph(subject: Solution | MDP, axes: Any) -> None:
         connectionstyle="arc3,rad=0.12",
     )
     nx.draw_networkx_labels(
-        moves, places, {s: _short(model.states[s]) for s in moves}, ax=axes, font_size=9
+        moves, places, {s: short(model.states[s]) for s in moves}, ax=axes, font_size=9
     )
     axes.figure.set_figheight(4.5)
     axes.margins(0.1)

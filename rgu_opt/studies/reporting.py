@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
+from rgu_opt.api.measures import checked_policies, comparison, listed
 from rgu_opt.api.problem import Problem, instance_of, origin_of, problem_from
+from rgu_opt.api.solution import Solution, result_of
 from rgu_opt.clock import Clock
 from rgu_opt.deferred import pd
-from rgu_opt.errors import InputError, warn
+from rgu_opt.errors import InputError, located, warn
 from rgu_opt.files import PathLike, check_writable, write_text
-from rgu_opt.results.solution import Solution, result_of
+from rgu_opt.formats.expressions import parse_measure
 from rgu_opt.sets.nominal import Nominal
 from rgu_opt.solvers.run import ABSOLUTE_GAP, Request
 from rgu_opt.studies.page import page
@@ -35,11 +38,14 @@ def report(
     gap: float = 1e-4,
     absolute_gap: float = ABSOLUTE_GAP,
     deterministic: bool = False,
+    compare: Mapping[str, Any] | None = None,
+    measures: Any = (),
 ) -> Solution:
     """Write an HTML page, and return the solution that it describes.
 
     `today` is the policy now in use; if it is feasible, nothing worse is recommended. `frontier`
     is a table from `sweep`; True makes one over the first constraint's limit, or else the radius.
+    `compare` names more policies to show, and `measures` lists more expressions to show them by.
     `time_limit` covers all the solves.
     """
     stated, clock = (
@@ -60,6 +66,10 @@ def report(
 
     clock = clock.share(_SOLVING_SHARE)
     rules = {} if today is None else {"Today's rule": problem.evaluate(today, **within(0.2))}
+    for name, policy in (checked_policies(compare) if compare else {}).items():
+        with located(f"policy {name!r}"):
+            rules[name] = problem.evaluate(policy, **within(0.2 / len(compare or ())))
+    base, measures = next(iter(rules), None), list(map(parse_measure, listed(measures)))
     stopped = any(rule.stopped == "interrupted" for rule in rules.values())
     if solution is None:
         start = today if instance_of(problem).rectangular else None
@@ -80,18 +90,24 @@ def report(
             result = result_of(solution)
             if (better := result.or_better(result_of(rule))) is not result:
                 solution = Solution(better)
+        rules = ({} if solution.policy is None else {"Recommended": solution}) | rules
+        results, figures = {name: result_of(own) for name, own in rules.items()}, None
+        if results:
+            first = base or list(results)[-1]
+            request = Request(within(0.3)["time_limit"], gap)
+            figures = comparison({first: results[first]} | results, measures, request)
         if frontier is True and not stopped:
             settings = within(0) | {"gap": max(gap, 1e-3), "deterministic": deterministic}
             frontier = _usual_frontier(problem, solution, rules, settings, clock)
         if find_spec("matplotlib") is None:
             warn("the page has no figures. For them: pip install 'rgu-opt[plot]'.")
-        rules = ({} if solution.policy is None else {"Recommended": solution}) | rules
         write_text(
             path,
             page(
                 title,
                 result_of(solution),
-                {name: result_of(own) for name, own in rules.items()},
+                results,
+                figures,
                 frontier is not True and frontier,
                 origin_of(problem).notes,
             ),

@@ -9,6 +9,7 @@ from itertools import islice
 
 import numpy as np
 
+from rgu_opt.api.solution import Solution, result_of
 from rgu_opt.bellman.trajectories import Simulator
 from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError
@@ -18,7 +19,6 @@ from rgu_opt.model.labels import by_name
 from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.reductions.events import visit_marks
 from rgu_opt.results.result import Result
-from rgu_opt.results.solution import Solution, result_of
 
 MOST_STEPS = 2_000_000_000
 LONGEST_HORIZON = 10_000_000
@@ -61,7 +61,7 @@ class _EpisodeSums:
 
     def _marks(self, name: str, period: int) -> Bools:
         """The states in which the signal counts as happening, by a visit alone."""
-        stages = self._given.by_period
+        stages = self._given.stages or self._given.by_period
         return visit_marks(stages[min(period, len(stages) - 1)], name)
 
     def start(self, episodes: slice, model: Model, states: Ints) -> None:
@@ -127,7 +127,7 @@ def simulate(
         raise InputError("simulate takes the result of solve or evaluate.")
     result = result_of(solution)
     instance, given = result.instance, result.instance.specification.model
-    place = result.goal_place(None if under in ("nominal", "worst") else under)
+    place = result.kernel_place(under)
     if horizon is None:
         needed = (goal.model.criterion.steps_to_simulate(1e-4) for goal in instance.goals)
         horizon = given.horizon or max(1000, *needed)
@@ -152,9 +152,7 @@ def simulate(
         own, step = slice(first, min(first + size, episodes)), 0
         states = Simulator(instance.model, random).starts(own.stop - first)
         recorded.start(own, instance.model, states)
-        for model, policy, kernel, steps in _stretches(
-            result, None if under == "nominal" else place, horizon
-        ):
+        for model, policy, kernel, steps in _stretches(result, place, horizon):
             entries = Simulator(model, random, kernel.successor).walk(
                 policy, kernel.probability, states, steps
             )

@@ -15,7 +15,9 @@ from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, ModelWarning, warn
 from rgu_opt.files import PathLike
 from rgu_opt.model.checks import whole_number
+from rgu_opt.model.policy import policy_texts
 from rgu_opt.problem import Specification
+from rgu_opt.results.summary import limit_advice
 from rgu_opt.sets.base import settings_of
 from rgu_opt.solvers.method import Method
 from rgu_opt.solvers.registry import choose
@@ -48,7 +50,8 @@ def sweep(
 
     Points run in `jobs` processes (None: one per core), or on a Dask `cluster`: a client, a
     cluster or an address. With a folder to `save` in, each finished point is kept there, and a
-    later call solves only the others. A point that fails has the status "error".
+    later call solves only the others. A point that fails has the status "error". Where no
+    policy was found, `advice` says which limit would be feasible.
     """
 
     base = instance_of(problem).specification
@@ -86,6 +89,7 @@ def sweep(
     frame = pd.DataFrame(
         [{over: float(value), **(row or {})} for value, row in zip(points, rows, strict=True)]
     )
+    frame["advice"] = frame.pop("advice") if "advice" in frame else None
     for message in dict.fromkeys(text for own in frame.pop("warnings") for text in own):
         warn(message)
     worst = pd.DataFrame(frame.pop("constraints").tolist(), dtype=float)
@@ -107,8 +111,10 @@ def _solved(stated: Specification, settings: dict[str, Any]) -> Point:
         }
     except Exception as error:
         return empty_point("error", str(error) if isinstance(error, InputError) else repr(error))
-    row["policy"] = None if solution.policy is None else solution.policy.to_dict()
+    row["policy"] = None if solution.policy is None else policy_texts(solution.policy)
     row["constraints"] = [result.worst_case for result in solution.constraints]
+    advice = (limit_advice(own) for own in solution.constraints)
+    row["advice"] = " ".join(filter(None, advice)) or None
     # A sweep from radius 0 means to include the nominal model.
     messages = (str(found.message) for found in caught if found.category is ModelWarning)
     row["warnings"] = [

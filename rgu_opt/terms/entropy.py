@@ -12,7 +12,7 @@ of mass 1.
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -20,10 +20,11 @@ from scipy import sparse
 from rgu_opt.deferred import cp
 from rgu_opt.errors import InputError, warn
 from rgu_opt.model.arrays import Floats, Ints, first_true, x_log_x
+from rgu_opt.model.checks import number
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.terms.compound import weighted_sum
-from rgu_opt.terms.expression import Atom, Expression
+from rgu_opt.terms.expression import Atom, Expression, number_text
 from rgu_opt.terms.function import (
     ConicProgram,
     ConicTerm,
@@ -48,7 +49,7 @@ class PooledFunction(Function):
 
     def __init__(self, model: Model, by_pair: bool = False) -> None:
         self.model, self.by_pair, original = model, by_pair, model.original
-        self._feature = _original_rows(model) if by_pair else model.original_state[model.row_state]
+        self._feature = original_rows(model) if by_pair else model.original_state[model.row_state]
         self.feature_count = original.row_count if by_pair else original.state_count
         self.dual_size = self.feature_count
 
@@ -75,7 +76,7 @@ class PooledFunction(Function):
         return least, least + criterion.later_mass
 
 
-def _original_rows(model: Model) -> Ints:
+def original_rows(model: Model) -> Ints:
     """The state past the horizon holds nothing, so it may count as any row."""
     original, width = model.original, len(model.actions)
     rows = np.full(original.state_count * width, -1)
@@ -138,17 +139,19 @@ def _negative_policy_entropy(model: Model) -> Linear:
     return Linear(model, np.zeros(model.row_count), entropy=1.0)
 
 
-def _divergence(model: Model, name: str) -> Function:
-    """sum l log(l / w) = -(state entropy) - (policy entropy) - sum l log w"""
-    reduced, model = model, model.original
+class RowTarget(NamedTuple):
+    occupancy: Floats  # per row of the user's model
+
+
+def _column_target(model: Model, name: str, smoothing: float) -> Floats:
     signal = model.row_signal(name, "a target occupancy")
     target = signal.values.copy()
     ends = np.flatnonzero(model.terminal)
     stated = np.array([signal.at_terminal.get(int(state), 0.0) for state in ends])
     left_over = (1 - target.sum() - stated.sum()) / max((stated == 0).sum(), 1)
     target[model.state_start[ends]] = np.where(stated == 0, left_over, stated)
-    if (bad := first_true(target <= 0)) is not None:
-        cure = "Give every state and action a positive target, however small."
+    if (bad := first_true((target := _smoothed(target, smoothing)) <= 0)) is not None:
+        cure = "Give every state and action a positive target, however small, or set smoothing."
         if model.terminal[model.row_state[bad]]:
             cure = "A terminal state gets what the other targets leave of 1, so leave it some."
         raise InputError(
@@ -157,6 +160,20 @@ def _divergence(model: Model, name: str) -> Function:
         )
     if abs(target.sum() - 1) > 1e-3:
         warn(f"the target {name!r} sums to {target.sum():.6g}, but an occupancy sums to 1.")
+    return target
+
+
+def _smoothed(target: Floats, smoothing: float) -> Floats:
+    return (1 - smoothing) * target + smoothing / len(target)
+
+
+def divergence(model: Model, given: str | RowTarget, smoothing: float | None) -> Function:
+    """sum l log(l / w) = -(state entropy) - (policy entropy) - sum l log w"""
+    reduced, model = model, model.original
+    if isinstance(given, str):
+        target = _column_target(model, given, smoothing or 0.0)
+    else:
+        target = _smoothed(given.occupancy, smoothing or 0.0)
     if reduced.origin is not None:  # the pooled pairs are not those of any one policy
         pooled = NegativeEntropy(reduced, by_pair=True)
         return weighted_sum([(1.0, pooled.combine(-np.log(target))), (1.0, pooled)])
@@ -178,8 +195,18 @@ def state_entropy() -> Expression:
     )
 
 
-def kl_to(target: str) -> Expression:
-    """The divergence of the occupancy from a signal: one number per state and action. Convex."""
-    return Expression.of(
-        Atom(column_text("kl_to", target), _divergence, (target,), measure="distribution")
+def kl_to(target: Any, smoothing: float | None = None) -> Expression:
+    """The divergence of the occupancy from a target. Convex.
+
+    The target is a signal with one number per state and action; an occupancy, as a table or an
+    array; or a policy, which stands for its occupancy under the nominal kernel. `smoothing` is
+    the share of the target that is spread evenly, so that none of it is 0.
+    """
+    if smoothing is not None and not 0 < number(smoothing, "smoothing") < 1:
+        raise InputError(f"smoothing is {smoothing:g}. Write a small fraction, such as 1e-3.")
+    more = "" if smoothing is None else f", smoothing={number_text(smoothing)}"
+    # A problem names any other target by its content.
+    text = column_text(
+        "kl_to", target if isinstance(target, str) else f"target {id(target):x}", more
     )
+    return Expression.of(Atom(text, divergence, (target, smoothing), measure="distribution"))

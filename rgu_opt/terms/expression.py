@@ -207,6 +207,39 @@ def atoms_of(expression: Expression) -> Iterator[Atom]:
                 yield from atoms_of(argument)
 
 
+def signed_atoms(expression: Expression) -> Iterator[tuple[float, Atom]]:
+    """The atoms, each with the direction in which it moves the expression: 0 if in both."""
+    for weight, atom in expression._parts:
+        yield weight, atom
+        for argument in (own for own in atom.arguments if isinstance(own, Expression)):
+            even = atom.text.startswith(("abs(", "square("))
+            yield from ((0 if even else weight * w, own) for w, own in signed_atoms(argument))
+
+
+def split_by_curvature(expression: Expression) -> tuple[Expression, Expression]:
+    """A convex part, and a concave one."""
+    concave = tuple((w, atom) for w, atom in expression._parts if w < 0 and not atom.affine)
+    rest = tuple((w, atom) for w, atom in expression._parts if w > 0 or atom.affine)
+    return Expression(rest, expression._constant), Expression(concave)
+
+
+def with_atoms(expression: Expression, change: Callable[[Atom], Atom]) -> Expression:
+    """Those inside others are changed too."""
+
+    def changed(atom: Atom) -> Atom:
+        arguments, text = list(atom.arguments), atom.text
+        for place, own in enumerate(arguments):
+            if isinstance(own, Expression):
+                arguments[place] = with_atoms(own, change)
+                for old, new in zip(atoms_of(own), atoms_of(arguments[place]), strict=True):
+                    text = text.replace(old.text, new.text)
+        return change(replace(atom, arguments=tuple(arguments), text=text))
+
+    return Expression(
+        tuple((w, changed(atom)) for w, atom in expression._parts), expression._constant
+    )
+
+
 def signed_argument(name: str, term: Expression) -> Expression:
     """For an even function: the term or its negative, whichever keeps the result convex."""
     for candidate in (term, -term):

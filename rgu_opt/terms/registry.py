@@ -21,7 +21,7 @@ TERMS = {
     "probability": Term(probability, "one column"),
     "policy_entropy": Term(policy_entropy, "nothing"),
     "state_entropy": Term(state_entropy, "nothing"),
-    "kl_to": Term(kl_to, "one column"),
+    "kl_to": Term(kl_to, "one column", ("smoothing",)),
     "square": Term(square, "one term"),
     "abs": Term(absolute, "one term"),
     "pos": Term(pos, "one term"),

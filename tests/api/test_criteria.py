@@ -12,7 +12,7 @@ from support import POLYHEDRAL, SETS, definition, random_table, solved
 
 import rgu_opt as rgu
 from rgu_opt.api.mdp import model_of
-from rgu_opt.results.solution import result_of
+from rgu_opt.api.solution import result_of
 
 CRITERIA = {
     "horizon": {"horizon": 4},
@@ -294,3 +294,41 @@ def test_the_average_of_a_periodic_chain():
 def test_refusals(settings, goal, message):
     with pytest.raises(rgu.InputError, match=message):
         rgu.Problem(loop(**settings), **goal).solve()
+
+
+@pytest.mark.parametrize(("chance", "tolerance"), [(0.5, None), (1e-12, None), (1e-3, 1e-3)])
+def test_a_ratios_tolerance_does_not_grow_as_its_divisor_shrinks(chance, tolerance):
+    lines = [("s", "cheap", "hit", chance, 0, 1, 1), ("s", "safe", "hit", chance, 1, 0, 1)]
+    lines += [("s", "cheap", "end", 1 - chance, 0, 0, 0), ("s", "safe", "end", 1 - chance, 1, 0, 0)]
+    table = pd.DataFrame(
+        lines, columns=["state", "action", "next_state", "probability", "c", "death", "crash"]
+    )
+    mdp = rgu.MDP.from_table(table, discount=1, initial="s", terminal=["hit", "end"])
+    limit = "probability(death) / probability(crash) <= 0.1"
+    problem = rgu.Problem(mdp, minimize="total(c)", subject_to=limit, tolerance=tolerance)
+    solution = problem.solve(time_limit=2)
+    assert solution.policy["s"].get("cheap", 0) <= solution.constraints[0].worst_case <= 0.1011
+    assert solution.bound <= 0.9 and rgu.verify(problem, solution, exact=True)
+    assert not problem.evaluate({"s": "cheap"}).constraints[0].satisfied
+
+
+@pytest.mark.parametrize("horizon", [1, 2, 3])
+@pytest.mark.parametrize("year", [0, 1])
+def test_the_last_state_is_judged_in_its_own_period(horizon, year):
+    moves = pd.DataFrame(
+        {"state": [*"stu"], "action": "a", "next_state": [*"tuu"], "probability": 1}
+    )
+    marks = [
+        (state, now, float((state, now) == ("t", year))) for state in "stu" for now in range(3)
+    ]
+    signals = pd.DataFrame(marks, columns=["state", "year", "e"])
+    mdp = rgu.MDP.from_table(moves, horizon=horizon, period="year", signals=signals, initial="s")
+    assert rgu.Problem(mdp, minimize="probability(e)").solve().value == pytest.approx(year)
+
+
+def test_a_nonlinear_total_that_is_always_infinite():
+    problem = rgu.Problem(
+        loop(initial="trap"), minimize="square(total(pain))", ambiguity=rgu.L1(0.1)
+    )
+    with pytest.raises(rgu.InputError, match="may be infinite"):
+        problem.solve(time_limit=2)

@@ -14,9 +14,9 @@ import pytest
 from support import CASES, ROOT, SETS, random_mdp, random_policy
 
 import rgu_opt as rgu
+from rgu_opt.api.solution import result_of
 from rgu_opt.proofs.parts import BoxNode
 from rgu_opt.proofs.tree import ShareSplit, TreeNode, TreeProof
-from rgu_opt.results.solution import result_of
 
 CHILD = "import test_pickling; test_pickling.answer()"
 

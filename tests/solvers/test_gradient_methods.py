@@ -10,7 +10,7 @@ import rgu_opt as rgu
 from rgu_opt.bellman.chain import Chain
 from rgu_opt.bellman.gradients import exact_gradient
 from rgu_opt.clock import Clock
-from rgu_opt.model.policy import policy_weights
+from rgu_opt.model.given_policy import policy_weights
 from rgu_opt.oracles.nature import DirectKernel
 from rgu_opt.oracles.polytope.nearest_point import nearest_mixture
 from rgu_opt.solvers.descent_ascent.sampling import Sampler

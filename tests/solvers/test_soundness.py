@@ -16,8 +16,8 @@ from tiny_problems import (
 )
 
 import rgu_opt as rgu
+from rgu_opt.api.solution import result_of
 from rgu_opt.bellman.operator import Bellman
-from rgu_opt.results.solution import result_of
 from rgu_opt.terms.function import Linear
 
 TRIALS = int(os.environ.get("SOUNDNESS_TRIALS", "100"))

@@ -9,9 +9,9 @@ from support import CASES, random_mdp, random_table
 from typer.testing import CliRunner
 
 import rgu_opt as rgu
+from rgu_opt.api.solution import result_of
 from rgu_opt.cli.main import app
 from rgu_opt.model.arrays import sums
-from rgu_opt.results.solution import result_of
 from rgu_opt.studies.priorities import losses_by_entry
 
 NASTY = '<script>alert("x")</script> $\\frac$ &amp;'

@@ -11,12 +11,13 @@ import numpy as np
 from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError
 from rgu_opt.files import PathLike
-from rgu_opt.formats.sheets import RESERVED
+from rgu_opt.formats.columns import RESERVED
 from rgu_opt.formats.table import Table
 from rgu_opt.formats.transitions import model_from_table
 from rgu_opt.model.checks import terminal_labels
 from rgu_opt.model.labels import header_key
 from rgu_opt.model.mdp import Model
+from rgu_opt.model.table_options import TableOptions
 
 MOST_LABELS = 1000
 _COLUMNS = "line", "state", "choice", "next_state", "lower", "upper", "action"
@@ -78,7 +79,10 @@ def labelled_model(
     if (frame.lower == frame.upper).all():
         frame = frame.drop(columns="upper").rename(columns={"lower": "probability"})
     frame = pd.concat([frame, pd.DataFrame(signals, index=frame.index)], axis=1)
-    model = model_from_table(Table(str(path), frame, False, " "), **settings)
+    table = Table(str(path), frame, False, " ", tuple(frame.columns), exported=True)
+    ignored = set(map(header_key, TableOptions.of(ignore=settings.get("ignore")).ignore))
+    dropped = [name for name in signals if header_key(name) in ignored]
+    model = model_from_table(replace(table, frame=frame.drop(columns=dropped)), **settings)
     numbers = np.array(model.states.texts, dtype=np.int64)
     of_states = {name: 1.0 * np.isin(numbers, states) for name, states in marked.items()}
     return model.with_stages(

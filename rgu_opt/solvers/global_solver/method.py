@@ -25,6 +25,7 @@ class Global(Method):
     restarts: int = 3
 
     name = "global"
+    _rounds_off = True
 
     def __post_init__(self) -> None:
         whole_number(self.restarts, "restarts")
@@ -64,7 +65,7 @@ def _suits_a_tree(instance: Instance) -> bool:
 def _decide_feasibility(search: Search, guess: Floats) -> None:
     """Without an incumbent, a tree finds one or proves that there is none."""
     for retry in (False, True):
-        if search.best is not None or search.over:
+        if search.best is not None or search.over or not search.instance.constraints:
             return
         tree = BranchAndBound(search, search.admissible(guess), search.gap, search.clock, retry)
         tree.grow(search.clock)

@@ -26,6 +26,7 @@ class LocalSearch(Method):
     restarts: int = 6
 
     name = "local"
+    _rounds_off = True
 
     def __post_init__(self) -> None:
         whole_number(self.restarts, "restarts")

@@ -21,11 +21,11 @@ def worst_ratio(bellman: Bellman, goal: Goal, policy: Floats, excess: Score, clo
     ratio, met = goal.ratio, bool(excess.meets(goal))
     assert ratio is not None
     attained = ratio.value(occupancy := bellman.occupancy(policy, excess.kernel))
-    unproved = excess._replace(high=ratio.limit if met else math.inf)
-    level = attained if met else max(math.nextafter(ratio.limit, math.inf), attained)
+    unproved = excess._replace(high=ratio.allowed if met else math.inf)
+    level = attained if met else max(math.nextafter(ratio.allowed, math.inf), attained)
     for _ in range(0 if math.isnan(attained) else TUNING.most_ratio_steps):
         level += TUNING.ratio_margin * abs(level)
-        if (met and level >= ratio.limit) or clock.expired:
+        if (met and level >= ratio.allowed) or clock.expired:
             break
         found = evaluate(bellman, ratio.excess(level), policy, clock)
         if found.high <= goal.allowed:

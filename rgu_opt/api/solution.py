@@ -5,14 +5,17 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from rgu_opt.api.measures import Measurement, measure
 from rgu_opt.deferred import pd
 from rgu_opt.files import PathLike, write_text
-from rgu_opt.model.policy import Policy
+from rgu_opt.model.policy import Policy, policy_texts
 from rgu_opt.results.markup import notebook_view
 from rgu_opt.results.outcome import Status, Stop
 from rgu_opt.results.record import result_record
 from rgu_opt.results.result import ConstraintResult, Result
 from rgu_opt.results.summary import summary
+from rgu_opt.results.visits import occupancy_frame
+from rgu_opt.solvers.run import Request
 
 
 class Solution:
@@ -87,15 +90,33 @@ class Solution:
         """
         return pd.DataFrame(self._result.moved_transitions(self._result.goal_place(constraint)))
 
+    def occupancy(self, under: str | int = "nominal") -> pd.DataFrame:
+        """The share of time in each state and action, with the state's fields. Zeros are left out.
+
+        It is `under` the "nominal" kernel, the objective's "worst" one, or that of a constraint.
+        With a horizon it is by period, and for a total for ever it counts visits.
+        """
+        return occupancy_frame(self._result, self._result.kernel_place(under))
+
+    def measure(
+        self, expression: Any, sense: str | None = None, *, time_limit: float | None = 60.0
+    ) -> Measurement:
+        """The `nominal`, `worst` and `best` level of any expression or ratio, under this policy.
+
+        A high level counts as bad, unless the expression is concave, the problem wants its signal
+        high, or that signal is `reward` or `profit`. A `sense`, "minimize" or "maximize", says so.
+        """
+        return measure(self._result, expression, sense, Request(time_limit, 1e-6))
+
     def to_dict(self) -> dict[str, Any]:
         """The result file's content."""
-        record, policies = (
-            result_record(self._result),
-            (self.policy, self.better and self.better.policy),
-        )
+        record = result_record(self._result)
+        policies = self.policy, None if self.better is None else self.better.policy
         for part, policy in zip((record, record["better"]), policies, strict=True):
             if policy is not None:
-                part["policy"] = policy.to_dict()  # so that each state's part can be changed alone
+                part["policy"] = policy_texts(
+                    policy
+                )  # so that each state's part can be changed alone
         return record
 
     def to_json(self, path: PathLike | None = None) -> str:

@@ -1,0 +1,187 @@
+"""Any expression under one policy, and several policies side by side."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rgu_opt.api.policies import given_policy
+from rgu_opt.api.targets import with_targets
+from rgu_opt.deferred import pd
+from rgu_opt.errors import InputError, ModelWarning
+from rgu_opt.formats.expressions import parse_measure
+from rgu_opt.model.checks import check_choice
+from rgu_opt.model.labels import header_key
+from rgu_opt.problem import Specification, build_instance
+from rgu_opt.results.result import Result
+from rgu_opt.results.summary import figure
+from rgu_opt.solvers import run
+from rgu_opt.terms.expression import (
+    Constraint,
+    Expression,
+    Ratio,
+    is_convex,
+    signed_atoms,
+    split_by_curvature,
+)
+from rgu_opt.terms.linear import probability
+
+Subject = Expression | Ratio
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """An expression's level under one policy. It is proved to lie from `lowest` to `highest` under
+    every kernel in the set. An end that was not proved is `None`, as a curved term's best is.
+    """
+
+    name: str
+    nominal: float | None
+    lowest: float | None
+    highest: float | None
+    sense: str  # "minimize" if a high level is bad, and else "maximize"
+
+    @property
+    def worst(self) -> float | None:
+        return self.highest if self.sense == "minimize" else self.lowest
+
+    @property
+    def best(self) -> float | None:
+        return self.lowest if self.sense == "minimize" else self.highest
+
+    def __str__(self) -> str:
+        worst, best, nominal = map(figure, (self.worst, self.best, self.nominal))
+        return f"{self.name}: nominal {nominal}, worst {worst}, best {best}"
+
+
+def _sign_of(subject: Subject, stated: Specification) -> int:
+    """1 if a high level is bad: by its curvature, or as the problem treats its signals."""
+    expression = subject.numerator if isinstance(subject, Ratio) else subject
+    if is_convex(expression) != is_convex(-expression):
+        return 1 if is_convex(expression) else -1
+    goals = [stated.objective * stated.sign, *(c.expression * c.sign for c in stated.constraints)]
+
+    def signals(expressions: Iterable[Expression]) -> dict[str, float]:
+        atoms = [
+            pair
+            for own in expressions
+            for pair in signed_atoms(own)
+            if pair[0] and pair[1].affine and pair[1].arguments
+        ]
+        return {header_key(atom.arguments[0]): weight for weight, atom in reversed(atoms)}
+
+    known, own = {"reward": -1.0, "profit": -1.0} | signals(goals), signals([expression])
+    return next(
+        (1 if w * known[name] > 0 else -1 for name, w in reversed(own.items()) if name in known), 1
+    )
+
+
+def _scored(result: Result, subject: Subject, sign: int, request: run.Request) -> tuple[Any, Any]:
+    """The nominal level, and the worst for that sign."""
+    stated, flagged = result.instance.specification, result.instance.formulation.policy_model
+    # These keep the events that the policy knows of in the model.
+    knowing = [probability(name) <= 2 for name in (flagged.events if flagged.origin else ())]
+    objective: Any = subject
+    ratios = []
+    if isinstance(subject, Ratio):
+        objective, ratios = (
+            Expression(),
+            [Constraint(subject.numerator, 0.0, sign, "", subject.denominator)],
+        )
+    model = replace(stated.model, initial_stated=True)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ModelWarning)
+        instance = build_instance(
+            Specification(model, stated.ambiguity, objective, sign, ratios + knowing, None)
+        )
+    instance = replace(instance, constraints=instance.constraints[: len(ratios)])
+    found = Result(instance, run.evaluate(instance, given_policy(result.policy, instance), request))
+    return (
+        (found.constraints[0].nominal, found.constraints[0].worst_case)
+        if ratios
+        else (found.nominal, found.value)
+    )
+
+
+def measure(result: Result, given: Any, sense: str | None, request: run.Request) -> Measurement:
+    result.goal_place(None)
+    stated, subject = result.instance.specification, parse_measure(given)
+    if sense is not None:
+        check_choice("sense", sense, ("minimize", "maximize"))
+    sense = sense or ("minimize" if _sign_of(subject, stated) > 0 else "maximize")
+    name, half = str(subject), replace(request, time_limit=min(request.seconds / 2, 1e9))
+    if not isinstance(subject, Ratio):
+        subject = with_targets(subject, stated.model)
+        if subject.curvature == "neither convex nor concave":
+            parts = zip(split_by_curvature(subject), (1, -1), strict=True)
+            levels = [_scored(result, *own, half)[0] for own in parts]
+            return Measurement(name, None if None in levels else sum(levels), None, None, sense)
+    signs = [own for own in (1, -1) if isinstance(subject, Ratio) or is_convex(subject * own)]
+    found = {
+        own: _scored(result, subject, own, half if len(signs) > 1 else request) for own in signs
+    }
+    highest, lowest = (found.get(own, (None, None))[1] for own in (1, -1))
+    return Measurement(name, found[signs[0]][0], lowest, highest, sense)
+
+
+def listed(measures: Any) -> list[Any]:
+    return [measures] if isinstance(measures, str | Expression | Ratio) else list(measures)
+
+
+def _goals(result: Result) -> list[Measurement]:
+    """With their worst ends only, which the result has already."""
+    instance, found = result.instance, []
+    names = [
+        instance.objective.name,
+        *(c.name or str(c.subject) for c in instance.specification.constraints),
+    ]
+    levels = [
+        (result.nominal, result.value),
+        *((c.nominal, c.worst_case) for c in result.constraints),
+    ]
+    for name, goal, (nominal, worst) in zip(names, instance.goals, levels, strict=True):
+        ends = (None, worst, "minimize") if goal.sign > 0 else (worst, None, "maximize")
+        found.append(Measurement(name, nominal, *ends))
+    return found
+
+
+def comparison(
+    results: Mapping[str, Result], measures: Sequence[Any], request: run.Request
+) -> pd.DataFrame:
+    """A line for each result. `request` covers all the measures."""
+    each = replace(
+        request, time_limit=min(request.seconds / (len(results) * len(measures) or 1), 1e9)
+    )
+    rows = [
+        [*_goals(own), *(measure(own, given, None, each) for given in measures)]
+        for own in results.values()
+    ]
+    columns: dict[str, Any] = {}
+    if next(iter(results.values())).constraints:
+        verdicts = ([c.satisfied for c in own.constraints] for own in results.values())
+        columns["feasible"] = [False if False in own else all(own) or None for own in verdicts]
+    figures = {own[0].name: own for own in reversed(list(zip(*rows, strict=True)))}
+    gains = {}
+    for name in dict.fromkeys(own.name for own in rows[0]):
+        for kind in ("worst", "nominal"):
+            levels = pd.Series([getattr(own, kind) for own in figures[name]], dtype=float)
+            columns[f"{name}, {kind}"] = levels
+            columns[f"{name}, {kind} increment"] = levels - levels[0]
+        gains[name] = (levels - levels[0]) * (1 if figures[name][0].sense == "maximize" else -1)
+    objective, *others = gains
+    for other in others:
+        cost, gain = (other, objective) if rows[0][0].sense == "maximize" else (objective, other)
+        traded = gains[cost] * gains[gain] < 0  # else one policy is better in both
+        columns[f"{cost} per unit gained in {gain}"] = (-gains[cost] / gains[gain]).where(
+            traded, math.nan
+        )
+    return pd.DataFrame(columns).set_axis(pd.Index(list(results), name="policy"))
+
+
+def checked_policies(policies: Any) -> Mapping[str, Any]:
+    if not isinstance(policies, Mapping) or not policies:
+        raise InputError('name the policies to compare, as in {"today": ..., "never": ...}.')
+    return {str(name): own for name, own in policies.items()}

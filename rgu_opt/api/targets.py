@@ -1,0 +1,91 @@
+"""The targets of `kl_to` that are no column: an occupancy, or a policy."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rgu_opt.api.policies import given_weights
+from rgu_opt.errors import InputError, located, warn
+from rgu_opt.files import unzipped_name
+from rgu_opt.formats.periods import column_named
+from rgu_opt.formats.policy_table import weights_by_row
+from rgu_opt.formats.table import read_table
+from rgu_opt.hashing import digest_of
+from rgu_opt.model.arrays import Floats
+from rgu_opt.model.checks import checked_masses
+from rgu_opt.model.labels import by_name
+from rgu_opt.model.mdp import Model
+from rgu_opt.problem import Specification, build_instance
+from rgu_opt.proofs.scores import Scored
+from rgu_opt.sets.nominal import Nominal
+from rgu_opt.solvers.analysis import analysis_of
+from rgu_opt.terms.entropy import RowTarget, divergence, kl_to, original_rows, state_entropy
+from rgu_opt.terms.expression import Atom, Expression, atoms_of, with_atoms
+
+_SMOOTHING = 1e-6  # for a target with zeros, if none is given
+
+
+def with_targets(expression: Expression, model: Model, folder: Path = Path()) -> Expression:
+    """Each such target as one number per row. Paths are relative to `folder`."""
+    if not any(atom.make is divergence for atom in atoms_of(expression)):
+        return expression
+    return with_atoms(expression, partial(_resolved, model=model, folder=folder))
+
+
+def _resolved(atom: Atom, model: Model, folder: Path) -> Atom:
+    if atom.make is not divergence or isinstance(atom.arguments[0], RowTarget):
+        return atom
+    if isinstance(given := atom.arguments[0], str):
+        is_file = re.search(r"(?i)\.(csv|tsv|txt|xlsx|parquet|json)(#.*)?\Z", unzipped_name(given))
+        if not is_file or by_name(model.signals, given) is not None:
+            return atom
+    given = folder / given if isinstance(given, str | os.PathLike) else given
+    with located("kl_to"):
+        stated = target = _occupancy(given, model)
+        if stated is None or target is None:
+            target = _occupancy_of(stated := given_weights(given, model), model)
+    smoothing = atom.arguments[1]
+    if smoothing is None and not target.all():
+        warn(
+            f"the target of kl_to is 0 at {model.name_row(int(target.argmin()))}, so "
+            f"{_SMOOTHING:g} of it is spread evenly. Choose that share with smoothing=."
+        )
+        smoothing = _SMOOTHING
+    (named,) = atoms_of(kl_to(f"target {digest_of(stated).partition(':')[2][:32]}", smoothing))
+    return replace(named, arguments=(RowTarget(target), smoothing))
+
+
+def _occupancy(given: Any, model: Model) -> Floats | None:
+    """None if it is a policy."""
+    found, shape = None, (model.state_count, len(model.actions))
+    is_table = isinstance(given, Path) and not unzipped_name(given).lower().endswith(".json")
+    if is_table or "state" in getattr(given, "columns", ()):
+        table = read_table(given, "the target", model.table_options, ("state", "action"))
+        if (column := column_named(table, "occupancy")) is not None:
+            table.require("state", "action")
+            found = weights_by_row(
+                table, model, checked_masses(table.numbers(column), column, table.where)
+            )
+    elif isinstance(given, np.ndarray | list) and np.shape(given) == shape:
+        array = np.asarray(given, dtype=float)
+        if not np.allclose(array.sum(axis=1)[~model.terminal], 1):
+            found = checked_masses(array[model.row_state, model.row_action], "it", model.name_row)
+    if found is not None and not abs(found.sum() - 1) <= 1e-3:
+        raise InputError(
+            f"the target sums to {found.sum():.6g}. An occupancy sums to 1, and so does each "
+            "state's row of a policy."
+        )
+    return found
+
+
+def _occupancy_of(policy: Floats, model: Model) -> Floats:
+    instance = build_instance(Specification(model, Nominal(), -state_entropy(), 1, (), None))
+    (own,) = analysis_of(instance, Scored(instance.lifted(policy), []), 0.0).occupancies(None)
+    return np.bincount(original_rows(own.model), np.maximum(own.of_row, 0), model.row_count)

@@ -1,0 +1,1 @@
+"""A model from a function that says what one step does."""

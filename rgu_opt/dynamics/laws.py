@@ -1,0 +1,72 @@
+"""The law of a step's noise: a mapping, a scipy distribution, or observed frequencies."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rgu_opt.errors import InputError
+from rgu_opt.model import checks
+from rgu_opt.model.arrays import Floats
+
+TAIL = 1e-9  # the most that is cut from each end of a law that has none
+MOST_DRAWS = 100_000
+
+
+class Law(NamedTuple):
+    draws: list[Any]
+    chances: Floats
+    lost: float = 0.0  # the chance of the draws that were cut off
+
+
+def law_of(given: Any) -> Law:
+    if hasattr(given, "items"):
+        draws, chances, lost = (
+            [draw for draw, _ in given.items()],
+            [p for _, p in given.items()],
+            0.0,
+        )
+    elif hasattr(given, "support") and hasattr(given, "cdf"):
+        draws, chances, lost = _from_scipy(given)
+    else:
+        raise InputError(
+            f"the noise cannot be of type {type(given).__name__}. Give {{draw: chance}}, a "
+            "discrete "
+            "scipy distribution, or Empirical(observations)."
+        )
+    masses = checks.float_array(chances, "the noise's chances").ravel()
+    masses = checks.checked_masses(masses, "the chance", lambda k: f"the noise's draw {draws[k]!r}")
+    if not abs(masses.sum() - 1) <= checks.SUM_TOLERANCE or len(masses) != len(draws):
+        raise InputError(f"the noise's chances sum to {masses.sum():.9g}. Make them sum to 1.")
+    plain = [draw.item() if isinstance(draw, np.generic) else draw for draw in draws]
+    return Law(plain, masses / masses.sum(), lost)
+
+
+def _from_scipy(law: Any) -> tuple[list[Any], Any, float]:
+    if hasattr(listed := getattr(law, "dist", law), "xk"):
+        return (listed.xk + law.support()[0] - listed.xk[0]).tolist(), listed.pk, 0.0
+    try:
+        low, high = map(float, law.support())
+        quantile = getattr(law, "ppf", None) or law.icdf
+        discrete = hasattr(law, "pmf") and law.pmf(quantile(0.5)) > 0
+    except (TypeError, ValueError):
+        raise InputError(
+            "the noise needs one number for each parameter, as in poisson(5)."
+        ) from None
+    if not discrete:
+        raise InputError(
+            "the noise must be a discrete law with valid parameters. Round a continuous one, as in "
+            "{k: law.cdf(k + 0.5) - law.cdf(k - 0.5) for k in range(...)}."
+        )
+    first = low if low > -np.inf else float(quantile(TAIL))
+    if high == np.inf and 1 - law.cdf(first + MOST_DRAWS) <= TAIL:  # else its quantile may hang
+        last = float(quantile(1 - TAIL))
+    else:
+        last = high
+    if not last - first < MOST_DRAWS:
+        raise InputError(f"the noise has over {MOST_DRAWS:,} values. Group them: {{draw: chance}}.")
+    draws = first + np.arange(round(last - first) + 1)
+    chances, draws = law.pmf(draws), draws.astype(int) if first.is_integer() else draws
+    lost = max(1 - float(chances.sum()), 1e-16) if (first, last) != (low, high) else 0.0
+    return draws.tolist(), chances, lost

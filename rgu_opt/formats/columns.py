@@ -1,0 +1,102 @@
+"""What the columns of a table are called: by us, by other tools, and by the user."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from rgu_opt.errors import InputError, close_match, listing, suggestion
+from rgu_opt.formats.saving import unguarded
+from rgu_opt.model.labels import as_label, header_key
+from rgu_opt.model.table_options import PLAIN, TableOptions
+
+LABELS = ("state", "action", "next_state", "scenario")
+RESERVED = (*LABELS, "probability", "lower", "upper", "terminated", "count", "radius")
+CRAAM = dict(zip(("idstatefrom", "idaction", "idstateto", "idoutcome"), LABELS, strict=True))
+_OURS = {header_key(name): name for name in RESERVED} | CRAAM
+
+# The usual names, as `header_key` leaves them. Those after the bar are often signals too.
+_USUAL = {
+    "state": "from fromstate statefrom source sourcestate src origin currentstate s | obs current",
+    "action": "act decision | a choice",
+    "next_state": "to tostate stateto dest destination dst targetstate successor newstate next "
+    "s' snext nexts sprime | target nextobs sp s2",
+    "probability": "prob transitionprobability transitionprob | p pr chance",
+    "count": "counts freq frequency | n",
+    "terminated": "done terminal isdone isterminal dones terminals |",
+}
+
+
+def usual_names(column: str) -> list[list[str]]:
+    """The sure ones, and then the others."""
+    return [tier.split() for tier in _USUAL.get(column, "").split("|")]
+
+
+def usual_column(column: str, cells: Iterable[str], tiers: int = 2) -> str | None:
+    """Among the user's own columns, the one that has a usual name for ours."""
+    keys = {cell: header_key(cell).replace(".", "") for cell in cells}
+    for tier in usual_names(column)[:tiers]:
+        if len(found := [cell for cell, key in keys.items() if key in tier]) > 1:
+            raise InputError(
+                f"the columns {listing(found)} could each be {column}. Say which: "
+                f"--column {column}={found[0]} (in Python: columns=)."
+            )
+        if found:
+            return found[0]
+    return None
+
+
+def misspelling(column: str, cells: Iterable[str]) -> str | None:
+    """A column that is nearer to this name than to any other that we know."""
+    known = {key: name for name in _USUAL for tier in usual_names(name) for key in tier} | _OURS
+    known[header_key(column)] = column
+    for cell in cells:
+        key = header_key(cell)
+        short = key and key not in known and header_key(column).startswith(key)
+        nearest = close_match(key, known)
+        if short or (nearest and known[nearest] == column and close_match(cell, [column])):
+            return cell
+    return None
+
+
+class Names:
+    """Reads a header. A column that is `wanted` and absent may go by one of its usual names.
+
+    `own` are a reader's further columns, which are read as text.
+    """
+
+    def __init__(
+        self, options: TableOptions = PLAIN, wanted: Collection[str] = (), own: Collection[str] = ()
+    ) -> None:
+        self.options, self._wanted, self.texts = options, wanted, (*LABELS, *own)
+        self._known = _OURS | {header_key(name): name for name in own}
+        self._ignored, self._renamed = set(map(header_key, options.ignore)), {}
+        for ours, theirs in options.columns.items():
+            if header_key(ours) not in _OURS and header_key(ours) != header_key(theirs):
+                turned = header_key(theirs) in _OURS
+                cure = f"Write {theirs}={ours}." if turned else suggestion(ours, RESERVED)
+                raise InputError(f"no column can be renamed to {ours!r}. {cure}")
+            self._renamed[header_key(theirs)] = _OURS.get(header_key(ours), theirs)
+
+    def is_named(self, cell: str) -> bool:
+        """Whether the user has said what this column is."""
+        return header_key(cell) in self._renamed
+
+    def is_ignored(self, cell: str) -> bool:
+        return header_key(cell) in self._ignored
+
+    def __call__(self, header: Sequence[object]) -> list[str]:
+        keys = [header_key(str(cell)) for cell in header]
+        taken = {self._renamed[key] for key in keys if key in self._renamed}
+        names = []
+        for key, cell in zip(keys, header, strict=True):
+            name = self._known.get(key, unguarded(as_label(cell)))
+            lost = name in taken or (key in self._ignored and name in RESERVED)
+            names.append(self._renamed.get(key, f"{name} (not used)" if lost else name))
+        # Beside bounds, a column such as `p` is a signal.
+        wanted = [name for name in self._wanted if name != "probability" or "lower" not in names]
+        for column in wanted:
+            free = (n for n in names if n not in RESERVED and not self.is_named(n))
+            free = (name for name in free if not self.is_ignored(name))
+            if column not in names and (found := usual_column(column, free)) is not None:
+                names[names.index(found)] = column
+                if column == "state":  # then `to` is no signal either
+                    wanted += ["action", "next_state"]
+        return names

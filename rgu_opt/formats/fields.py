@@ -1,0 +1,65 @@
+"""The fields that describe each state of a table, such as an age and a risk."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rgu_opt.errors import InputError, located
+from rgu_opt.formats.signals import known_codes
+from rgu_opt.formats.table import Table, read_table
+from rgu_opt.model.arrays import first_true
+from rgu_opt.model.labels import Labels
+from rgu_opt.model.mdp import Model
+
+
+def with_fields(model: Model, fields: Any) -> Model:
+    """`fields` is a table by state, or a mapping by field. A state that is left out has none."""
+    if fields is None:
+        return model
+    if isinstance(fields, Mapping):
+        found = {str(name): _by_state(name, own, model.states) for name, own in fields.items()}
+    else:
+        found = _from_table(read_table(fields, "the table of fields", model.table_options), model)
+    states = model.states.with_fields(found)
+    return model.each_stage(lambda own: replace(own, states=states))
+
+
+def _by_state(name: str, given: Any, states: Labels) -> list[Any]:
+    values: list[Any] = [None] * len(states)
+    with located(f"field {name!r}"):
+        if not hasattr(given, "items"):
+            if not hasattr(given, "__len__") or len(given) != len(states):
+                raise InputError(
+                    f"give one value per state ({len(states)}), or a mapping by state."
+                )
+            return [own.item() if isinstance(own, np.generic) else own for own in given]
+        for label, value in given.items():
+            values[states.index(label)] = value
+    return values
+
+
+def _from_table(table: Table, model: Model) -> dict[str, list[Any]]:
+    table.require("state")
+    state = known_codes(table, "state", model.states)
+    if (twice := first_true(np.bincount(state)[state] > 1)) is not None:
+        name = model.states[state[twice]]
+        raise InputError(f"{table.where(twice)}: state {name!r} has several lines. Keep one.")
+    found = {}
+    for column in table.frame.columns.drop("state"):
+        values = np.full(model.state_count, None, dtype=object)
+        values[state] = _cells(table, column)
+        found[column] = values.tolist()
+    if not found:
+        raise InputError(f"{table.name}: has no field. Add a column, such as age.")
+    return found
+
+
+def _cells(table: Table, column: str) -> list[Any]:
+    """Numbers if all are, and else text. A blank is None."""
+    texts, numbers = table.texts(column), table.numbers_or_nan(column).tolist()
+    pairs = list(zip(texts, numbers, strict=True))
+    if any(text and (not np.isfinite(number) or text.isalpha()) for text, number in pairs):
+        return [text or None for text in texts]
+    return [(int(own) if own.is_integer() else own) if text else None for text, own in pairs]

@@ -1,0 +1,83 @@
+"""Transition tables in other layouts, brought to a line per transition with an action."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from rgu_opt.errors import InputError, listing
+from rgu_opt.formats.columns import Names, usual_column
+from rgu_opt.formats.table import Table
+from rgu_opt.model.checks import SUM_TOLERANCE
+from rgu_opt.model.from_lines import ONLY_ACTION
+
+
+def in_long_form(table: Table, terminal: Collection[str], names: Names) -> Table:
+    table.require("state")
+    if "next_state" not in table and set(table.labels("state")[1]) & set(table.other_columns):
+        table = _from_matrix(table, terminal)
+    table.require("next_state")
+    if "action" not in table:
+        table = _chain(table)
+    return _with_done(table, terminal, names)
+
+
+def _from_matrix(table: Table, terminal: Collection[str]) -> Table:
+    """A column that is named after a state holds the chances of moving there. A 0 is no move."""
+    labels = table.labels("state")[1]
+    targets = [name for name in table.other_columns if name in {*labels, *terminal}]
+    chances = np.column_stack([table.numbers(name) for name in targets])
+    off = np.abs(chances.sum(axis=1) - 1) > SUM_TOLERANCE
+    if off.any() and np.allclose(chances.sum(axis=0), 1, 0, SUM_TOLERANCE):
+        raise InputError(
+            f"{table.name}: the matrix's columns sum to 1, and its rows do not. Transpose it, so "
+            "that a row holds the moves from one state."
+        )
+    others = [name for name in table.other_columns if name not in targets]
+    for name in others if off.any() else ():
+        rest = table.numbers_or_nan(name)
+        if np.allclose(chances.sum(axis=1) + rest, 1, 0, SUM_TOLERANCE):
+            raise InputError(
+                f"{table.name}: the matrix has a column {name!r}, and no such row. Add the row, "
+                "or declare the state terminal."
+            )
+    listed = chances != 0
+    listed[~listed.any(axis=1), 0] = True  # so that its sum is found wrong
+    line, place = np.nonzero(listed)
+    frame = table.frame.drop(columns=targets).iloc[line]
+    moves = {
+        "next_state": np.array(targets, dtype=object)[place],
+        "probability": chances[line, place],
+    }
+    return replace(table, frame=frame.assign(**moves), parsed=("probability",))
+
+
+def _chain(table: Table) -> Table:
+    """Without actions, it is a Markov chain: unless the sums show that some were meant."""
+    if "probability" in table:
+        keys = [table.frame[name] for name in ("state", "scenario") if name in table]
+        chances = table.with_column("probability", table.numbers("probability")).frame.probability
+        totals = chances.groupby([own.to_numpy() for own in keys]).sum()
+        if (totals > 1.5).any() and np.allclose(totals, totals.round(), 0, 1e-3):
+            state = listing(map(str, totals.index[totals > 1.5]), 1)
+            raise InputError(
+                f"{table.name}: no column 'action', though the probabilities of state {state} sum "
+                "to several times 1. Add it, or name it: --column action=YOURS."
+            )
+    return table.with_column("action", ONLY_ACTION)
+
+
+def _with_done(table: Table, terminal: Collection[str], names: Names) -> Table:
+    """A flag such as `done` ends the process, unless the table makes sense with it as a signal."""
+    own = (name for name in table.other_columns if not names.is_named(name))
+    if "terminated" in table or (done := usual_column("terminated", own)) is None:
+        return table
+    flags, (codes, targets) = table.numbers_or_nan(done), table.labels("next_state")
+    known = {*table.labels("state")[1], *terminal}
+    rowless = np.array([name not in known for name in targets])[codes]
+    renamed = "next_state" not in Names()(table.header)
+    if np.isin(flags, (0, 1)).all() and (renamed or rowless.any()) and not table.craam:
+        return table.with_column("terminated", flags)
+    return table

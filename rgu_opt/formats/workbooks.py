@@ -1,0 +1,50 @@
+"""The sheets of an Excel workbook, as CSV text."""
+
+from __future__ import annotations
+
+import io
+import re
+import zipfile
+from typing import Any, BinaryIO
+
+from rgu_opt.deferred import pd
+from rgu_opt.errors import InputError
+
+MOST_WORKBOOK_BYTES = 2**30  # once unzipped
+# It stands for a cell that has a formula and no value, as programs other than Excel save it.
+UNCALCULATED = "\N{OBJECT REPLACEMENT CHARACTER}formula"
+_NEEDS_A_LOOK = re.compile(rb"mergeCell |</f>(?!<v>[^<])")
+
+
+def sheet_texts(file: BinaryIO, path: str) -> dict[str, io.StringIO]:
+    with zipfile.ZipFile(file) as archive:
+        if (size := sum(member.file_size for member in archive.infolist())) > MOST_WORKBOOK_BYTES:
+            raise InputError(
+                f"{path} unzips to {size:,} bytes, and the limit is {MOST_WORKBOOK_BYTES:,}. "
+                "Save it as CSV."
+            )
+        grids = (name for name in archive.namelist() if "worksheets/" in name)
+        has_gaps = any(_NEEDS_A_LOOK.search(archive.read(name)) for name in grids)
+    book = pd.read_excel(
+        file, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl"
+    )
+    if has_gaps:
+        import openpyxl
+
+        for sheet in openpyxl.load_workbook(file).worksheets:
+            _fill_gaps(book[sheet.title], sheet)
+    texts = (own.to_csv(index=False, header=False, lineterminator="\r\n") for own in book.values())
+    return {title: io.StringIO(text, newline="") for title, text in zip(book, texts, strict=True)}
+
+
+def _fill_gaps(cells: pd.DataFrame, sheet: Any) -> None:
+    """A cell that is merged downwards holds in each of its lines."""
+    lines, width = cells.shape
+    for row in sheet.iter_rows(max_row=lines, max_col=width) if lines else ():
+        for cell in row:
+            if cell.data_type == "f" and cells.iat[cell.row - 1, cell.column - 1] == "":
+                cells.iat[cell.row - 1, cell.column - 1] = UNCALCULATED
+    for span in sheet.merged_cells.ranges:
+        top, column = span.min_row - 1, span.min_col - 1
+        if span.max_col == span.min_col and top < lines and column < width:
+            cells.iloc[top : span.max_row, column] = cells.iat[top, column]

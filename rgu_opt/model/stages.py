@@ -1,0 +1,62 @@
+"""A model for each period, from lines that hold in some periods only."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rgu_opt.errors import InputError, located
+from rgu_opt.model.arrays import Ints
+from rgu_opt.model.from_lines import STAY, Lines
+from rgu_opt.model.mdp import Model, PeriodColumn
+
+
+def staged_model(
+    period: PeriodColumn,
+    holding: Callable[[int], Ints],
+    lines: Lines,
+    stage: Callable[[int, Callable[[Lines], Lines]], Model],
+) -> Model:
+    """`holding` lists a period's lines. `stage` builds a period's model. It is given
+    the means to select those lines.
+    """
+    stages: list[Model] = []
+    for now, label in enumerate(period.labels):
+        with located(f"{period.name} {label}"):
+            own = stage(now, partial(_in_period, kept=holding(now)))
+        own = replace(own, absent=own.terminal & ~lines.terminal)
+        stages.append(_sharing(own, stages[-1]) if stages else own)
+    # A stage without terminal states has one action fewer, and it is the last.
+    actions = next(
+        (own.actions for own in stages if own.actions.find(STAY) is not None), lines.actions
+    )
+    stages = [replace(own, actions=actions) for own in stages]
+    return replace(stages[0], period=period, stages=tuple(stages))
+
+
+def _in_period(lines: Lines, kept: Ints) -> Lines:
+    """A state without lines becomes terminal."""
+    if not len(kept):
+        raise InputError("a period has lines for terminal states only. Remove it, or add others.")
+    return replace(
+        lines,
+        terminal=np.bincount(lines.state[kept], minlength=len(lines.states)) == 0,
+        state=lines.state[kept],
+        action=lines.action[kept],
+        successor=lines.successor[kept],
+        masses={name: values[kept] for name, values in lines.masses.items()},
+        signals={name: values[kept] for name, values in lines.signals.items()},
+        scenario=None if lines.scenario is None else lines.scenario[kept],
+        where=lambda line: lines.where(int(kept[line])),
+    )
+
+
+def _sharing(stage: Model, earlier: Model) -> Model:
+    """Arrays that equal the earlier period's are held once."""
+    arrays = {name: own for name, own in vars(earlier).items() if isinstance(own, np.ndarray)}
+    same: dict[str, Any] = {
+        n: own for n, own in arrays.items() if np.array_equal(own, vars(stage).get(n, ()))
+    }
+    return replace(stage, **same)

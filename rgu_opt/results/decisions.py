@@ -1,0 +1,194 @@
+"""A policy in a few lines: state by state, as a grid of its fields, or in short."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rgu_opt.errors import InputError
+from rgu_opt.model.arrays import Floats, Ints
+from rgu_opt.model.labels import label_of
+from rgu_opt.model.policy import Policy, stages_of
+from rgu_opt.model.policy_grid import Mixture, field_values, places
+from rgu_opt.results.result import Result
+from rgu_opt.results.visits import reached_states
+
+MOST_LISTED, _MOST_VISITED, _SPELLS_SHOWN = 30, 10, 6
+_MOST_GRID_LINES, _MOST_GRID_COLUMNS = 45, 25
+NEVER_REACHED = "never reached"
+
+
+class Section(NamedTuple):
+    caption: str
+    rows: list[tuple[str, ...]]  # the first is the heading
+    whole: bool = False  # True: it shows all of the policy
+
+
+def decisions(policy: Policy, state: int) -> str:
+    """Periods in a row with the same action are joined."""
+    played = [
+        (own.period, label_of(own.choice(state)))
+        for own in stages_of(policy)
+        if not own.model.terminal[state]
+    ]
+    if played and played[0][0] == "":
+        return played[0][1]
+    spells = [(list(own), text) for text, own in itertools.groupby(played, lambda pair: pair[1])]
+    texts = [
+        f"{own[0][0]}{f' to {own[-1][0]}' * (len(own) > 1)}: {text}"
+        for own, text in spells[:_SPELLS_SHOWN]
+    ]
+    return "; ".join(texts) + "; ..." * (len(spells) > _SPELLS_SHOWN)
+
+
+def deciding_states(result: Result) -> Ints:
+    stages = dict.fromkeys(result.instance.formulation.policy_model.by_period)
+    return np.flatnonzero(np.any([~own.terminal for own in stages], axis=0))
+
+
+def most_visited(result: Result, most: int) -> Ints:
+    """Of the states with a decision; in their own order."""
+    states = deciding_states(result)
+    if len(states) <= most:
+        return states
+    visits = result.time_in_states(None)[result.instance.formulation.policy_model.original_state]
+    return np.sort(states[np.argsort(-visits[states], kind="stable")[:most]])
+
+
+def grid_axes(
+    result: Result, given: Sequence[Any] = (), fixed: Any = None
+) -> tuple[list[str], dict[str, Any]]:
+    """The two fields with the most values, and the others fixed where most time is spent.
+
+    There are no axes unless the states have fields, and two of those or the period vary.
+    """
+    assert result.policy is not None
+    stages, model = stages_of(result.policy), result.instance.specification.model
+    fields = {name: own for name, own in model.states.fields.items() if len(set(own) - {None}) > 1}
+    counts = {name: len(set(own)) for name, own in fields.items()} | (
+        {"period": len(stages)} if len(stages) > 1 else {}
+    )
+    widest = sorted(counts, key=lambda name: -counts[name])
+    axes = list(map(str, given)) or [
+        name for name in counts if name in [n for n in widest if n not in (fixed or {})][:2]
+    ]
+    if not given and (len(axes) < 2 or not fields):
+        return [], {}
+    rest = [
+        name
+        for name in fields
+        if name not in axes and name not in (fixed or {}) and "state" not in axes
+    ]
+    time: Counter[tuple[Any, ...]] = Counter()
+    if rest:
+        weights = result.time_in_states(None) * (np.diff(model.state_start) > 1)
+        for state, weight in enumerate(weights.tolist()):
+            time[tuple(fields[name][state] for name in rest)] += weight
+    busiest = dict(
+        zip(rest, max(time, key=lambda key: (None not in key, time[key]), default=()), strict=True)
+    )
+    first = {"period": stages[0].period} if "period" in counts and "period" not in axes else {}
+    return axes, first | busiest | dict(fixed or {})
+
+
+def fixed_text(fixed: dict[str, Any]) -> str:
+    return " and ".join(f"{name} is {label_of(value)}" for name, value in fixed.items())
+
+
+def unreached_cells(
+    result: Result, axes: Sequence[str], fixed: dict[str, Any]
+) -> set[tuple[Any, ...]]:
+    assert result.policy is not None
+    model, reached = result.instance.formulation.policy_model, reached_states(result)
+    reached = np.bincount(model.original_state, reached) > 0
+    cells: list[set[tuple[Any, ...]]] = [set(), set()]
+    for stage in stages_of(result.policy):
+        for key, state in places(stage, axes, fixed):
+            cells[int(reached[state])].add(key)
+    return cells[0] - cells[1]
+
+
+def _grid(result: Result) -> Iterator[Section]:
+    assert result.policy is not None
+    axes, fixed = grid_axes(result)
+    stage = stages_of(result.policy)[0]
+    sizes = [
+        len(set(field_values(stage)[name])) if name != "period" else len(stages_of(result.policy))
+        for name in axes
+    ]
+    if not axes or max(sizes) > _MOST_GRID_LINES or min(sizes) > _MOST_GRID_COLUMNS:
+        return
+    axes = axes[::-1] if sizes[1] > _MOST_GRID_COLUMNS else axes
+    try:
+        grid, unreached = result.policy.pivot(*axes, **fixed), unreached_cells(result, axes, fixed)
+    except InputError:  # the fields do not tell the states apart
+        return
+    rows, mixed = [(f"{axes[0]} \\ {axes[1]}", *map(label_of, grid.columns))], False
+    for row, choices in zip(grid.index, grid.to_numpy(), strict=True):
+        cells = []
+        for column, choice in zip(grid.columns, choices, strict=True):
+            text = "" if choice is None else label_of(choice)
+            if isinstance(choice, Mixture):
+                text, mixed = f"{choice.likeliest}*", True
+            cells.append(f"({text})" if (row, column) in unreached else text)
+        rows.append((label_of(row), *cells))
+    caption = (
+        f"The action by {axes[0]} and {axes[1]}"
+        + f", where {fixed_text(fixed)}" * bool(fixed)
+        + "."
+    )
+    caption += f" States in brackets are {NEVER_REACHED}." * bool(unreached)
+    yield Section(
+        caption + " A star marks the likeliest of several." * mixed, rows, not (fixed or mixed)
+    )
+
+
+def _by_action(result: Result) -> Section:
+    model = result.instance.specification.model
+    time: Floats = np.zeros(len(model.actions))
+    for own in result.analysis.occupancies(None):
+        counted = ~own.model.terminal if own.endless is None else ~own.model.terminal & ~own.endless
+        time += np.bincount(
+            own.model.row_action, own.of_row * counted[own.model.row_state], len(time)
+        )
+    shares = time / (time.sum() or 1)
+    shown = [
+        action
+        for action in np.argsort(-shares, kind="stable")[:_MOST_VISITED]
+        if shares[action] > 5e-5
+    ]
+    rows = [(model.actions[action], f"{shares[action]:.2%}") for action in shown]
+    return Section("", [("Action", "Share of the decisions"), *rows])
+
+
+def policy_sections(
+    result: Result, others: dict[str, Policy] | None = None, most: int = MOST_LISTED
+) -> list[Section]:
+    """`others` are policies by name, to list side by side in the place of this one."""
+    assert result.policy is not None
+    model, grids = result.instance.formulation.policy_model, list(_grid(result))
+    states, reached, sections = deciding_states(result), reached_states(result), grids
+    if grids and grids[0].whole and model.origin is None and not others:
+        return grids
+    caption = ""
+    if len(states) > most:
+        unreached = int((~reached[states]).sum())
+        caption = (
+            f"The most visited of {len(states):,} states"
+            + f", of which {unreached:,} are {NEVER_REACHED}" * bool(unreached)
+            + "."
+        )
+        states, sections = most_visited(result, most // 3), grids or [_by_action(result)]
+    policies = others or {"Action, by period" if model.horizon else "Action": result.policy}
+    rows = [
+        (
+            model.states[state] + f" ({NEVER_REACHED})" * (not reached[state]),
+            *(decisions(own, state) for own in policies.values()),
+        )
+        for state in states.tolist()
+    ]
+    return [*sections, Section(caption, [("State", *policies), *rows])]

@@ -1,0 +1,70 @@
+"""Where a policy goes: its occupancy as a table, and the states that it never reaches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from rgu_opt.deferred import pd
+from rgu_opt.model.arrays import Bools, spread
+from rgu_opt.model.criteria.horizon import Horizon
+from rgu_opt.model.digraph import reached_from
+from rgu_opt.model.policy import period_key, stages_of
+from rgu_opt.results.result import Result
+
+
+def _objects(items: Any) -> Any:
+    return np.fromiter(items, object, len(items))
+
+
+def _parts(result: Result, goal: int | None) -> Iterator[pd.DataFrame]:
+    for own in result.analysis.occupancies(goal):
+        model, visits = own.model, own.of_row
+        if own.endless is not None:
+            visits = np.where(own.endless[model.row_state] & (own.policy > 0), np.inf, visits)
+        columns = {"state": model.original_state[model.row_state], "action": model.row_action}
+        if isinstance(criterion := model.criterion, Horizon):
+            periods = np.broadcast_to(criterion.period, model.state_count)[model.row_state]
+            columns, visits = (
+                {"period": periods} | columns,
+                visits * (periods < criterion.schedule.periods),
+            )
+        yield pd.DataFrame(columns | {"occupancy": visits})[visits > 0]
+
+
+def occupancy_frame(result: Result, goal: int | None) -> pd.DataFrame:
+    model, frame = result.instance.specification.model, pd.concat(_parts(result, goal))
+    frame = frame.groupby(list(frame.columns[:-1]), as_index=False).sum()
+    state = frame["state"].to_numpy()
+    named = {
+        "state": model.states.own,
+        "action": model.actions.own,
+        "period": list(map(period_key, model.period_labels)),
+    }
+    frame = frame.assign(
+        **{name: _objects(own)[frame[name]] for name, own in named.items() if name in frame}
+    )
+    fields = {
+        name: _objects(own)[state] for name, own in model.states.fields.items() if name not in frame
+    }
+    return frame.assign(**fields).infer_objects()
+
+
+def reached_states(result: Result) -> Bools:
+    """Of the policy's states: all that a run may visit, under some kernel of the set."""
+    assert result.policy is not None
+    stages, instance = stages_of(result.policy), result.instance
+    reached = now = stages[0].model.initial > 0
+    if instance.set_settings["support"] == "all":
+        return np.ones_like(reached)
+    for period, model, weights in stages:
+        used = spread(weights > 0, model.row_start) & (
+            (model.probability > 0) | (not instance.unambiguous)
+        )
+        if period == "":
+            return reached_from(now, model.entry_state[used], model.successor[used])
+        reached = reached | now
+        now = np.bincount(model.successor[used & now[model.entry_state]], minlength=len(now)) > 0
+    return reached

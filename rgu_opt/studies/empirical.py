@@ -1,0 +1,83 @@
+"""Observed draws of a noise, and sets that hold their true law."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, Literal
+
+import numpy as np
+
+from rgu_opt.errors import InputError, listing
+from rgu_opt.model import checks
+from rgu_opt.model.labels import label_of
+from rgu_opt.sets.base import AmbiguitySet
+from rgu_opt.sets.l1 import L1
+from rgu_opt.sets.noise_intervals import NoiseIntervals
+from rgu_opt.studies.confidence import intervals, l1_radii
+
+
+def _plain(values: Any, name: str) -> list[Any]:
+    if not isinstance(values, Iterable) or isinstance(values, str | Mapping):
+        raise InputError(f"the {name} must be a list of values, not {type(values).__name__}.")
+    listed = values.to_numpy().tolist() if hasattr(values, "to_numpy") else values
+    listed = (own.tolist() if isinstance(own, np.generic | np.ndarray) else own for own in listed)
+    found = [tuple(own) if isinstance(own, list) else own for own in listed]
+    for place, own in enumerate(found):
+        if own is None or str(own) in ("nan", "<NA>"):
+            raise InputError(f"the {name} have a missing value at position {place}. Drop it.")
+    return [int(own) if isinstance(own, float) and own.is_integer() else own for own in found]
+
+
+class Empirical(Mapping[Any, float]):
+    """The share of the `observations` that each value has. It serves as a model's noise.
+
+    `support` lists every value that can occur, and by default those that were seen. A value that
+    was never seen has a chance of 0, which nature may raise.
+    """
+
+    def __init__(self, observations: Iterable[Any], support: Iterable[Any] | None = None) -> None:
+        if not (counts := Counter(_plain(observations, "observations"))):
+            raise InputError("there are no observations. Give one or more.")
+        values = list(
+            counts if support is None else dict.fromkeys(_plain(support, "values of the support"))
+        )
+        if outside := counts.keys() - set(values):
+            raise InputError(
+                f"the support lacks the observed {listing(map(label_of, outside))}. Widen it."
+            )
+        with suppress(TypeError):
+            values.sort()
+        self._counts, self._size = {value: counts[value] for value in values}, counts.total()
+
+    def __getitem__(self, value: Any) -> float:
+        return self._counts[value] / self._size
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._counts)
+
+    def __len__(self) -> int:
+        return len(self._counts)
+
+    def __repr__(self) -> str:
+        return f"Empirical({self._size:,} observations of {len(self):,} possible values)"
+
+    def confidence_set(
+        self, confidence: float = 0.95, set: Literal["l1", "interval"] = "l1"
+    ) -> AmbiguitySet:
+        """A set that holds the true kernel of a model with this noise, at this `confidence`.
+
+        That is so provided that the observations are independent, their number was fixed
+        beforehand, and the support lists every value that can occur. `"interval"` bounds each
+        value's chance by itself, which suits rare ones.
+        """
+        risk, counts = 1 - checks.checked_confidence(confidence), np.array([*self._counts.values()])
+        checks.check_choice("set", set, ("l1", "interval"))
+        size = np.full(len(self), float(self._size))
+        if set == "l1":
+            return L1(float(l1_radii(size[:1], np.array([len(self)]), risk, True)[0]), "sa")
+        lower, upper = intervals(counts, size, risk / len(self), True)
+        return NoiseIntervals(
+            tuple(map(label_of, self)), tuple(lower.tolist()), tuple(upper.tolist())
+        )

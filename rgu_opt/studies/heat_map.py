@@ -1,0 +1,67 @@
+"""A policy as a colour for each pair of two fields' values."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from rgu_opt.model.labels import label_of
+from rgu_opt.model.policy_grid import Mixture
+from rgu_opt.results.decisions import NEVER_REACHED, fixed_text, unreached_cells
+from rgu_opt.results.result import Result
+
+_MOST_TICKS, _MOST_IN_A_LEGEND = 12, 10
+
+
+def short(label: str) -> str:
+    label = "".join(letter if letter.isprintable() else "?" for letter in label)
+    return label if len(label) <= 28 else label[:27] + "…"
+
+
+def draw_heat_map(result: Result, axes: Any, names: list[str], fixed: dict[str, Any]) -> None:
+    from matplotlib.patches import Patch
+
+    assert result.policy is not None
+    grid, actions = result.policy.pivot(*names, **fixed), result.instance.model.actions
+    cells, codes = grid.to_numpy(), np.full(grid.shape, np.nan)
+    for place, choice in np.ndenumerate(cells):
+        if choice is not None:
+            codes[place] = actions.index(
+                choice.likeliest if isinstance(choice, Mixture) else choice
+            )
+    used = np.unique(codes[~np.isnan(codes)]).astype(int)
+    amounts = [actions.natural[action] for action in used]
+    by_amount = all(isinstance(own, Real) for own in amounts) and len(used) > 3
+    shades = np.full(grid.shape, np.nan)
+    for shade, action in enumerate(used):
+        shades[codes == action] = amounts[shade] if by_amount else shade
+    listed = not by_amount and len(used) <= _MOST_IN_A_LEGEND
+    style = {"cmap": "tab10", "vmin": -0.5, "vmax": 9.5} if listed else {"cmap": "viridis"}
+    image = axes.imshow(shades, aspect="auto", origin="lower", interpolation="nearest", **style)
+    handles = [Patch(color=f"C{k}", label=short(actions[a])) for k, a in enumerate(used) if listed]
+    if not listed:
+        axes.figure.colorbar(
+            image, label="action" if by_amount else "action, by its place in the list"
+        )
+    unreached = unreached_cells(result, names, fixed)
+    marks = {
+        ("x", NEVER_REACHED): [
+            [(row, column)[: len(names)] in unreached for column in grid.columns]
+            for row in grid.index
+        ],
+        (".", "randomised"): [[isinstance(choice, Mixture) for choice in row] for row in cells],
+    }
+    for (marker, label), marked in marks.items():
+        if np.any(marked):
+            down, across = np.nonzero(np.array(marked))
+            handles += axes.plot(across, down, marker, color="black", markersize=4, label=label)
+    for set_ticks, values in (axes.set_yticks, grid.index), (axes.set_xticks, grid.columns):
+        ticks = range(0, len(values), math.ceil(len(values) / _MOST_TICKS))
+        set_ticks(ticks, [short(label_of(values[k])) for k in ticks])
+    axes.set(ylabel=short(names[0]), xlabel=short([*names, ""][1]))
+    axes.set_title(f"where {fixed_text(fixed)}"[:80] * bool(fixed))
+    if handles:
+        axes.figure.legend(handles=handles, loc="outside right upper")

@@ -1,0 +1,142 @@
+"""A log with a line per step, as one with a line per transition."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rgu_opt.deferred import pd
+from rgu_opt.errors import InputError, suggestion, warn
+from rgu_opt.formats.periods import column_named
+from rgu_opt.formats.table import Table
+from rgu_opt.model.arrays import first_true
+from rgu_opt.model.from_lines import END
+from rgu_opt.model.labels import header_key
+
+_USUAL = {
+    "id": [
+        "id",
+        "episode",
+        "trajectory",
+        "run",
+        "unit",
+        "patient",
+        "subject",
+        "customer",
+        "machine",
+    ],
+    "time": [
+        "time",
+        "t",
+        "step",
+        "timestep",
+        "period",
+        "day",
+        "week",
+        "month",
+        "year",
+        "date",
+        "timestamp",
+    ],
+}
+
+
+def _column(table: Table, role: str, given: str | None) -> str | None:
+    if given is not None and column_named(table, given) is None:
+        raise InputError(
+            f"{table.name}: no column {given!r}. {suggestion(given, table.other_columns)}"
+        )
+    found = [
+        own
+        for own in table.other_columns
+        if (header_key(own).removesuffix("id") or "id") in _USUAL[role]
+    ]
+    if given is None and len(found) > 1:
+        raise InputError(
+            f"{table.name}: {found[0]!r} and {found[1]!r} could each be the {role}. Say which: "
+            f"--{role} {found[0]}."
+        )
+    return column_named(table, given) if given else next(iter(found), None)
+
+
+class StepPairs:
+    """Joins each step to the next one of the same id. The log may come in parts."""
+
+    def __init__(self, first: Table, id_column: str | None, time_column: str | None) -> None:
+        self._id, self._time = _column(first, "id", id_column), _column(first, "time", time_column)
+        if self._id is None and time_column is None:
+            try:
+                first.require("next_state")
+            except InputError as error:
+                raise InputError(
+                    f"{error} If the log has a line per step, name the columns that say whose step "
+                    "it is and when: --id COLUMN, --time COLUMN, or both."
+                ) from None
+        self._last: pd.DataFrame | None = None  # each id's latest step so far
+        self._gaps: set[float] = set()
+
+    def transitions(self, table: Table) -> Table:
+        carried = 0 if self._last is None else len(self._last)
+        table = replace(table, frame=pd.concat([self._last, table.frame]))
+        ids = table.labels(self._id)[0] if self._id else np.zeros(len(table), dtype=int)
+        times = self._times(table)
+        order = np.lexsort((times, ids))
+        same, gaps = ids[order[1:]] == ids[order[:-1]], np.diff(times[order])
+        self._check_order(table, order, same & ((gaps == 0) | (order[1:] < carried)))
+        self._note_gaps(table, gaps[same])
+        codes, labels = table.labels("state")
+        table = replace(table, frame=table.frame.iloc[order])
+        going_on = np.r_[same, False]
+        ends = (
+            table.flags("terminated") if "terminated" in table else np.zeros(len(table), dtype=bool)
+        )
+        following = np.array(labels, dtype=object)[np.roll(codes[order], -1)]
+        self._last = table.frame[~going_on & ~ends]
+        table = table.with_column("next_state", np.where(ends, END, following)).only(
+            going_on | ends
+        )
+        return replace(
+            table, frame=table.frame.drop(columns=[c for c in (self._id, self._time) if c])
+        )
+
+    def _times(self, table: Table) -> Any:
+        if self._time is None:
+            return np.arange(len(table))
+        if not np.isnan(numbers := table.numbers_or_nan(self._time)).any():
+            return numbers
+        dates = pd.to_datetime(
+            table.frame[self._time].astype(str), format="ISO8601", errors="coerce", utc=True
+        )
+        if (
+            bad := first_true(
+                dates.isna().to_numpy() & (np.isnan(numbers) | np.isnan(numbers).all())
+            )
+        ) is not None:
+            raise InputError(
+                f"{table.where(bad)}: {self._time} is no number, and no date such as 2030-01-31. "
+                "Write one."
+            )
+        return (dates - dates.min()).dt.total_seconds().to_numpy()
+
+    def _check_order(self, table: Table, order: Any, wrong: Any) -> None:
+        if (bad := first_true(wrong)) is not None:
+            raise InputError(
+                f"{table.where(order[bad])} and {table.where(order[bad + 1])}: these steps have "
+                "the "
+                f"same {self._time}, or are out of order. Keep one line per step, sort the log by "
+                "time, and name the column that tells runs apart (--id)."
+            )
+
+    def _note_gaps(self, table: Table, gaps: Any) -> None:
+        was_even = self._is_even()
+        self._gaps |= {float(gaps.min()), float(gaps.max())} if self._time and len(gaps) else set()
+        if was_even and not self._is_even():
+            warn(
+                f"{table.name}: the steps are not evenly spaced in {self._time!r}, and each counts "
+                "as one transition. If some are missing, give each unbroken run an id of its own."
+            )
+
+    def _is_even(self) -> bool:
+        return not self._gaps or max(self._gaps) < 1.5 * min(self._gaps)
