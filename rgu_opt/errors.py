@@ -1,7 +1,9 @@
 """The errors and warnings that users meet."""
 
 import difflib
+import inspect
 import itertools
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -20,7 +22,13 @@ class InternalError(RuntimeError):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, ModelWarning, stacklevel=3)
+    """It points at the user's own line."""
+    frames = (
+        frame.f_globals.get("__name__", "")
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
+    inside = sum(1 for _ in itertools.takewhile(lambda name: name.startswith("rgu_opt."), frames))
+    warnings.warn(message, ModelWarning, stacklevel=inside + 1)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import numpy as np
 from rgu_opt.deferred import pd
 from rgu_opt.dynamics.building import final_by_state, model_from_dynamics, terminal_test
 from rgu_opt.dynamics.exploration import Dynamics
-from rgu_opt.errors import InputError
+from rgu_opt.errors import InputError, warn
 from rgu_opt.files import PathLike
 from rgu_opt.formats.environments import environment_table
 from rgu_opt.formats.explicit.bmdp import model_from_bmdp
@@ -253,6 +253,11 @@ class MDP:
         `signals` adds functions of (state, action, next_state, reward, terminated).
         """
         table, start = environment_table(environment, signals or {})
+        if initial is None and isinstance(environment, Mapping | list):
+            start = {table.state[0]: 1.0}
+            warn(
+                f"a bare table has no start, so it begins in state {table.state[0]}. Give initial."
+            )
         return cls.from_table(
             table,
             discount=discount,

@@ -6,6 +6,7 @@ Each step's rounding is added to that of the later ones (Puterman, Markov Decisi
 section 4.5; Nilim and El Ghaoui, 2005).
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -27,6 +28,9 @@ class Induction:
     def __init__(self, instance: Instance) -> None:
         self._instance, self._criterion = instance, instance.model.criterion
         self._bellman = lru_cache(1)(self._new_bellman)
+        self._responding = lru_cache(1)(self._new_bellman)  # it leaves the other's memory alone
+        # After optimising: by how much the policy's worst case may pass the value, less rounding.
+        self.excess = math.inf
         self.ahead: list[Floats] = []  # per period: the next period's values, in the last pass
 
     def _new_bellman(self, nature: Nature) -> Bellman:
@@ -43,6 +47,7 @@ class Induction:
         """
         instance, policies = self._instance, self._instance.period_policies(policy)
         values, roundoff, self.ahead = np.zeros(instance.model.state_count), 0.0, []
+        excess = 0.0 if optimising else math.inf
         for period, cost in instance.costs_backwards():
             if clock.expired:
                 return None
@@ -51,11 +56,30 @@ class Induction:
             step = (bellman.update if optimising else bellman.respond)(
                 cost * sign, policies[period], values
             )
+            if excess < math.inf:
+                excess = self._criterion.discount * excess + self._excess(
+                    period, cost, policies[period], values
+                )
             values = bellman.stepped(upper=not optimising)
             roundoff = step.roundoff + self._criterion.discount * roundoff
         self.ahead.reverse()
+        self.excess = self._criterion.per_step(excess)
         rounding = self._criterion.per_step(roundoff) + 8 * EPSILON * abs(cost.constant)
         return self._criterion.value_of(values) + sign * cost.constant, rounding
+
+    def _excess(self, period: int, cost: Linear, policy: Floats, values: Floats) -> float:
+        """The most by which the policy's own step passes the update that has just been made.
+
+        Only the states that randomise need a response, which saves a second pass over the model.
+        """
+        bellman = self._bellman(nature := self._instance.by_period[period])
+        if cost.entropy or not bellman.nature.exact_if_pure:
+            return math.inf
+        mixed = np.unique(nature.model.row_state[(policy > 0) & (policy < 1)])
+        if not len(mixed):
+            return 0.0
+        worst = self._responding(nature).worst_values(cost, policy, values, mixed)
+        return max(float((worst - bellman.stepped()[mixed]).max()), 0.0)
 
     def forwards(self, policy: Floats, worst: bool) -> Iterator[Occupancy]:
         """Each period's part of the occupancy: under the nominal kernel, or the `worst` one.

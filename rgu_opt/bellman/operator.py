@@ -242,6 +242,12 @@ class Bellman:
             multipliers=multipliers
         )
 
+    def worst_values(self, cost: Linear, policy: Floats, values: Floats, states: Ints) -> Floats:
+        """Bounds on T v in these states alone, before rounding."""
+        stage = self._stage(cost.row_cost(policy), cost, values)
+        self.nature.respond(stage, states, frozen(policy), self._response)
+        return self._response.upper[states]
+
     def update(self, cost: Linear, policy: Floats, values: Floats) -> BellmanStep:
         """The minimax step. Writes its policy."""
         last, stage = self._updated, self._stage(cost.row, cost, values)

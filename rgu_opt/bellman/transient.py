@@ -59,6 +59,7 @@ class TransientSystem:
         self._factors = factorise(self._matrix[self._order][:, self._order], keep_order=True)
         return True
 
+    @np.errstate(over="ignore")  # a chance of leaving may be as small as 5e-324
     def estimate(self, right: Floats, transposed: bool = False) -> Floats:
         """Without refinement."""
         scaled = right if transposed else right / self._leaving

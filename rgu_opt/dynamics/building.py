@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, is_dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -151,10 +151,11 @@ def _fields(dynamics: Dynamics, states: list[Any]) -> dict[str, Sequence[Any]]:
 def _lines(dynamics: Dynamics, found: Exploration) -> Lines:
     order, blocks = _sorted(found.states.listed), found.blocks
     objects, place = [found.states.listed[k] for k in order], np.argsort(order).astype(np.int32)
-    row_state = [found.states[state] for own in blocks for state in own.states for _ in own.actions]
+    expanded = [found.states[state] for own in blocks for state in own.states]
+    row_state = np.repeat(expanded, [len(own.actions) for own in blocks for _ in own.states])
     codes = ([found.actions[action] for action in own.actions] * len(own.states) for own in blocks)
     row_action, start = (
-        np.array([code for own in codes for code in own], np.int32),
+        np.fromiter(chain.from_iterable(codes), np.int32),
         found.line_start(),
     )
     if dynamics.noise is None:
@@ -198,13 +199,14 @@ def _signals(found: Exploration) -> dict[str, Floats]:
         parts = [
             own[name] if name in own else np.ma.masked_all(count) for count, own in found.signals
         ]
-        if any(map(np.ma.is_masked, parts)):
+        if any(type(own) is not np.ndarray and np.ma.is_masked(own) for own in parts):
             line = int(np.argmax(np.concatenate(list(map(np.ma.getmaskarray, parts)))))
             warn(
                 f"{found.where(line)}: there is no signal {name!r}. It counts as 0 wherever it is "
                 "left out."
             )
-        signals[str(name)] = np.concatenate([np.ma.filled(own, 0.0) for own in parts])
+            parts = [np.ma.filled(own, 0.0) for own in parts]
+        signals[str(name)] = np.asarray(np.concatenate(parts))
         checks.check_finite(signals[str(name)], name, found.where)
     return signals
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, product, starmap
 from numbers import Real
 from operator import itemgetter
@@ -92,12 +94,10 @@ def with_noise(
 ) -> Answers:
     """`code` numbers each state as it is first asked for."""
     found = _returned(step, blocks)
-    try:
-        states, signals = zip(*found, strict=True)
-        if all(issubclass(kind, Mapping) for kind in set(map(type, signals))):
-            return Answers(list(map(code.__getitem__, states)), signals)
-    except (TypeError, ValueError):
-        pass
+    with suppress(TypeError, ValueError):
+        signals = [own for _, own in found]
+        if isinstance(signals[0], Mapping):
+            return Answers([code[state] for state, _ in found], signals)
     for arguments, answer in zip(arguments_of(blocks), found, strict=True):
         if not _is_pair(answer):
             raise _refuse(arguments, answer, FORM)
@@ -146,15 +146,16 @@ def _outcomes(arguments: Sequence[Any], answer: Any) -> Sequence[Any]:
 
 def signal_arrays(signals: Sequence[Any], where: Callable[[int], str]) -> dict[str, Floats]:
     """A signal that some lines leave out is masked there."""
-    names = list(signals[0])
-    try:
-        if sum(map(len, signals)) == len(names) * len(signals):
+    with suppress(KeyError, TypeError, ValueError, OverflowError, IndexError):
+        if sum(map(len, signals)) == len(names := list(signals[0])) * len(signals):
+            lists = (list(map(itemgetter(name), signals)) for name in names)
             return {
-                name: np.fromiter(map(itemgetter(name), signals), float, len(signals))
-                for name in names
+                name: np.asarray(array("d", own)) for name, own in zip(names, lists, strict=True)
             }
-    except (KeyError, TypeError, ValueError, OverflowError):
-        pass
+    if (
+        bad := next((k for k, own in enumerate(signals) if not isinstance(own, Mapping)), None)
+    ) is not None:
+        raise InputError(f"{where(bad)}: its signals are {signals[bad]!r:.60}. {FORM}.")
     found: dict[str, Any] = {}
     for name in dict.fromkeys(chain.from_iterable(signals)):
         values = [own.get(name, 0.0) for own in signals]

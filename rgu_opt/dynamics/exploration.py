@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,6 @@ from rgu_opt.model.user_functions import is_function, takes_period
 MOST_LINES = 100_000_000
 # Few lines at a time dive into a space that has no end, and so find its limit soon.
 _LINES_PER_BATCH, _LINES_PER_VECTOR = 512, 250_000
-_LINES_PER_ARRAY = 10_000  # the answers are Python objects until there are this many
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Dynamics:
             else {}
         )
 
-    @property
+    @cached_property
     def varies(self) -> bool:
         return any(map(takes_period, (self.step, self.actions, self.noise)))
 
@@ -75,7 +74,6 @@ class Exploration:
         self.signals: list[tuple[int, dict[str, Floats]]] = []  # with each part's number of lines
         self.own_chances: list[Any] = []
         self.own_counts: list[int] = []
-        self._pending: list[Any] = []  # lines' signals that are no arrays yet
         self._lines = self._expanded = 0
         noise, actions = dynamics.noise, dynamics.actions
         self.common_law = None if noise is None or is_function(noise) else law_of(noise)
@@ -97,7 +95,6 @@ class Exploration:
                 )
             elif not (layer := list(range(known, len(self.states)))):
                 break
-        self._flush()
         for place in range(len(self.states)):
             self._is_terminal(place)
 
@@ -173,17 +170,9 @@ class Exploration:
         if isinstance(answers.signals, dict):
             self.signals.append((len(answers.successor), answers.signals))
         else:
-            self._pending += answers.signals
-            if len(self._pending) >= _LINES_PER_ARRAY:
-                self._flush()
-
-    def _flush(self) -> None:
-        if count := len(self._pending):
-            first = self._lines - count
-            self.signals.append(
-                (count, calls.signal_arrays(self._pending, lambda line: self.where(first + line)))
-            )
-            self._pending = []
+            first = self._lines - len(answers.successor)
+            arrays = calls.signal_arrays(answers.signals, lambda line: self.where(first + line))
+            self.signals.append((len(answers.successor), arrays))
 
     def line_start(self) -> Ints:
         """The offsets of the rows into the lines."""

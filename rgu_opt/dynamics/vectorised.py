@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import is_dataclass
+from itertools import starmap
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -15,10 +17,11 @@ from rgu_opt.model.arrays import Ints
 from rgu_opt.model.labels import parts_of
 
 
-def _like(model: Any, parts: Sequence[Any]) -> Any:
+def _like(model: Any, parts: Iterable[tuple[Any, ...]]) -> Iterable[Any]:
+    """An object of this kind from each tuple of fields."""
     if is_dataclass(model) or hasattr(model, "_fields"):
-        return type(model)(*parts)
-    return tuple(parts) if isinstance(model, tuple) else parts[0]
+        return starmap(type(model), parts)
+    return parts if isinstance(model, tuple) else map(itemgetter(0), parts)
 
 
 def _columns(value: Any) -> list[Any]:
@@ -27,8 +30,11 @@ def _columns(value: Any) -> list[Any]:
 
 def _arrays(objects: Sequence[Any], places: Ints) -> Any:
     """One object like these, with an array in each field."""
-    columns = zip(*map(_columns, objects), strict=True)
-    return _like(objects[0], [np.array(own)[places] for own in columns])
+    columns = zip(
+        *(objects if isinstance(objects[0], tuple) else map(_columns, objects)), strict=True
+    )
+    (joined,) = _like(objects[0], [tuple(np.array(own).take(places) for own in columns)])
+    return joined
 
 
 def with_arrays(
@@ -39,7 +45,7 @@ def with_arrays(
     for states, actions, law in blocks:
         assert law is not None
         parts = states, actions, law.draws
-        grid = np.indices(tuple(map(len, parts)), dtype=np.int32).reshape(3, -1)
+        grid = np.indices(tuple(map(len, parts)), dtype=np.intp).reshape(3, -1)
         for own, listed, placed, axis in zip(parts, lists, places, grid, strict=True):
             placed.append(axis + len(listed) if listed else axis)
             listed += own
@@ -75,13 +81,13 @@ def with_arrays(
     key = np.zeros(last, dtype=np.int64)
     for column in columns:
         key = _refined(key, column)
-    key = pd.factorize(key)[0]
-    example = np.empty(key.max() + 1, dtype=np.int64)
-    example[key] = np.arange(last)
-    distinct = zip(*(own[example].tolist() for own in columns), strict=True)
-    return Answers(
-        np.array([code[_like(lists[0][0], own)] for own in distinct], np.int32)[key], signals
-    )
+    key = key if key.max() < 8 * last else pd.factorize(key)[0]
+    example = np.full(key.max() + 1, -1, dtype=np.int32)  # per key: a line that has it
+    example[key] = np.arange(last, dtype=np.int32)
+    used = np.flatnonzero(example >= 0)
+    distinct = zip(*(own[example[used]].tolist() for own in columns), strict=True)
+    example[used] = list(map(code.__getitem__, _like(lists[0][0], distinct)))
+    return Answers(example.take(key), signals)
 
 
 def _failing(
@@ -97,7 +103,7 @@ def _failing(
 def _refined(key: Ints, column: Any) -> Ints:
     """A number per line that tells apart all that `key` does, and the column's values."""
     if column.dtype.kind in "iu" and (width := int(column.max()) - int(column.min()) + 1) < 2**24:
-        codes = column.astype(np.int64) - int(column.min())
+        codes = np.subtract(column, column.min(), dtype=np.int64, casting="unsafe")
     else:
         codes, found = pd.factorize(column, use_na_sentinel=False)
         width = len(found)

@@ -50,6 +50,8 @@ def environment_table(environment: Any, signals: Mapping[str, Outcome]) -> tuple
         for s, a, (p, t, paid, done) in _outcomes(table)
         for r in [reduce(lambda amount, wrapper: wrapper.reward(amount), rewarding[::-1], paid)]
     ]
+    if not lines:
+        raise InputError("the table P has no outcomes. List some under P[state][action].")
     start = getattr(inner, "initial_state_distrib", None)
     initial = None if start is None else {int(s): float(start[s]) for s in np.flatnonzero(start)}
     return pd.DataFrame(lines), initial

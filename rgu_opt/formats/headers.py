@@ -48,9 +48,10 @@ def _known_count(cells: list[str], names: Names) -> int:
 
 
 def _heads_a_matrix(cells: list[str], below: list[str]) -> bool:
-    """Whether the next line opens with one of these cells as its label."""
+    """Whether the next line has one of these cells as its label, and then a number."""
     labels = cells if len(below) > len(cells) else cells[1:]
-    return len(below) >= len(cells) and below[0] != "" and below[0] in labels and "" not in below
+    fits = len(below) >= len(cells) and below[0] != "" and below[0] in labels and "" not in below
+    return fits and any(letter.isdigit() for letter in below[1])
 
 
 def _heads_data(head: list[str], separator: str, names: Names) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rgu_opt.deferred import pd
-from rgu_opt.errors import InputError, listing, located, suggestion
+from rgu_opt.errors import InputError, listing, located, suggestion, warn
 from rgu_opt.formats.columns import CRAAM, LABELS, RESERVED, Names, misspelling, usual_column
 from rgu_opt.formats.saving import unguarded
 from rgu_opt.formats.sheets import Sheet, TableSource, sheets, stray_cell
@@ -218,6 +218,14 @@ def read_table(
     return table
 
 
+def warn_if_reversed(table: Table) -> None:
+    if [name for name in table.frame if name in LABELS[:3]] == ["next_state", "action", "state"]:
+        warn(
+            f"{table.name}: next_state comes before action and state. Check that they are not "
+            "swapped."
+        )
+
+
 def check_named_columns(options: TableOptions, tables: Sequence[Table]) -> None:
     """Each column that the user has renamed or ignored must be in one of the tables."""
     written = [cell for table in tables for cell in table.header]
@@ -268,7 +276,12 @@ def _as_matrix(names: list[str], frame: pd.DataFrame) -> list[str] | None:
     place = names.index("state") if "state" in names else 0
     names = [*names[:place], "state", *names[place + 1 :]]
     labels = map(as_label, frame[place].dropna()[:1])
-    return names if set(labels) & (set(names) - set(RESERVED)) else None
+    is_data = {"state", *RESERVED} & set(names[:place] + names[place + 1 :])
+    return (
+        names
+        if set(labels) & (set(names) - set(RESERVED)) and is_data <= {"action", "scenario"}
+        else None
+    )
 
 
 def repeated_column(table: Table, column: str) -> str:

@@ -20,7 +20,7 @@ from rgu_opt.formats.periods import (
 )
 from rgu_opt.formats.sheets import TableSource
 from rgu_opt.formats.signals import joined_signals, signal_columns, signals_of_states
-from rgu_opt.formats.table import Table, check_named_columns, read_table
+from rgu_opt.formats.table import Table, check_named_columns, read_table, warn_if_reversed
 from rgu_opt.formats.table_layouts import in_long_form
 from rgu_opt.model import checks
 from rgu_opt.model.arrays import Bools, Floats, Ints, first_true
@@ -28,7 +28,7 @@ from rgu_opt.model.from_lines import END, Lines, model_parts
 from rgu_opt.model.labels import Labels
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.periods import with_horizon
-from rgu_opt.model.slips import label_slips, twin_of, twins
+from rgu_opt.model.slips import label_slips, likeness, twin_of, twins
 from rgu_opt.model.stages import staged_model
 from rgu_opt.model.table_options import TableOptions
 
@@ -182,6 +182,7 @@ def _with_endings(lines: Lines, table: Table) -> Lines:
 
 def _warn_of_slips(lines: Lines, table: Table, names: Names) -> None:
     """Typing slips that leave a valid model, though hardly the one that was meant."""
+    warn_if_reversed(table)
     own = (name for name in table.other_columns if not names.is_named(name))
     if "terminated" not in table and (done := usual_column("terminated", own)):
         warn(
@@ -198,7 +199,11 @@ def _warn_of_slips(lines: Lines, table: Table, names: Names) -> None:
         rivals = entered & ~lines.terminal
         rivals[lines.state[np.isin(lines.action, lines.action[own])]] = False
         near = close_match(name, (lines.states[s] for s in np.flatnonzero(rivals)))
-        if near and re.sub(r"\d", "", near) != re.sub(r"\d", "", name):
+        if (
+            near
+            and likeness(near) != likeness(name)
+            and re.sub(r"\d", "", near) != re.sub(r"\d", "", name)
+        ):
             place = table.where(int(np.argmax(own)))
             warn(f"{place}: nothing leads to state {name!r}. Did you mean {near!r}?")
 

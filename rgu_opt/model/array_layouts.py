@@ -223,7 +223,7 @@ def _warn_if_ambiguous(array: Any, count: int, width: int) -> None:
             'with layout="state-first". For matrices stacked by action, write "action-first"; and '
             "for pairs as in QuantEcon, give s_indices and a_indices."
         )
-    elif not np.array_equal(array, np.swapaxes(array, -3, -2)):
+    elif sparse.issparse(array) or not np.array_equal(array, np.swapaxes(array, -3, -2)):
         warn(
             "P has as many actions as states, so its layout is ambiguous. It is read as P[state, "
             'action, next_state]. Confirm that with layout="state-first", or write "action-first" '

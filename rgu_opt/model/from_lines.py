@@ -75,9 +75,9 @@ def model_parts(lines: Lines, normalize: bool) -> dict[str, Any]:
         "state_start": offsets(np.bincount(state[row_line])),
         "row_start": row_start,
         "row_action": action[row_line],
-        "successor": successor[entry_line].astype(np.int32),
+        "successor": successor.take(entry_line).astype(np.int32, copy=False),
         "signals": {
-            name: Signal.from_entries(values[entry_line], row_start, lines.at_terminal[name])
+            name: Signal.from_entries(values.take(entry_line), row_start, lines.at_terminal[name])
             for name, values in signals.items()
         },
         "nominal_stated": "probability" in lines.masses and lines.scenario is None,

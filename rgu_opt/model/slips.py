@@ -20,7 +20,7 @@ def label_slips(labels: Iterable[str], kind: str) -> Iterator[str]:
     for name in labels:
         if name in _MISSING:
             yield (
-                f"{name!r} is read as a {kind} like any other. If it means that the value is "
+                f"{name!r} is read like any other {kind}. If it means that the value is "
                 "missing, delete those lines; otherwise rename it."
             )
         elif name == "*":

@@ -74,6 +74,8 @@ class Nature(ABC):
 class RectangularNature(Nature):
     rectangular = True
     compiled = False  # True: its sweeps are cheap, and honour `StageGame.feedback`
+    # True: where an update plays one action, its value is that action's worst case, to rounding.
+    exact_if_pure = False
 
     @abstractmethod
     def respond(

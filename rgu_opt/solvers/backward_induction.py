@@ -28,7 +28,8 @@ def _too_coarse(value: float, roundoff: float) -> bool:
     return roundoff > TUNING.always_refined * abs(value)
 
 
-def optimal_policy(instance: Instance, clock: Clock) -> tuple[Floats, Bound] | None:
+def optimal_policy(instance: Instance, clock: Clock) -> tuple[Floats, Bound, Score | None] | None:
+    """With its score, if the same pass gave one."""
     induction, policy = Induction(instance), np.empty(instance.state_start[-1])
     if (found := induction.backwards(policy, clock, optimising=True)) is None:
         return None
@@ -38,7 +39,11 @@ def optimal_policy(instance: Instance, clock: Clock) -> tuple[Floats, Bound] | N
         and (finer := InductionReplay(instance, False, clock).bound(kernel_offer)) is not None
     ):
         bound = float(finer - _SAFETY * abs(finer))
-    return policy, Bound(bound, ByInduction())
+    (value, roundoff), score = found, None
+    if induction.excess <= roundoff and not _too_coarse(value, 3 * roundoff):
+        high = value + induction.excess + 2 * roundoff
+        score = Score(high, value, roundoff, instance.model.nominal_kernel, ByInduction())
+    return policy, Bound(bound, ByInduction()), score
 
 
 class InductionScorer(Scorer):

@@ -65,5 +65,9 @@ class DynamicProgramming(Method):
 
 def _by_induction(search: Search) -> None:
     if (found := optimal_policy(search.instance, search.clock)) is not None:
-        search.offer_bound(found[1])
-        search.offer(found[0], search.clock)
+        policy, bound, score = found
+        search.offer_bound(bound)
+        if score is None:
+            search.offer(policy, search.clock)
+        else:
+            search.adopt(Scored(policy, [score]))

@@ -12,7 +12,7 @@ from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, warn
 from rgu_opt.formats.columns import Names, usual_column
 from rgu_opt.formats.sheets import TableSource
-from rgu_opt.formats.table import Table, check_named_columns, read_parts
+from rgu_opt.formats.table import Table, check_named_columns, read_parts, warn_if_reversed
 from rgu_opt.model.arrays import first_true
 from rgu_opt.model.from_lines import END, ONLY_ACTION
 from rgu_opt.model.slips import label_slips
@@ -45,6 +45,7 @@ def tally(
         if total is None:
             check_named_columns(options, [table])
             table.require("state")
+            warn_if_reversed(table)
             renamed, name = _usual_columns(table, known), table.name
             pairs = None if "next_state" in table else StepPairs(table, id_column, time_column)
             unused = [

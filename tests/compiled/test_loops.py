@@ -151,7 +151,7 @@ def test_a_variant_is_compiled_apart_from_its_loop():
 
 def solve_with_an_empty_cache(folder, mode):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(folder), "RGU_OPT_COMPILE": mode}
-    command = [sys.executable, "-m", "rgu_opt", "solve", str(CASES / "nominal.toml"), "--quiet"]
+    command = [sys.executable, "-m", "rgu_opt", "solve", str(CASES / "trap.toml"), "--quiet"]
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
 
 

@@ -92,7 +92,7 @@ def test_saved_forms_give_the_clean_result(form):
         (HEADER.replace(",", ";") + "a;x;a;1;1.200", "line 2: cost is '1.200'.*ambiguous"),
         (HEADER.replace(",", "\t") + "a\tx\ta\t1\t1,200", "line 2: cost is '1,200'.*ambiguous"),
         (CLEAN.replace("worn,repair", '"worn,repair'), "line 5: .*unclosed quote"),
-        (CLEAN.replace("probability", "prob"), "Rename 'prob'"),
+        (CLEAN.replace("probability", "probabilty"), "Rename 'probabilty'"),
         (with_column("Next State", *"aaaa"), "two columns are named 'next_state'"),
         (with_column("terminated", *"0020"), "line 4: terminated is 2"),
         (BOUNDS + "a,x,a,0.6,0.5,0\n", "line 3: the interval set is empty.*above"),
@@ -124,11 +124,13 @@ def test_slips_that_leave_a_valid_model_warn(content, message):
         read(content)
 
 
+@pytest.mark.filterwarnings("ignore::rgu_opt.ModelWarning")
 def test_labels_stay_as_typed():
     labels = ("NA", "01", "1", "1.0", "null", "True")
     content = HEADER + "".join(f"{s},None,{s},1,{cost}\n" for cost, s in enumerate(labels))
-    assert (read(content).states, read(content).actions) == (labels, ("None",))
-    assert value(content, initial={1: 1.0}) == pytest.approx(4)
+    with pytest.warns(rgu.ModelWarning, match="any other|are different states"):
+        assert (read(content).states, read(content).actions) == (labels, ("None",))
+        assert value(content, initial={1: 1.0}) == pytest.approx(4)
 
 
 def test_row_sums_are_rescaled_within_tolerance_or_on_request():
@@ -161,7 +163,8 @@ def test_bounds_need_no_probability():
 def test_ways_to_end_the_process():
     expected = pytest.approx(1.5 / (1 - 0.5 * 0.75))
     rowless = CLEAN.split("worn,run")[0]
-    assert value(CLEAN, initial="new", terminal=["worn"]) == expected
+    with pytest.warns(rgu.ModelWarning, match="never paid"):
+        assert value(CLEAN, initial="new", terminal=["worn"]) == expected
     assert value(rowless, initial="new", terminal="worn") == expected
     assert value(with_column("terminated", "False", "True", 0, 0), initial="new") == expected
     with pytest.warns(rgu.ModelWarning, match="'worn' has no rows"):
@@ -192,7 +195,7 @@ def test_data_frame_numbers_are_labels_and_gaps_are_errors():
     frame = pd.read_csv(saved(HEADER + "10,0,2.0,1,1\n2,0,2.0,1,3\n"))
     assert read(frame).states == ("2", "10")
     with pytest.raises(rgu.InputError, match="row 1: cost is blank"):
-        read(frame.assign(cost=[1, None]))
+        rgu.Problem(read(frame.assign(cost=[1, None])), minimize="total(cost)")
 
 
 @pytest.mark.parametrize(
@@ -226,4 +229,6 @@ def test_signals_table(signals, expected):
 )
 def test_bad_signals_tables(signals, message):
     with pytest.raises(rgu.InputError, match=f"fees.csv.*{message}"):
-        read(CLEAN, signals=saved(signals, "fees.csv"))
+        rgu.Problem(
+            read(CLEAN, signals=saved(signals, "fees.csv")), minimize="total(cost) + total(fee)"
+        )

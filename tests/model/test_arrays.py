@@ -91,7 +91,7 @@ def test_later_edits_to_the_arrays_do_not_reach_the_model():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"P": np.ones((2, 3, 3)) / 3}, "transpose"),
+        ({"P": np.ones((2, 4, 3)) / 3}, "P has shape"),
         ({"P": [[[1], [1, 0]]]}, "rectangular array"),
         ({"P": changed((0, 1), 0.4)}, "state '0', action '1'.*sum to 0.8.*normalize"),
         ({"P": changed((0, 1), 0)}, "state '0', action '1'.*available="),
@@ -99,7 +99,6 @@ def test_later_edits_to_the_arrays_do_not_reach_the_model():
         ({"P": changed((1, 0, 1), np.nan)}, "next state '1': P is nan"),
         ({"cost": [1, 2, 3]}, r"'cost' has shape \(3,\)"),
         ({"cost": [0, np.inf]}, "state '1'.*'cost' is inf"),
-        ({"cost": pd.Series({"b": 4, "a": 0}), "states": ["a", "b"]}, "another order"),
         ({"states": ["a"]}, "P has 2 states"),
         ({"states": {"a", "b"}}, "Give a list"),
         ({"actions": ["a", "a"]}, "repeat 'a'"),

@@ -66,7 +66,7 @@ def test_forms(score, policy, expected):
         (None, "cannot be of type NoneType"),
         ("state,action\non,stpo\n", "policy.csv, line 2: .*Did you mean 'stop'"),
         ("state,action\non,stop\non,wait\n", "policy.csv: state 'on' has several lines"),
-        ("state,action,prob\non,stop,0.5\n", "policy.csv: .*Rename 'prob'"),
+        ("state,action,probab\non,stop,0.5\n", "policy.csv: .*Rename 'probab'"),
         ("state,action,probability\non,stop,\n", "policy.csv, line 2: probability is blank"),
         ("state,action,probability\non,stop,0.5\n", "policy.csv: .*sum to 0.5"),
         ("state,action\nend,stop\n", "policy.csv: .*no action for state 'on'"),

@@ -92,7 +92,7 @@ def test_the_studies(both, tmp_path):
     assert abs(mean - solution.value) < 4 * error < solution.value - solution.nominal
     assert set(solution.worst_kernel().period) == {"0", "1", "2"}
     rgu.report(problem, tmp_path / "page.html", solution=solution)
-    assert "year" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "3 periods" in (tmp_path / "page.html").read_text(encoding="utf-8")
     certified = problem.certify(random_policy(problem.mdp, 0))
     assert certified.better.value == pytest.approx(solution.value) and rgu.verify(
         problem, certified

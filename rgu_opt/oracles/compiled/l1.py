@@ -271,6 +271,7 @@ _WEIGHTED_BY_ROW, _WEIGHTED_BY_STATE = (
 
 class L1Nature(BallNature):
     kind = "l1"
+    exact_if_pure = True
 
     def __init__(self, model: Model, radii: Floats, coupled: bool) -> None:
         super().__init__(model, radii, coupled)
@@ -301,6 +302,7 @@ class L1Nature(BallNature):
 
 class WeightedL1Nature(L1Nature):
     kind = "weighted l1"
+    exact_if_pure = False
 
     def __init__(self, model: Model, radii: Floats, coupled: bool, weights: Floats) -> None:
         """`weights` are per entry."""

@@ -27,6 +27,7 @@ _SWEEPS = row_sweeps(_only_row, seconds=1.5)
 
 class FixedNature(CompiledNature):
     kind = "fixed"
+    exact_if_pure = True
     data = 0
 
     @property

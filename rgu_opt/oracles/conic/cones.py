@@ -12,6 +12,10 @@ from rgu_opt.deferred import clarabel
 from rgu_opt.model.arrays import Bools, Floats, Ints, offsets, owners
 from rgu_opt.model.cone_form import Cone
 
+# Long steps can run into the boundary of a power or exponential cone, and stall there.
+_STEP_FRACTIONS = 0.99, 0.9, 0.7
+_STALLED = "InsufficientProgress", "NumericalError", "MaxIterations", "AlmostSolved"
+
 
 class ConicSolution(NamedTuple):
     """`dual` lies in the dual cones."""
@@ -126,12 +130,23 @@ class Cones:
         diagonal = np.zeros(len(cost)) if curvature is None else curvature * columns**2
         cones = [make[cone.kind](cone) for cone in self._cones]
         data = sparse.csc_matrix(sparse.diags_array(diagonal)), cost, sparse.csc_matrix(matrix)
-        solver = clarabel.DefaultSolver(*data, constant, cones, settings)
-        solver.set_termination_callback(lambda _: run_is_late())
-        found = solver.solve()
+        attempts = []
+        for fraction in _STEP_FRACTIONS:
+            settings.max_step_fraction = fraction
+            solver = clarabel.DefaultSolver(*data, constant, cones, settings)
+            solver.set_termination_callback(lambda _: run_is_late())
+            attempts.append(solver.solve())
+            if str(attempts[-1].status) not in _STALLED or _error(attempts[-1]) < 1e-7:
+                break
+        found = min(attempts, key=_error)
         answer = ConicSolution(np.array(found.x) * columns, np.array(found.z) * rows)
         usable = "Infeasible" not in str(found.status) and np.isfinite(np.r_[answer]).all()
         return answer if usable and not run_is_late() else None
+
+
+def _error(found: Any) -> float:
+    gap = abs(found.obj_val - found.obj_val_dual) / (1 + abs(found.obj_val))
+    return float(np.nan_to_num(found.r_prim + found.r_dual + gap, nan=np.inf))
 
 
 def _unit_for(sizes: Floats) -> Floats:

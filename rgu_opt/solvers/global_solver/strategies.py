@@ -151,7 +151,7 @@ class StrategyOracle:
         saddle = self._fix_where_ill_scaled(goal, answer, kernels)
         # Without a discount, a flow that is not held to every goal can stray far at no cost.
         every = tuple(range(not self._optimising, len(instance.goals)))
-        goals = (goal,) if instance.model.criterion.contracts else every
+        goals = every if instance.unambiguous or not instance.model.criterion.contracts else (goal,)
         strategy = node.add_strategy(kernels, saddle, goals)
         for own in node.goals[strategy]:
             node.add_cut(

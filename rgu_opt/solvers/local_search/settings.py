@@ -50,6 +50,7 @@ class LocalSearchTuning:
     # A step's linear program.
     most_coupled: int = 900  # pieces x states. Past it, a fixed occupancy lets the states separate
     most_open_states: int = 1200  # the others keep their policy in this step
+    most_open_rows: int = 25_000  # with 100,000 columns, one pivot of HiGHS can take seconds
     cut_rounds: int = 8
     largest_coefficient: float = 1e9
 

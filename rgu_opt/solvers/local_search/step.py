@@ -59,7 +59,7 @@ class StepProgram:
         self._entropy_slope = np.log(np.maximum(point.policy, reach / 8) + (reach == 0))
         self._gains = [self._gain(p, p.worst.evaluation.kernel) for p in point.pieces]
         self._states = self._open_states(prices, random)
-        self._rows = np.flatnonzero(np.isin(model.row_state, self._states))
+        self._rows = self._open_rows(prices)
         self._by_state = row_sums(model.state_start)
         self._cuts: list[tuple[int, Floats, Ints, int]] = []  # piece, kernel, states, first row
         self._build(clock)
@@ -80,15 +80,32 @@ class StepProgram:
     def _blend(self, weights: Floats) -> Floats:
         return weights @ np.array([gain[0] for gain in self._gains])
 
+    def _priced_advantages(self, prices: Floats) -> Floats:
+        point, start = self._point, self._bellman.model.state_start
+        tops = [p.level >= point.levels[p.goal] for p in point.pieces]
+        blend = self._blend(np.array([prices[p.goal] for p in point.pieces]) * tops)
+        return blend - spread(sums(point.policy * blend, start), start)
+
+    def _open_rows(self, prices: Floats) -> Ints:
+        """Of very many actions, each state's likeliest and those that could gain most."""
+        model = self._bellman.model
+        is_open = np.isin(model.row_state, self._states)
+        if is_open.sum() > TUNING.most_open_rows:
+            few = max(TUNING.most_open_rows // (2 * len(self._states)), 4)
+            leading = np.arange(model.row_count) - model.state_start[model.row_state] < few
+            kept = np.zeros(model.row_count, dtype=bool)
+            for key in (-self._point.policy, self._priced_advantages(prices)):
+                kept[np.lexsort((key, model.row_state))[leading]] = True
+            is_open &= kept
+        return np.flatnonzero(is_open)
+
     def _open_states(self, prices: Floats, random: np.random.Generator) -> Ints:
         """On a large model, those that mix or could gain most, and some others."""
         model, point = self._bellman.model, self._point
         most = max(2 * TUNING.most_open_states // max(len(point.pieces), 2), 50)
         if self._coupled or model.state_count <= most:
             return np.arange(model.state_count)
-        tops = [p.level >= point.levels[p.goal] for p in point.pieces]
-        blend = self._blend(np.array([prices[p.goal] for p in point.pieces]) * tops)
-        blend -= spread(sums(point.policy * blend, model.state_start), model.state_start)
+        blend = self._priced_advantages(prices)
         regret = minima(np.where(point.policy < 1 - 1e-9, blend, np.inf), model.state_start)
         ranked = np.argsort(regret)
         others = random.choice(ranked[most * 3 // 4 :], most // 4, replace=False)
