@@ -15,6 +15,7 @@ nav:
   - tutorial.md
   - Using it:
       - modelling.md
+      - dynamics.md
       - criteria.md
       - sets.md
       - results.md

@@ -1,8 +1,29 @@
-"""Ordering under a service level, when the demand's distribution is uncertain."""
+"""Ordering under a service level, from the shop's dynamics and 200 weeks of synthetic demand."""
 
-from comparison import compare_file
+import numpy as np
+from comparison import compare
 
 import rgu_opt as rgu
 
-robust = compare_file("Inventory", "inventory/shop.toml")
-print(rgu.simulate(robust, under="service", episodes=1000))
+SHELF = 8
+
+
+def step(stock: int, order: int, demand: int) -> tuple[int, dict[str, float]]:
+    """The order arrives before the week's demand, and unmet demand is lost."""
+    sold = min(stock + order, demand)
+    left = stock + order - sold
+    cost = 4 * (order > 0) + order + 0.5 * left - 3 * sold
+    return left, {"cost": cost, "lost": demand - sold, "demand": demand}
+
+
+demands = rgu.Empirical(np.random.default_rng(0).binomial(8, 0.4, 200), support=range(9))
+shop = rgu.MDP.from_dynamics(
+    step, initial=0, actions=lambda stock: range(SHELF - stock + 1), noise=demands, discount=0.95
+)
+goals = {"minimize": "per_step(cost)", "subject_to": {"lost": "per_step(lost) <= 0.15"}}
+problem = rgu.Problem(shop, **goals, ambiguity=demands.confidence_set(0.95, "interval"))
+robust = compare("Inventory", problem, rgu.Problem(shop, **goals))
+
+print(robust.measure("per_step(lost) / per_step(demand)"))
+rules = {"fill the shelf": lambda stock: SHELF - stock, "robust": robust.policy}
+print(problem.compare(rules).T)

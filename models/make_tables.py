@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 HERE = Path(__file__).parent
 KEYS = ["state", "action", "next_state", "probability"]
@@ -21,28 +20,6 @@ def pump_logs(weeks: int = 6000) -> pd.DataFrame:
         lines.append(row.index[random.choice(len(row), p=row.probability)])
         state = table.next_state[lines[-1]]
     return table.loc[lines].drop(columns="probability")
-
-
-def inventory(capacity: int = 8, mean_demand: float = 3.0) -> pd.DataFrame:
-    """Orders arrive before the week's demand, and unmet demand is lost."""
-    chances = np.diff(np.r_[0, stats.poisson.cdf(range(capacity), mean_demand), 1])
-    lines = []
-    for stock in range(capacity + 1):
-        for order in range(capacity - stock + 1):
-            for demand, chance in enumerate(chances):
-                left = max(stock + order - demand, 0)
-                cost = 4 * (order > 0) + order + 0.5 * left - 3 * min(demand, stock + order)
-                lines.append(
-                    (
-                        stock,
-                        f"order {order}",
-                        left,
-                        round(chance, 9),
-                        cost,
-                        int(demand > stock + order),
-                    )
-                )
-    return pd.DataFrame(lines, columns=[*KEYS, "cost", "stockout"])
 
 
 def treatment() -> pd.DataFrame:
@@ -139,7 +116,6 @@ def rooms() -> pd.DataFrame:
 
 TABLES = {
     "maintenance/logs.csv": pump_logs,
-    "inventory/shop.csv": inventory,
     "treatment/therapy.csv": treatment,
     "queue/admission.csv": admission,
     "river/river.csv": river,

@@ -260,13 +260,14 @@ def _time_rows(instance: Instance) -> Iterator[tuple[str, str]]:
 
 def assumptions(result: Result) -> list[tuple[str, ...]]:
     instance, settings = result.instance, result.instance.set_settings
+    shortened = {k: float(f"{v:.7g}") if isinstance(v, float) else v for k, v in settings.items()}
     fixed = f"{result.analysis.fixed_row_count:,} of {instance.live_row_count:,} state-action rows"
     return [
         ("Start", _start(instance.specification.model)),
         *_time_rows(instance),
         (
             "Ambiguity set",
-            "none: the nominal model" if settings["set"] == "none" else described(settings),
+            "none: the nominal model" if settings["set"] == "none" else described(shortened),
         ),
         ("Nature cannot move", fixed),
         *(("Note", note) for note in instance.specification.model.notes),

@@ -48,7 +48,7 @@ def draw_heat_map(result: Result, axes: Any, names: list[str], fixed: dict[str, 
         )
     unreached = unreached_cells(result, names, fixed)
     marks = {
-        ("x", NEVER_REACHED): [
+        ("X", NEVER_REACHED): [
             [(row, column)[: len(names)] in unreached for column in grid.columns]
             for row in grid.index
         ],
@@ -57,7 +57,9 @@ def draw_heat_map(result: Result, axes: Any, names: list[str], fixed: dict[str, 
     for (marker, label), marked in marks.items():
         if np.any(marked):
             down, across = np.nonzero(np.array(marked))
-            handles += axes.plot(across, down, marker, color="black", markersize=4, label=label)
+            # Black on white shows on every colour of the map.
+            style = {"color": "white", "markeredgecolor": "black", "markeredgewidth": 0.6}
+            handles += axes.plot(across, down, marker, markersize=6, label=label, **style)
     for set_ticks, values in (axes.set_yticks, grid.index), (axes.set_xticks, grid.columns):
         ticks = range(0, len(values), math.ceil(len(values) / _MOST_TICKS))
         set_ticks(ticks, [short(label_of(values[k])) for k in ticks])

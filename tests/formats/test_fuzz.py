@@ -98,6 +98,14 @@ EXPRESSIONS = [
     "2 * total(cost) - 0.5 * policy_entropy() + square(per_step('cost') - 1) / 3 <= 1e3",
     "-maximum(abs(total(cost)), pos(kl_to(cost) - 1), 0) >= -state_entropy() * -0 - 7",
 ]
+LAYOUTS = {
+    "usual names": "from,act,to,prob,done,cost\na,go,a,0.5,0,1\na,go,b,0.5,1,2\n",
+    "matrix": ",a,b\na,0.75,0.25\nb,0.4,0.6\n",
+    "row names": '"a" "b"\n"a" 0.75 0.25\n"b" 0.4 0.6\n',
+    "chain": "from;to;p\na;b;1\nb;a;0,5\nb;b;0,5\n",
+    "fields": "state,age,kind\na,1,good\nb,2.5,bad\n",
+    "steps": "unit,week,state,action,cost\nA,1,a,go,1\nA,2,b,go,2\nA,3,a,go,1\nB,1,b,go,2\n",
+}
 BMDP = "3\n2\n1\n2\n0 0 0 0.2 0.6\n0 0 1 0.3 0.9\n0 1 2 1 1\n1 0 2 1.0 1.0\n"
 
 
@@ -181,6 +189,20 @@ def periods(folder):
     return attempt
 
 
+def layouts(folder):
+    def attempt(chance):
+        name = chance.choice(list(LAYOUTS))
+        (path := folder / "held.csv").write_text(mutated(LAYOUTS[name], chance), encoding="utf-8")
+        if name == "steps":
+            rgu.fit(path, id="unit", time="week")
+        elif name == "fields":
+            assert len(rgu.MDP.from_table(folder / "table.csv", discount=0.9, fields=path).fields)
+        else:
+            rgu.MDP.from_table(path, discount=0.9)
+
+    return attempt
+
+
 def bmdp(folder):
     def attempt(chance):
         (folder / "m.txt").write_text(mutated(BMDP, chance), encoding="utf-8")
@@ -217,7 +239,9 @@ def results(folder):
 
 
 @pytest.mark.filterwarnings("ignore::rgu_opt.errors.ModelWarning")
-@pytest.mark.parametrize("parser", [expressions, model_files, prism, storm, periods, bmdp, results])
+@pytest.mark.parametrize(
+    "parser", [expressions, model_files, prism, storm, periods, layouts, bmdp, results]
+)
 def test_only_our_error_comes_out(parser, tmp_path):
     (tmp_path / "table.csv").write_text(TABLE)
     attempt, deadline, refused = parser(tmp_path), time.process_time() + SECONDS, 0
