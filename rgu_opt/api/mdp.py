@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from rgu_opt.deferred import pd
-from rgu_opt.dynamics.building import final_by_state, model_from_dynamics, terminal_test
+from rgu_opt.dynamics.building import (
+    final_by_state,
+    model_from_dynamics,
+    terminal_test,
+    warn_if_never_reached,
+)
 from rgu_opt.dynamics.exploration import Dynamics
 from rgu_opt.errors import InputError, warn
 from rgu_opt.files import PathLike
@@ -134,8 +139,10 @@ class MDP:
             raise InputError("step must be a function of the state, the action and the draw.")
         names = list(map(str, fields)) if isinstance(fields, list | tuple) else None
         most = whole_number(max_states, "max_states", 1)
+        terminal = list(terminal) if isinstance(terminal, Iterator) else terminal
         dynamics = Dynamics(step, actions, noise, terminal_test(terminal), vectorized, most, names)
         model = model_from_dynamics(dynamics, initial, discount, horizon, progress)
+        warn_if_never_reached(terminal, model.states)
         model = with_final_payments(model, final_by_state(final, model.states))
         return cls(model if names else with_fields(model, fields))
 
@@ -320,6 +327,8 @@ class MDP:
     def to_table(self, path: PathLike | None = None) -> pd.DataFrame:
         """The transition table, also saved as CSV to `path` if one is given."""
         frame = transition_frame(self._model)
+        if self._model.final:
+            warn("a transition table holds no final payments. Give final again when you read it.")
         if path is not None:
             save_table(frame, path)
         return frame

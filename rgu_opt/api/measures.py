@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rgu_opt.api.policies import given_policy
+from rgu_opt.api.policies import given_policy, knowing_of
 from rgu_opt.api.targets import with_targets
 from rgu_opt.deferred import pd
-from rgu_opt.errors import InputError, ModelWarning
+from rgu_opt.errors import InputError
 from rgu_opt.formats.expressions import parse_measure
 from rgu_opt.model.checks import check_choice
 from rgu_opt.model.labels import header_key
-from rgu_opt.problem import Specification, build_instance
+from rgu_opt.problem import Specification
 from rgu_opt.results.result import Result
 from rgu_opt.results.summary import figure
 from rgu_opt.solvers import run
@@ -27,7 +26,6 @@ from rgu_opt.terms.expression import (
     signed_atoms,
     split_by_curvature,
 )
-from rgu_opt.terms.linear import probability
 
 Subject = Expression | Ratio
 
@@ -82,22 +80,16 @@ def _sign_of(subject: Subject, stated: Specification) -> int:
 def _scored(result: Result, subject: Subject, sign: int, request: run.Request) -> tuple[Any, Any]:
     """The nominal level, and the worst for that sign."""
     stated, flagged = result.instance.specification, result.instance.formulation.policy_model
-    # These keep the events that the policy knows of in the model.
-    knowing = [probability(name) <= 2 for name in (flagged.events if flagged.origin else ())]
     objective: Any = subject
     ratios = []
     if isinstance(subject, Ratio):
-        objective, ratios = (
-            Expression(),
-            [Constraint(subject.numerator, 0.0, sign, "", subject.denominator)],
-        )
+        objective = Expression()
+        ratios = [Constraint(subject.numerator, 0.0, sign, str(subject), subject.denominator)]
     model = replace(stated.model, initial_stated=True)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ModelWarning)
-        instance = build_instance(
-            Specification(model, stated.ambiguity, objective, sign, ratios + knowing, None)
-        )
-    instance = replace(instance, constraints=instance.constraints[: len(ratios)])
+    instance = knowing_of(
+        Specification(model, stated.ambiguity, objective, sign, ratios, None),
+        flagged.events if flagged.origin else (),
+    )
     found = Result(instance, run.evaluate(instance, given_policy(result.policy, instance), request))
     return (
         (found.constraints[0].nominal, found.constraints[0].worst_case)

@@ -1,10 +1,12 @@
 """A policy in any of the forms that users may give."""
 
 import os
-from collections.abc import Collection
+import warnings
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any
 
-from rgu_opt.errors import InputError, located
+from rgu_opt.errors import InputError, ModelWarning, located
 from rgu_opt.files import unzipped_name
 from rgu_opt.formats.policy_table import read_policy
 from rgu_opt.formats.results import recorded_policy
@@ -12,8 +14,9 @@ from rgu_opt.model.arrays import Floats
 from rgu_opt.model.given_policy import policy_weights
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.policy import Policy, stages_of
-from rgu_opt.problem import Instance
+from rgu_opt.problem import Instance, Specification, build_instance
 from rgu_opt.solvers.pyomo_solver.model import policy_of
+from rgu_opt.terms.linear import probability
 
 
 def given_policy(policy: Any, instance: Instance) -> Floats:
@@ -25,17 +28,39 @@ def given_policy(policy: Any, instance: Instance) -> Floats:
     )
 
 
+def knowing_of(stated: Specification, events: Iterable[str]) -> Instance:
+    """The problem, on a model whose policies may know whether these events have happened."""
+    idle = [probability(name) <= 2 for name in events]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ModelWarning)
+        instance = build_instance(stated._replace(constraints=[*stated.constraints, *idle]))
+    own = instance.constraints[: len(stated.constraints)]
+    return replace(instance, specification=stated, constraints=own)
+
+
+def events_known_to(policy: Any) -> list[str]:
+    """Those after which a `Policy`, or a solution's, has states of its own."""
+    policy = policy.policy if hasattr(policy, "certificate") else policy
+    model = stages_of(policy)[0].model if isinstance(policy, Policy) else None
+    return [] if model is None or model.past is None else list(model.events)
+
+
 def given_weights(policy: Any, model: Model, events: Collection[str] = ()) -> Floats:
     """A solution stands for its policy. What a policy does after all `events` does not count."""
     if hasattr(policy, "certificate") and (policy := policy.policy) is None:
         raise InputError("that solution has no policy. Give another.")
-    if isinstance(policy, Policy) and model.past is None:
+    known = events_known_to(policy)
+    if unknown := [name for name in known if name not in {*events, *model.events}]:
+        raise InputError(
+            f"the policy knows whether {unknown[0]!r} has happened, and this problem does not "
+            f"follow that. Add the constraint probability({unknown[0]}) <= 1, or use compare."
+        )
+    if known and model.past is None:
         stages = stages_of(policy)
-        if stages[0].model.past is not None and stages[0].model.events.keys() <= set(events):
-            before = [own.weights[: own.model.original.row_count] for own in stages]
-            originals = [own.model.original for own in stages]
-            policy = [Policy(*own) for own in zip(originals, before, strict=True)]
-            policy = policy if stages[0].period != "" else policy[0]
+        before = [own.weights[: own.model.original.row_count] for own in stages]
+        originals = [own.model.original for own in stages]
+        policy = [Policy(*own) for own in zip(originals, before, strict=True)]
+        policy = policy if stages[0].period != "" else policy[0]
     if isinstance(policy, str | os.PathLike) and unzipped_name(policy).lower().endswith(".json"):
         recorded = recorded_policy(policy)
         with located(str(policy)):

@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple
 
 from rgu_opt.api.mdp import MDP, model_of
 from rgu_opt.api.measures import checked_policies, comparison, listed
-from rgu_opt.api.policies import given_policy
+from rgu_opt.api.policies import events_known_to, given_policy, knowing_of
 from rgu_opt.api.polyhedra import Polyhedron
-from rgu_opt.api.solution import Solution, result_of
+from rgu_opt.api.solution import Solution
 from rgu_opt.api.targets import with_targets
 from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, located, warn
@@ -193,7 +193,12 @@ class Problem:
         share = min(request.seconds / (1 + bool(measures)), 1e9)
         for name, policy in policies.items():
             with located(f"policy {name!r}"):
-                results[name] = result_of(self.evaluate(policy, time_limit=share / len(policies)))
+                instance, known = self._instance, events_known_to(policy)
+                if not instance.model.events.keys() >= set(known):
+                    instance = knowing_of(instance.specification, known)
+                each = replace(request, time_limit=share / len(policies))
+                outcome = run.evaluate(instance, given_policy(policy, instance), each)
+                results[name] = Result(instance, outcome)
         return comparison(results, measures, replace(request, time_limit=share))
 
     def to_pyomo(self, *, deterministic: bool = False) -> Any:

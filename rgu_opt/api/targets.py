@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rgu_opt.api.policies import given_weights
+from rgu_opt.api.policies import events_known_to, given_weights, knowing_of
 from rgu_opt.errors import InputError, located, warn
 from rgu_opt.files import unzipped_name
 from rgu_opt.formats.periods import column_named
@@ -22,7 +22,8 @@ from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import checked_masses
 from rgu_opt.model.labels import by_name
 from rgu_opt.model.mdp import Model
-from rgu_opt.problem import Specification, build_instance
+from rgu_opt.model.stages import pooled_rows
+from rgu_opt.problem import Specification
 from rgu_opt.proofs.scores import Scored
 from rgu_opt.sets.nominal import Nominal
 from rgu_opt.solvers.analysis import analysis_of
@@ -47,14 +48,15 @@ def _resolved(atom: Atom, model: Model, folder: Path) -> Atom:
         if not is_file or by_name(model.signals, given) is not None:
             return atom
     given = folder / given if isinstance(given, str | os.PathLike) else given
+    pooled = pooled_rows(model)
     with located("kl_to"):
-        stated = target = _occupancy(given, model)
+        stated = target = _occupancy(given, pooled)
         if stated is None or target is None:
-            target = _occupancy_of(stated := given_weights(given, model), model)
+            stated, target = _occupancy_of(given, model)
     smoothing = atom.arguments[1]
     if smoothing is None and not target.all():
         warn(
-            f"the target of kl_to is 0 at {model.name_row(int(target.argmin()))}, so "
+            f"the target of kl_to is 0 at {pooled.name_row(int(target.argmin()))}, so "
             f"{_SMOOTHING:g} of it is spread evenly. Choose that share with smoothing=."
         )
         smoothing = _SMOOTHING
@@ -85,7 +87,11 @@ def _occupancy(given: Any, model: Model) -> Floats | None:
     return found
 
 
-def _occupancy_of(policy: Floats, model: Model) -> Floats:
-    instance = build_instance(Specification(model, Nominal(), -state_entropy(), 1, (), None))
-    (own,) = analysis_of(instance, Scored(instance.lifted(policy), []), 0.0).occupancies(None)
-    return np.bincount(original_rows(own.model), np.maximum(own.of_row, 0), model.row_count)
+def _occupancy_of(policy: Any, model: Model) -> tuple[Floats, Floats]:
+    """Its probabilities, and its occupancy."""
+    stated = Specification(model, Nominal(), -state_entropy(), 1, (), None)
+    instance = knowing_of(stated, events_known_to(policy))
+    weights = given_weights(policy, instance.formulation.policy_model, instance.model.events)
+    (own,) = analysis_of(instance, Scored(instance.lifted(weights), []), 0.0).occupancies(None)
+    count = pooled_rows(model).row_count
+    return weights, np.bincount(original_rows(own.model), np.maximum(own.of_row, 0), count)

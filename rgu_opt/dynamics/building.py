@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, is_dataclass, replace
@@ -27,20 +28,36 @@ from rgu_opt.model.user_functions import is_function
 _SECONDS_BEFORE_A_BAR = 1.0
 
 
-def terminal_test(terminal: Any) -> Callable[[Any], Any]:
-    """From a predicate, one state, or several. A plain tuple may be either of the last two."""
-    if is_function(terminal):
-        return terminal  # type: ignore[no-any-return]
+def _terminal_states(terminal: Any) -> list[Any]:
+    """From one state, or several. A plain tuple may be either."""
     several = isinstance(terminal, Iterable) and not (
         isinstance(terminal, str) or hasattr(terminal, "_fields")
     )
-    ends = [*(terminal if several else ()), *[terminal] * (type(terminal) is tuple or not several)]
+    return [*(terminal if several else ()), *[terminal] * (type(terminal) is tuple or not several)]
+
+
+def terminal_test(terminal: Any) -> Callable[[Any], Any]:
+    if is_function(terminal):
+        return terminal  # type: ignore[no-any-return]
     try:
-        return set(ends).__contains__
+        return set(_terminal_states(terminal)).__contains__
     except TypeError:
         raise InputError(
             f"terminal cannot be {terminal!r:.80}. Give states, or a function of one."
         ) from None
+
+
+def warn_if_never_reached(terminal: Any, states: Labels) -> None:
+    if is_function(terminal):
+        return
+    named, reached = _terminal_states(terminal), set(states.own)
+    if type(terminal) is tuple:
+        named = [] if terminal in reached else named[:-1]
+    if missed := [own for own in named if own not in reached]:
+        warn(
+            f"the terminal state {missed[0]!r:.80} is never reached. If it should be, write it as "
+            f"step returns it: states look like {states.own[-1]!r:.80}."
+        )
 
 
 def _start(initial: Any) -> dict[Any, float]:
@@ -48,7 +65,7 @@ def _start(initial: Any) -> dict[Any, float]:
         if hasattr(initial, "items"):
             return dict(initial.items())
         if isinstance(initial, list | set | range) and len(initial):
-            return dict.fromkeys(initial, 1 / len(set(initial)))
+            return {state: count / len(initial) for state, count in Counter(initial).items()}
         return {initial: 1.0}
     except TypeError:
         raise InputError(
@@ -89,6 +106,11 @@ def model_from_dynamics(
 ) -> Model:
     horizon, start = checks.checked_horizon(horizon), _start(initial)
     discount = checks.checked_discount(discount, horizon)
+    if isinstance(dynamics.actions, Mapping) and start.keys() & dynamics.actions.keys():
+        raise InputError(
+            "actions is a dict with a state among its keys. For each state's actions, give "
+            "that_dict.get; if its keys are the actions, give list(that_dict)."
+        )
     if dynamics.varies and horizon is None:
         raise InputError("a function takes a period, and the model has no horizon. Set one.")
     if dynamics.vectorised and dynamics.noise is None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import struct
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain, product, starmap
+from itertools import chain, islice, product, starmap
 from numbers import Real
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -55,16 +56,18 @@ def arguments_of(blocks: Sequence[Block]) -> Iterator[tuple[Any, ...]]:
 
 
 def nth_call(blocks: Sequence[Block], place: int) -> tuple[Any, ...]:
-    return next(own for count, own in enumerate(arguments_of(blocks)) if count == place)
+    return next(islice(arguments_of(blocks), place, None))
 
 
-def _returned(step: Callable[..., Any], blocks: Sequence[Block]) -> list[Any]:
-    found: list[Any] = []
-    try:
-        found.extend(starmap(step, arguments_of(blocks)))  # it keeps what came before an error
-    except Exception as error:
-        raise failure("step", nth_call(blocks, len(found)), error) from error
-    return found
+def _each_answer(step: Callable[..., Any], blocks: Sequence[Block]) -> Iterator[tuple[Any, Any]]:
+    """With its arguments. Read each at once: `step` may refill the same dict or list."""
+    for arguments in arguments_of(blocks):
+        try:
+            answer = step(*arguments)
+            answer = list(answer) if isinstance(answer, Iterator) else answer
+        except Exception as error:
+            raise failure("step", arguments, error) from error
+        yield arguments, answer
 
 
 def _is_pair(answer: Any) -> bool:
@@ -75,52 +78,55 @@ def _refuse(arguments: Sequence[Any], answer: Any, cure: str) -> InputError:
     return InputError(f"for {call_text(*arguments)}, step returned {answer!r:.200}. {cure}.")
 
 
-def _unhashable(state: Any) -> bool:
+def _number(code: Mapping[Any, int], arguments: Sequence[Any], state: Any) -> int:
     try:
-        hash(state)
-    except TypeError:
-        return True
-    return False
-
-
-def _check_states(arguments: Iterator[Any], states: Sequence[Any]) -> None:
-    for own, state in zip(arguments, states, strict=False):
-        if _unhashable(state):
-            raise _refuse(own, state, "A state must be hashable: use a tuple or a frozen dataclass")
+        return code[state]
+    except (TypeError, ValueError):
+        cure = "A state must be hashable: use a tuple or a frozen dataclass"
+        raise _refuse(arguments, state, cure) from None
 
 
 def with_noise(
     step: Callable[..., Any], blocks: Sequence[Block], code: Mapping[Any, int]
 ) -> Answers:
     """`code` numbers each state as it is first asked for."""
-    found = _returned(step, blocks)
-    with suppress(TypeError, ValueError):
-        signals = [own for _, own in found]
-        if isinstance(signals[0], Mapping):
-            return Answers([code[state] for state, _ in found], signals)
-    for arguments, answer in zip(arguments_of(blocks), found, strict=True):
+    with suppress(Exception):  # the slow way then names the fault, if it is one
+        return _with_the_same_signals(step, blocks, code)
+    successors, signals = [], []
+    for arguments, answer in _each_answer(step, blocks):
         if not _is_pair(answer):
             raise _refuse(arguments, answer, FORM)
-    _check_states(arguments_of(blocks), [state for state, _ in found])
-    raise InputError("step returned states that cannot be compared. Use numbers and text in them.")
+        successors.append(_number(code, arguments, answer[0]))
+        signals.append(dict(answer[1]))
+    return Answers(successors, signals)
+
+
+def _with_the_same_signals(
+    step: Callable[..., Any], blocks: Sequence[Block], code: Mapping[Any, int]
+) -> Answers:
+    """The usual case, in few operations per call. Raises unless all calls have the same signals."""
+    names = list(step(*nth_call(blocks, 0))[1].keys())
+    successors, values, count, read = [], [], 0, itemgetter(*names)
+    for state, signals in starmap(step, arguments_of(blocks)):
+        successors.append(code[state])
+        values.append(read(signals))
+        count += len(signals)
+    flat = values if len(names) == 1 else list(chain.from_iterable(values))
+    table = np.frombuffer(struct.pack(f"{count}d", *flat)).reshape(len(successors), len(names))
+    return Answers(successors, dict(zip(names, table.T, strict=True)))
 
 
 def with_own_chances(
     step: Callable[..., Any], blocks: Sequence[Block], code: Mapping[Any, int]
 ) -> Answers:
-    def listed(*arguments: Any) -> Any:
-        answer = step(*arguments)
-        return list(answer) if isinstance(answer, Iterator) else answer
-
-    answers = zip(arguments_of(blocks), _returned(listed, blocks), strict=True)
-    rows = list(starmap(_outcomes, answers))
-    chances, states, signals = zip(*chain.from_iterable(rows), strict=True)
-    try:
-        return Answers(list(map(code.__getitem__, states)), signals, chances, list(map(len, rows)))
-    except TypeError:
-        pairs = zip(arguments_of(blocks), rows, strict=True)
-        _check_states((own for own, lines in pairs for _ in lines), states)
-        raise
+    successors, signals, chances, counts = [], [], [], []
+    for arguments, answer in _each_answer(step, blocks):
+        for chance, state, own in (outcomes := _outcomes(arguments, answer)):
+            successors.append(_number(code, arguments, state))
+            signals.append(dict(own))
+            chances.append(chance)
+        counts.append(len(outcomes))
+    return Answers(successors, signals, chances, counts)
 
 
 def _outcomes(arguments: Sequence[Any], answer: Any) -> Sequence[Any]:
@@ -152,10 +158,6 @@ def signal_arrays(signals: Sequence[Any], where: Callable[[int], str]) -> dict[s
             return {
                 name: np.asarray(array("d", own)) for name, own in zip(names, lists, strict=True)
             }
-    if (
-        bad := next((k for k, own in enumerate(signals) if not isinstance(own, Mapping)), None)
-    ) is not None:
-        raise InputError(f"{where(bad)}: its signals are {signals[bad]!r:.60}. {FORM}.")
     found: dict[str, Any] = {}
     for name in dict.fromkeys(chain.from_iterable(signals)):
         values = [own.get(name, 0.0) for own in signals]

@@ -12,6 +12,7 @@ import numpy as np
 from rgu_opt.dynamics import calls
 from rgu_opt.dynamics.calls import Answers, Block, call_text, failure
 from rgu_opt.dynamics.laws import law_of
+from rgu_opt.dynamics.repeatability import check_repeatable
 from rgu_opt.dynamics.vectorised import with_arrays
 from rgu_opt.errors import InputError, located
 from rgu_opt.model.arrays import Floats, Ints, offsets
@@ -124,7 +125,10 @@ class Exploration:
                     self._expanded += 1
                 if blocks:
                     self.blocks += blocks
-                    self._keep(call(step, blocks, self.states))
+                    self._keep(answers := call(step, blocks, self.states))
+                    if len(self.successors).bit_count() == 1:  # batches 1, 2, 4, and so on
+                        again = partial(call, step, code=self.states)
+                        check_repeatable(again, blocks, answers, self.signals[-1][1])
             waiting += range(known, len(listed)) if diving else ()
             self._check_size()
             self._report(self._expanded, self._expanded + len(waiting))

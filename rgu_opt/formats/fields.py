@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rgu_opt.errors import InputError, located
+from rgu_opt.errors import InputError, located, warn
 from rgu_opt.formats.signals import known_codes
 from rgu_opt.formats.table import Table, read_table
 from rgu_opt.model.arrays import first_true
@@ -60,6 +60,13 @@ def _cells(table: Table, column: str) -> list[Any]:
     """Numbers if all are, and else text. A blank is None."""
     texts, numbers = table.texts(column), table.numbers_or_nan(column).tolist()
     pairs = list(zip(texts, numbers, strict=True))
-    if any(text and (not np.isfinite(number) or text.isalpha()) for text, number in pairs):
+    words = [bool(text) and (not np.isfinite(own) or text.isalpha()) for text, own in pairs]
+    if any(words):
+        if 2 * sum(words) <= sum(map(bool, texts)):
+            line = words.index(True)
+            warn(
+                f"{table.where(line)}: {column} is {texts[line]!r}, so the whole field is text. "
+                "If it is meant to be numbers, write one, or leave the cell blank."
+            )
         return [text or None for text in texts]
     return [(int(own) if own.is_integer() else own) if text else None for text, own in pairs]

@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any
 
 from rgu_opt.deferred import pd
+from rgu_opt.errors import warn
 from rgu_opt.files import PathLike, replacing
 from rgu_opt.model.labels import label_of
 
@@ -32,6 +33,8 @@ def unguarded(cell: str) -> str:
 
 
 def save_table(frame: pd.DataFrame, path: PathLike) -> None:
+    if str(path).lower().endswith((".xlsx", ".parquet")):
+        warn(f"{path} is written as CSV, whatever its name. End the name in .csv.")
     text = frame.select_dtypes(exclude=["number", "bool"])
     frame = frame.assign(**{name: cells.map(guarded) for name, cells in text.items()})
     words = chain(frame.columns, *(frame[name].unique() for name in text))

@@ -12,12 +12,16 @@ from rgu_opt.formats.columns import Names, usual_column
 from rgu_opt.formats.table import Table
 from rgu_opt.model.checks import SUM_TOLERANCE
 from rgu_opt.model.from_lines import ONLY_ACTION
+from rgu_opt.model.slips import twin_of, twins
 
 
 def in_long_form(table: Table, terminal: Collection[str], names: Names) -> Table:
     table.require("state")
     if "next_state" not in table and set(table.labels("state")[1]) & set(table.other_columns):
         table = _from_matrix(table, terminal)
+    for name in () if "next_state" in table else table.other_columns[:3]:
+        if twin := twin_of(name, table.labels("state")[1]):
+            raise InputError(f"{table.name}: if this is a matrix, {twins(name, twin)}")
     table.require("next_state")
     if "action" not in table:
         table = _chain(table)

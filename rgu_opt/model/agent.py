@@ -18,7 +18,8 @@ class Agent:
 
     def __init__(self, stages: Sequence[PolicyStage], by_period: bool, seed: int) -> None:
         self._stages, self._by_period = stages, by_period
-        self._random = np.random.default_rng(whole_number(seed, "seed"))
+        # A stream of its own, or a simulator with the same seed would toss the same coins.
+        self._random = np.random.default_rng([whole_number(seed, "seed"), *b"agent"])
         self._period, self._past = 0, 0
         self._last: tuple[Model, int] | None = None  # the row that was last played
         model = stages[0].model

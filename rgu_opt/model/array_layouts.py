@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from rgu_opt.errors import InputError, listing, warn
+from rgu_opt.errors import InputError, listing, located, warn
 from rgu_opt.model import checks
 from rgu_opt.model.arrays import Bools, Floats, Ints
 from rgu_opt.model.labels import Labels, as_label
@@ -21,7 +21,21 @@ STATE_FIRST, ACTION_FIRST = LAYOUTS = "state-first", "action-first"
 
 
 def _numbers(given: Any, name: str) -> Any:
+    if isinstance(given[0] if isinstance(given, list) and given else given, Mapping):
+        raise InputError(f"{name} is a dict of dicts. Make the inner ones Series or DataFrames.")
     return given if sparse.issparse(given) else checks.float_array(given, name)
+
+
+def _has_pairs(given: Any) -> bool:
+    """Whether it is a Series or DataFrame whose index has two levels."""
+    return getattr(getattr(given, "index", None), "nlevels", 1) == 2
+
+
+def _state_first(given: Any, states: Iterable[object]) -> Any:
+    """With the states in the first level of its index, if the labels show them in the second."""
+    known = set(map(as_label, states))
+    fit = [set(map(as_label, given.index.unique(level))) <= known for level in (0, 1)]
+    return given.swaplevel() if fit == [False, True] else given
 
 
 def _by_action(given: Any) -> bool:
@@ -51,7 +65,11 @@ class ArrayLayout:
             checks.check_choice("layout", layout, LAYOUTS)
         self._pairs: Ints | None = None  # the standard row of each given one
         self._action_first = layout == ACTION_FIRST or _by_action(kernel)
-        first = kernel
+        first = (
+            _state_first(kernel, kernel.columns)
+            if _has_pairs(kernel) and kernel.ndim == 2
+            else kernel
+        )
         if _by_action(kernel):
             actions = list(kernel) if actions is None and isinstance(kernel, Mapping) else actions
             first = next(iter(kernel.values() if isinstance(kernel, Mapping) else kernel), [])
@@ -80,6 +98,8 @@ class ArrayLayout:
                 return count, shape[-2 - self._action_first]
         if len(shape) == 2 and 0 not in shape and shape[0] % count == 0:
             return count, shape[0] // count
+        if layout is not None and len(shape) in (3, 4) and count in shape[-3:-1]:
+            raise InputError(f"P has shape {shape}, which is not {layout}. Leave layout out.")
         raise InputError(
             f"P has shape {shape}. Give (S, A, S), (A, S, S), or (S*A, S). For a row per pair of "
             "a state and an action, give s_indices and a_indices too."
@@ -130,6 +150,7 @@ class ArrayLayout:
                 )
             array, action_first = sparse.vstack([sparse.csr_array(own) for own in parts]), True
         elif hasattr(given, "columns") and given.index.nlevels == 2:
+            given = _state_first(given, self.states)
             places = [self.states.index(s) * width + self.actions.index(a) for s, a in given.index]
             ordered = self._by_label(given.T, name, None).T
             return _scattered(_numbers(ordered, name), np.array(places), count * width)
@@ -166,6 +187,14 @@ class ArrayLayout:
             return _numbers([self._by_label(own, name, None) for own in parts], name).T
         if _by_action(given):
             return None
+        if _has_pairs(given) and given.ndim == 1:
+            pairs = _state_first(given, self.states)
+            levels = enumerate((self.states, self.actions))
+            if all(
+                known.find(own) is not None for k, known in levels for own in pairs.index.unique(k)
+            ):
+                return self._by_pair(pairs, name)
+            warn(f"{name} is read by position, as P has other labels. Label them alike.")
         square = hasattr(given, "columns") and given.shape == (count, count) and width != count
         array = _numbers(self._by_label(given, name, self.states if square else self.actions), name)
         if sparse.issparse(array) and (array.ndim == 1 or array.shape == self.shape):
@@ -179,6 +208,18 @@ class ArrayLayout:
                 array.reshape(width, count).T if self._action_first else array.reshape(self.shape)
             )
         return None
+
+    def _by_pair(self, given: Any, name: str) -> Floats:
+        """From a Series by state and action. A pair that it lacks is NaN."""
+        table = np.full(self.shape, np.nan)
+        with located(name):
+            if given.index.has_duplicates:
+                raise InputError(
+                    f"{given.index[given.index.duplicated()][0]} is given twice. Keep one."
+                )
+            for (state, action), value in zip(given.index, _numbers(given, name), strict=True):
+                table[self.states.index(state), self.actions.index(action)] = value
+        return table
 
     def _in_order(self, given: Mapping[Any, Any], labels: Labels, name: str) -> list[Any]:
         found = {as_label(key): own for key, own in given.items()}

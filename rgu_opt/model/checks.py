@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import is_dataclass
+from enum import Enum
 from numbers import Integral, Real
 from typing import Any
 
@@ -180,13 +182,23 @@ def terminal_mask(terminal: object, states: Labels) -> Bools:
     return mask
 
 
+def _is_one_state(initial: Any, states: Labels) -> bool:
+    """A plain tuple that could be a probability for each state is read as that, with a warning."""
+    if not isinstance(initial, tuple) or states.find(initial) is None:
+        return isinstance(initial, str | int | np.integer | Enum) or is_dataclass(initial)
+    fits = type(initial) is tuple and len(initial) == len(states)
+    if fits := fits and all(isinstance(own, Real) for own in initial) and sum(initial) == 1:
+        warn(f"initial is read as probabilities. For the state {initial}, write {{{initial}: 1}}.")
+    return not fits
+
+
 def start_distribution(initial: Initial, states: Labels, own_states: int) -> Floats:
     """States past `own_states` are ours, and a uniform start leaves them out."""
     start = np.zeros(len(states))
     with located("initial"):
         if initial is None or (isinstance(initial, str) and initial == "uniform"):
             start[:own_states] = 1 / own_states
-        elif isinstance(initial, str | int | np.integer):
+        elif _is_one_state(initial, states):
             start[states.index(initial)] = 1.0
         elif hasattr(initial, "items"):
             for label, mass in initial.items():

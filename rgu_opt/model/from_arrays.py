@@ -63,6 +63,8 @@ def model_from_arrays(
         )
     masses = checks.checked_masses(listed.data, "P", name_entry)
     totals = sums(masses, row_start)
+    if not normalize:
+        _check_not_transposed(matrix, width, totals)
     checks.check_row_sums(totals, normalize, name_row)
     probability = spread(totals, row_start)
     np.divide(masses, probability, out=probability)
@@ -95,6 +97,16 @@ def model_from_arrays(
         model = _with_scenarios(model, stack, rows, normalize, name_entry)
     model = replace(model, signals=made, of_states=of_states)
     return with_horizon(_with_bounds(model, limits, rows, name_entry) if limits else model, horizon)
+
+
+def _check_not_transposed(matrix: Any, width: int, totals: Floats) -> None:
+    if np.abs(totals - 1).max() > checks.SUM_TOLERANCE and all(
+        np.allclose(matrix[action::width].sum(axis=0), 1) for action in range(width)
+    ):
+        raise InputError(
+            "the columns of P sum to 1, and its rows do not. Transpose it, so that a row holds the "
+            "moves from one state."
+        )
 
 
 def _available(

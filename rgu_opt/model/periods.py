@@ -47,7 +47,8 @@ def with_horizon(model: Model, horizon: object) -> Model:
         if (periods := periods or len(model.stages)) > len(model.stages):
             raise InputError(
                 f"the horizon has {periods:,} periods, but the column {model.period.name!r} lists "
-                f"{len(model.stages):,}. Add lines for the others, or shorten the horizon."
+                f"{len(model.stages):,}. Add lines for the others, or shorten the horizon. From "
+                "dynamics, build the model with the longest horizon that you need."
             )
     elif periods is None:
         return model

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rgu_opt.errors import InputError, located
-from rgu_opt.model.arrays import Ints
+from rgu_opt.model.arrays import Ints, offsets
 from rgu_opt.model.from_lines import STAY, Lines
 from rgu_opt.model.mdp import Model, PeriodColumn
 
@@ -60,3 +60,42 @@ def _sharing(stage: Model, earlier: Model) -> Model:
         n: own for n, own in arrays.items() if np.array_equal(own, vars(stage).get(n, ()))
     }
     return replace(stage, **same)
+
+
+def _original_stages(model: Model) -> list[Model]:
+    if model.origin is None:
+        return model.distinct_stages
+    copied = model.distinct_stages if model.stages else model.origin.models
+    return [stage for own in copied for stage in _original_stages(own)]
+
+
+def pooled_rows(model: Model) -> Model:
+    """A model with a row for each of the user's states and actions, of any period.
+
+    That is the first period's if it has them all. Otherwise only its labels and rows have meaning.
+    """
+    stages, model = _original_stages(model), model.original
+    width = len(model.actions)
+    keys = [
+        (own.row_state * width + own.row_action)[~own.terminal[own.row_state]] for own in stages
+    ]
+    if np.isin(every := np.unique(np.concatenate(keys)), keys[0]).all():
+        return model
+    ends = np.bincount(every // width, minlength=model.state_count) == 0
+    stays = np.flatnonzero(ends) * width + model.row_action[model.state_start[:-1][ends]]
+    state, action = np.divmod(np.union1d(every, stays), width)
+    return Model(
+        states=model.states,
+        actions=model.actions,
+        state_start=offsets(np.bincount(state)),
+        row_start=np.arange(len(state) + 1),
+        row_action=action,
+        successor=state,
+        probability=np.ones(len(state)),
+        signals={},
+        discount=model.discount,
+        initial=model.initial,
+        initial_stated=model.initial_stated,
+        terminal=ends,
+        table_options=model.table_options,
+    )

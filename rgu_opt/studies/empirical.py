@@ -9,12 +9,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rgu_opt.errors import InputError, listing
+from rgu_opt.errors import InputError, listing, warn
 from rgu_opt.model import checks
 from rgu_opt.model.labels import label_of
+from rgu_opt.sets.around_noise import NoiseIntervals, NoiseL1
 from rgu_opt.sets.base import AmbiguitySet
-from rgu_opt.sets.l1 import L1
-from rgu_opt.sets.noise_intervals import NoiseIntervals
 from rgu_opt.studies.confidence import intervals, l1_radii
 
 
@@ -38,6 +37,11 @@ class Empirical(Mapping[Any, float]):
     """
 
     def __init__(self, observations: Iterable[Any], support: Iterable[Any] | None = None) -> None:
+        tallied = getattr(observations, "name", None) in ("count", "proportion")
+        if tallied and getattr(observations, "is_monotonic_decreasing", False):
+            warn(
+                "each number is taken as one observation. Give the values, not their value_counts."
+            )
         if not (counts := Counter(_plain(observations, "observations"))):
             raise InputError("there are no observations. Give one or more.")
         values = list(
@@ -76,7 +80,8 @@ class Empirical(Mapping[Any, float]):
         checks.check_choice("set", set, ("l1", "interval"))
         size = np.full(len(self), float(self._size))
         if set == "l1":
-            return L1(float(l1_radii(size[:1], np.array([len(self)]), risk, True)[0]), "sa")
+            radius = float(l1_radii(size[:1], np.array([len(self)]), risk, True)[0])
+            return NoiseL1(radius, "sa", center=tuple(self.values()))
         lower, upper = intervals(counts, size, risk / len(self), True)
         return NoiseIntervals(
             tuple(map(label_of, self)), tuple(lower.tolist()), tuple(upper.tolist())

@@ -140,7 +140,8 @@ def _tallied(table: Table, signals: list[str], terminal: list[str]) -> pd.DataFr
         )
     if "terminated" in table:
         diverted = table.flags("terminated") & ~np.isin(labels[2], terminal)[codes[2]]
-        codes[2], labels[2] = np.where(diverted, len(labels[2]), codes[2]), [*labels[2], END]
+        labels[2] = list(dict.fromkeys([*labels[2], END]))
+        codes[2] = np.where(diverted, labels[2].index(END), codes[2])
     kept = ~np.isin(labels[0], terminal)[codes[0]] & (weights > 0)
     columns = {("count", "sum"): weights[kept]}
     for name in signals:

@@ -23,6 +23,7 @@ from rgu_opt.model.arrays import Floats, Ints, first_true, x_log_x
 from rgu_opt.model.checks import number
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Occupancy
+from rgu_opt.model.stages import pooled_rows
 from rgu_opt.terms.compound import weighted_sum
 from rgu_opt.terms.expression import Atom, Expression, number_text
 from rgu_opt.terms.function import (
@@ -50,7 +51,7 @@ class PooledFunction(Function):
     def __init__(self, model: Model, by_pair: bool = False) -> None:
         self.model, self.by_pair, original = model, by_pair, model.original
         self._feature = original_rows(model) if by_pair else model.original_state[model.row_state]
-        self.feature_count = original.row_count if by_pair else original.state_count
+        self.feature_count = pooled_rows(model).row_count if by_pair else original.state_count
         self.dual_size = self.feature_count
 
     def features(self, occupancy: Occupancy) -> Floats:
@@ -78,17 +79,12 @@ class PooledFunction(Function):
 
 def original_rows(model: Model) -> Ints:
     """The state past the horizon holds nothing, so it may count as any row."""
-    original, width = model.original, len(model.actions)
+    original, width = pooled_rows(model), len(model.actions)
     rows = np.full(original.state_count * width, -1)
     rows[original.row_state * width + original.row_action] = np.arange(original.row_count)
     found = rows[model.original_state[model.row_state] * width + model.row_action]
-    found[model.terminal[model.row_state] & (found < 0)] = 0
-    if (row := first_true(found < 0)) is not None:
-        raise InputError(
-            f"{model.name_row(row)} is not in the first period, so the pairs of a state and an "
-            "action cannot be pooled over time. Offer each action in every period."
-        )
-    return found
+    assert model.terminal[model.row_state[found < 0]].all()
+    return np.maximum(found, 0)
 
 
 class NegativeEntropy(PooledFunction):
@@ -140,7 +136,7 @@ def _negative_policy_entropy(model: Model) -> Linear:
 
 
 class RowTarget(NamedTuple):
-    occupancy: Floats  # per row of the user's model
+    occupancy: Floats  # for each of the `pooled_rows` of the user's model
 
 
 def _column_target(model: Model, name: str, smoothing: float) -> Floats:
@@ -171,6 +167,11 @@ def divergence(model: Model, given: str | RowTarget, smoothing: float | None) ->
     """sum l log(l / w) = -(state entropy) - (policy entropy) - sum l log w"""
     reduced, model = model, model.original
     if isinstance(given, str):
+        if pooled_rows(reduced) is not model:
+            raise InputError(
+                f"kl_to({given}) reads the first period, which lacks some states or actions of "
+                "later ones. Give the target as a policy, or as a table of occupancies."
+            )
         target = _column_target(model, given, smoothing or 0.0)
     else:
         target = _smoothed(given.occupancy, smoothing or 0.0)

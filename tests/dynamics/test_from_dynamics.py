@@ -307,3 +307,92 @@ def test_the_confidence_sets_are_the_textbook_ones():
 def test_bad_observations(arguments, message):
     with pytest.raises(rgu.InputError, match=message):
         rgu.Empirical(*arguments)
+
+
+@pytest.mark.parametrize("some_left_out", [False, True])
+@pytest.mark.filterwarnings("ignore:.*there is no signal")
+def test_a_step_may_refill_one_dict(some_left_out):
+    kept = {}
+
+    def refilling(*arguments):
+        state, signals = step(*arguments)
+        kept.clear()
+        kept.update({k: v for k, v in signals.items() if v or not some_left_out})
+        return state, kept
+
+    def own(state, order):
+        state, signals = refilling(state, order, 1)
+        return [(1.0, state, signals)]
+
+    assert value(shop(step=refilling)) == pytest.approx(value(shop()))
+    assert value(shop(step=own, noise=None)) == pytest.approx(value(shop(noise={1: 1.0})))
+
+
+def test_a_step_that_is_no_function_of_its_arguments_is_refused():
+    random = np.random.default_rng(0)
+    with pytest.raises(rgu.InputError, match="two different answers"):
+        shop(step=lambda state, order, _: step(state, order, random.integers(3)))
+    with pytest.raises(rgu.InputError, match="two different answers"):
+        shop(step=lambda state, order, draw: step(state, order, draw.max()), vectorized=True)
+
+
+def test_slips_in_the_arguments():
+    starts = shop(initial=[State(0, 0)] * 3 + [State(1, 0)]).initial
+    assert starts == {State(0, 0): 0.75, State(1, 0): 0.25}
+    with pytest.warns(rgu.ModelWarning, match="terminal state 5 is never reached"):
+        shop(terminal=[5, 0])
+    with pytest.raises(rgu.InputError, match="a state among its keys"):
+        shop(actions={State(2, 0): [0, 1]})
+    with pytest.warns(rgu.ModelWarning, match="value_counts"):
+        rgu.Empirical(pd.Series([0, 0, 1]).value_counts())
+    other = rgu.Empirical([0, 1, 2, 3]).confidence_set()
+    with pytest.warns(rgu.ModelWarning, match="other observations"):
+        rgu.Problem(shop(), minimize="total(cost)", ambiguity=other)
+
+
+def test_its_table_starts_from_the_same_object():
+    def coin(state, action, draw):
+        return State(draw, 1 - draw), {"cost": 10 * state.stock}
+
+    mdp = shop(step=coin, initial=State(0, 1), noise={0: 0.5, 1: 0.5})
+    again = rgu.MDP.from_table(mdp.to_table(), initial=State(0, 1), discount=0.9)
+    assert value(again) == pytest.approx(45)
+    with pytest.warns(rgu.ModelWarning, match="holds no final"):
+        shop(horizon=2, final=lambda state: {"cost": 1}).to_table()
+
+
+def test_an_agent_does_not_share_the_coins_of_a_simulator_with_its_seed():
+    mixed = rgu.Problem(shop(), minimize="total(cost)").evaluate(lambda state: {0: 0.5, 1: 0.5})
+    agent, coins = mixed.policy.agent(0), np.random.default_rng(0).random(400) > 0.5
+    assert 0.4 < np.mean([agent.act(State(2, 0)) == coin for coin in coins]) < 0.6
+
+
+def test_kl_to_pools_the_states_that_later_periods_reach():
+    def timed(state, order, demand, period):
+        return step(state, order, demand)
+
+    found = []
+    for own in step, timed:
+        mdp = shop(step=own, horizon=4, noise={0: 0.3, 2: 0.7})
+        target = rgu.kl_to(lambda state: {0: 0.2, 1: 0.3, 2: 0.5}, smoothing=1e-12)
+        problem = rgu.Problem(mdp, minimize=target)
+        scored = problem.evaluate(lambda state: {0: 0.6, 1: 0.3, 2: 0.1})
+        assert rgu.verify(problem, scored)
+        found.append(scored.value)
+    assert found[0] == pytest.approx(found[1]) and found[0] > 0.5
+
+
+@pytest.mark.parametrize("time", [{"discount": 0.9}, {"discount": 1, "horizon": 5}])
+def test_a_policy_that_knows_of_an_event_is_compared_where_none_is_followed(time):
+    mdp = shop(**time, initial=State(1, 0))
+    limited = rgu.Problem(mdp, minimize="total(cost)", subject_to="probability(lost) <= 2")
+    rule = dict.fromkeys(mdp.states, 1) | {"State(stock=1, on_order=1) (after lost)": 2}
+    known, plain = limited.evaluate(rule), rgu.Problem(mdp, minimize="total(cost)")
+    table = plain.compare({"best": plain.solve(), "known": known}, ["probability(lost)"])
+    assert table.loc["known", "total(cost), worst"] == pytest.approx(known.value)
+    chance = known.constraints[0].worst_case
+    assert table.loc["known", "probability(lost), worst"] == pytest.approx(chance)
+    to_itself = known.measure(rgu.kl_to(known.policy, smoothing=1e-12))
+    assert to_itself.nominal == pytest.approx(0, abs=1e-8)
+    with pytest.raises(rgu.InputError, match="knows whether 'lost' has happened"):
+        plain.evaluate(known.policy)

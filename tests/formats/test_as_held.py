@@ -322,3 +322,32 @@ def test_the_usual_columns_of_a_log(file):
     ):
         warnings.simplefilter("ignore")
         counts(file("state,action,next_state\n1,a,1.0\n"))
+
+
+def test_a_series_or_frame_by_state_and_action_is_read_by_label():
+    names = ["new", "used", "bad"]
+    moves = {
+        "run": pd.DataFrame([[0.7, 0.3, 0], [0, 0.6, 0.4], [0, 0, 1]], names, names),
+        "fix": pd.DataFrame([[1.0, 0, 0]] * 3, names, names),
+    }
+    cost = pd.DataFrame([[0, 5], [1, 6], [9, 7]], names, list(moves))
+    for kernel in moves, pd.concat(moves), pd.concat(moves).swaplevel():
+        for signal in cost, cost.stack(), cost.stack().sort_index(), cost.unstack():
+            mdp = rgu.MDP.from_arrays(kernel, {"cost": signal}, discount=0.9, initial="new")
+            assert rgu.Problem(mdp, minimize="total(cost)").solve().value == pytest.approx(540 / 47)
+    with pytest.raises(rgu.InputError, match="Transpose it"):
+        rgu.MDP.from_arrays(moves["run"].T, discount=0.9)
+
+
+def test_a_log_with_a_line_per_step_may_say_where_runs_end():
+    steps = {"unit": [1, 1, 1, 2, 2, 2], "week": [1, 2, 3] * 2, "state": list("abaabb")}
+    log = pd.DataFrame(steps | {"action": "run", "cost": 1, "terminated": [0, 0, 1] * 2})
+    mdp = rgu.fit(log, id="unit", time="week").mdp(discount=1, initial="a")
+    assert rgu.Problem(mdp, minimize="total(cost)").solve().value == pytest.approx(3)
+
+
+def test_a_word_among_the_numbers_of_a_field_is_named():
+    table = pd.DataFrame({"state": list("abc"), "next_state": "a", "probability": 1})
+    fields = pd.DataFrame({"state": list("abc"), "age": [1, 2, "n/a"]})
+    with pytest.warns(rgu.ModelWarning, match="'n/a', so the whole field is text"):
+        rgu.MDP.from_table(table, discount=0.9, fields=fields)
