@@ -106,13 +106,14 @@ def _with_the_same_signals(
 ) -> Answers:
     """The usual case, in few operations per call. Raises unless all calls have the same signals."""
     names = list(step(*nth_call(blocks, 0))[1].keys())
-    successors, values, count, read = [], [], 0, itemgetter(*names)
+    successors, values, width, read = [], list[Any](), len(names), itemgetter(*names)
+    keep = values.append if width == 1 else values.extend
     for state, signals in starmap(step, arguments_of(blocks)):
         successors.append(code[state])
-        values.append(read(signals))
-        count += len(signals)
-    flat = values if len(names) == 1 else list(chain.from_iterable(values))
-    table = np.frombuffer(struct.pack(f"{count}d", *flat)).reshape(len(successors), len(names))
+        keep(read(signals))
+        if len(signals) != width:
+            raise KeyError("another signal")
+    table = np.frombuffer(struct.pack(f"{len(values)}d", *values)).reshape(-1, width)
     return Answers(successors, dict(zip(names, table.T, strict=True)))
 
 

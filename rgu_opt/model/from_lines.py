@@ -106,7 +106,8 @@ def model_parts(lines: Lines, normalize: bool) -> dict[str, Any]:
         totals = np.bincount(row, masses["probability"])
         _check_given_once(row, masses["probability"], totals, normalize, name_line)
         checks.check_row_sums(totals, normalize, name_row)
-        parts["probability"] = np.bincount(entry, masses["probability"] / totals[row])
+        shares = totals.take(row)
+        parts["probability"] = np.bincount(entry, np.divide(masses["probability"], shares, shares))
     return parts
 
 
