@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import warnings
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -44,16 +45,15 @@ class Fit:
         return Interval() if "lower" in self.table else L1("radius", "sa", self._estimate.support)
 
     def mdp(self, *, discount: float, initial: checks.Initial = None) -> MDP:
-        terminal = self._estimate.terminal
-        return MDP(
-            model_from_table(
-                self.table,
-                discount=discount,
-                initial=initial,
-                terminal=terminal,
-                signals=self._signals,
-            )
-        )
+        given: dict[str, Any] = {
+            "initial": initial,
+            "terminal": self._estimate.terminal,
+            "signals": self._signals,
+        }
+        with warnings.catch_warnings():
+            # Slips in the labels were reported as the log was read.
+            warnings.filterwarnings("ignore", "the transition table: '")
+            return MDP(model_from_table(self.table, discount=discount, **given))
 
     def save(
         self,
