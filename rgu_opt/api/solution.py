@@ -65,7 +65,7 @@ class Solution:
     @property
     def constraints(self) -> list[ConstraintResult]:
         """Each constraint's limit, worst case and verdict."""
-        return self._result.constraints
+        return self._result.constraints_with_best_cases
 
     @property
     def history(self) -> pd.DataFrame:

@@ -25,7 +25,7 @@ def result_record(result: Result) -> dict[str, Any]:
     return {
         "format": FORMAT,
         **{name: getattr(result, name) for name in numbers},
-        "constraints": [asdict(constraint) for constraint in result.constraints],
+        "constraints": [asdict(own) for own in result.constraints_with_best_cases],
         "bound_from_solver": result.bound_from_solver,
         "better": None
         if better is None

@@ -123,7 +123,13 @@ class Result:
         return self.best_case_level(0)
 
     @cached_property
+    def constraints_with_best_cases(self) -> list[ConstraintResult]:
+        places = enumerate(self.constraints, 1)
+        return [replace(own, best_case=self.best_case_level(place)) for place, own in places]
+
+    @cached_property
     def constraints(self) -> list[ConstraintResult]:
+        """Without their best cases, which take a solve each."""
         best, results, sign = self.outcome.best, [], self.instance.objective.sign
         prices, alone = self.outcome.prices, self.outcome.alone
         for place, goal in enumerate(self.instance.constraints, 1):
@@ -141,7 +147,7 @@ class Result:
                 worst_case=None if score is None else _signed(goal.sign, score.high),
                 attained=None if score is None else _signed(goal.sign, score.attained),
                 nominal=self.nominal_level(place),
-                best_case=self.best_case_level(place),
+                best_case=None,
                 satisfied=self._verdicts[place - 1],
                 price=_signed(-sign * goal.sign, price),
                 best_level=None if reached is None else _signed(goal.sign, reached.scores[0].high),

@@ -8,6 +8,7 @@ from typing import Any
 
 from rgu_opt.api.policies import given_policy
 from rgu_opt.api.problem import Problem, instance_of, problem_from
+from rgu_opt.api.solution import result_of
 from rgu_opt.clock import Clock
 from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, ModelWarning
@@ -58,7 +59,8 @@ def _bisect(stated: Specification, policy: Policy, gap: float, clock: Clock) -> 
                 continue
             break
         seconds = max(min(clock.remaining / 3, 1e9), 1e-3)
-        verdict = problem.evaluate(policy, time_limit=seconds, gap=0.1).constraints[0].satisfied
+        scored = result_of(problem.evaluate(policy, time_limit=seconds, gap=0.1))
+        verdict = scored.constraints[0].satisfied
         if verdict is None:
             break
         safe, broken = (radius, broken) if verdict else (safe, radius)

@@ -199,15 +199,14 @@ def _worst_case(result: Result, by_entry: Floats) -> Iterator[str]:
     periods = result.instance.specification.model.period_labels
     assert result.outcome.best is not None
     for goal, score, losses in zip(goals, result.outcome.best.scores, by_entry, strict=True):
-        worst = np.argsort(-losses)[: _MOST_MOVES if goal is goals[0] else 5]
-        named = named_moves(
-            model, periods, worst := worst[losses[worst] > score.roundoff], score.kernel.successor
-        )
+        harmful, total = np.flatnonzero(losses > score.roundoff), np.maximum(losses, 0).sum()
+        worst = harmful[np.argsort(-losses[harmful])[: _MOST_MOVES if goal is goals[0] else 5]]
+        named = named_moves(model, periods, worst, score.kernel.successor)
         moves = [
             (
                 *place,
                 *map(_number, (model.probability[entry], score.kernel.probability[entry])),
-                f"{losses[entry] / np.maximum(losses, 0).sum():.0%}",
+                f"{losses[entry] / total:.0%}",
             )
             for entry, *place in zip(worst, *named.values(), strict=True)
         ]

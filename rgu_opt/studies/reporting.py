@@ -23,6 +23,7 @@ from rgu_opt.studies.page import page
 from rgu_opt.studies.sweeping import sweep
 
 _SOLVING_SHARE = 0.9  # of the time limit; the rest is for the page
+_PAGE_SECONDS = 2.0  # which it gets even from a short limit, if that leaves the solves half
 _LEAST_SECONDS = 0.2  # of one solve
 
 
@@ -46,7 +47,7 @@ def report(
     `today` is the policy now in use; if it is feasible, nothing worse is recommended. `frontier`
     is a table from `sweep`; True makes one over the first constraint's limit, or else the radius.
     `compare` names more policies to show, and `measures` lists more expressions to show them by.
-    `time_limit` covers all the solves.
+    `time_limit` covers all the solves, and writing the page.
     """
     stated, clock = (
         instance_of(problem).specification,
@@ -64,7 +65,8 @@ def report(
         seconds = min(max(share * clock.remaining, _LEAST_SECONDS), 1e9)
         return {"time_limit": seconds, "gap": gap, "absolute_gap": absolute_gap}
 
-    clock = clock.share(_SOLVING_SHARE)
+    solving = max(clock.remaining - _PAGE_SECONDS, clock.remaining / 2)
+    clock = clock.share(_SOLVING_SHARE, at_most=solving)
     rules = {} if today is None else {"Today's rule": problem.evaluate(today, **within(0.2))}
     for name, policy in (checked_policies(compare) if compare else {}).items():
         with located(f"policy {name!r}"):
@@ -125,9 +127,9 @@ def _usual_frontier(
     """The points that there is time for, nearest to the problem's own first."""
 
     present: Any = instance_of(problem).set_settings.get("radius")
-    if solution.constraints:
-        first = solution.constraints[0]
-        levels = [first.best_level, *(rule.constraints[0].worst_case for rule in rules.values())]
+    if constraints := result_of(solution).constraints:
+        first, others = constraints[0], (result_of(own).constraints[0] for own in rules.values())
+        levels = [first.best_level, *(own.worst_case for own in others)]
         apart = [abs(level - first.limit) for level in levels if level is not None]
         reach = max([0.3 * abs(first.limit), *apart]) or 1.0
         looser = float(f"{reach / 4:.1g}") * (1 if first.sense == "<=" else -1)

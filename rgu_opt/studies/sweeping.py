@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any
 
 from rgu_opt.api.problem import Problem, instance_of, problem_from
+from rgu_opt.api.solution import result_of
 from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, ModelWarning, warn
 from rgu_opt.files import PathLike
@@ -112,8 +113,9 @@ def _solved(stated: Specification, settings: dict[str, Any]) -> Point:
     except Exception as error:
         return empty_point("error", str(error) if isinstance(error, InputError) else repr(error))
     row["policy"] = None if solution.policy is None else policy_texts(solution.policy)
-    row["constraints"] = [result.worst_case for result in solution.constraints]
-    advice = (limit_advice(own) for own in solution.constraints)
+    constraints = result_of(solution).constraints
+    row["constraints"] = [own.worst_case for own in constraints]
+    advice = map(limit_advice, constraints)
     row["advice"] = " ".join(filter(None, advice)) or None
     # A sweep from radius 0 means to include the nominal model.
     messages = (str(found.message) for found in caught if found.category is ModelWarning)
