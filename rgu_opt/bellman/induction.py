@@ -75,7 +75,7 @@ class Induction:
         bellman = self._bellman(nature := self._instance.by_period[period])
         if cost.entropy or not bellman.nature.exact_if_pure:
             return math.inf
-        mixed = np.unique(nature.model.row_state[(policy > 0) & (policy < 1)])
+        mixed = np.flatnonzero(np.bincount(nature.model.row_state[(policy > 0) & (policy < 1)]))
         if not len(mixed):
             return 0.0
         worst = self._responding(nature).worst_values(cost, policy, values, mixed)

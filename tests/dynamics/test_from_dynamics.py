@@ -76,6 +76,10 @@ def test_every_way_to_give_the_chances():
     ]
     expected = value(shop(), rgu.L1(0.2))
     assert [value(mdp, rgu.L1(0.2)) for mdp in forms] == pytest.approx([expected] * len(forms))
+
+
+@pytest.mark.skipif(not hasattr(stats, "Binomial"), reason="new in scipy 1.16")
+def test_a_random_variable_of_scipy():
     assert value(shop(noise=stats.Binomial(n=2, p=0.5))) == pytest.approx(
         value(shop(noise={0: 0.25, 1: 0.5, 2: 0.25}))
     )
