@@ -56,9 +56,10 @@ def distributions(weights: Any, start: Ints) -> Any:
 def crossing(keys: Any, masses: Any, start: Ints, budget: Any, otherwise: Any) -> Any:
     """Per segment, from the highest key down: the key at which the masses first pass the budget.
 
-    The result only chooses a multiplier, and any choice is valid, so doubles do the sorting.
+    The result only chooses a multiplier, and any choice is valid. But beside a huge gain, keys that
+    differ may round to one double, and the lower would give a weak bound. So they are not rounded.
     """
-    order, masses, budget = -double(keys), double(masses), double(budget)
+    order, masses, budget = -keys, double(masses), double(budget)
     found, lengths = np.array(otherwise), np.diff(start)
     for length in np.unique(lengths):
         own = np.flatnonzero(lengths == length)

@@ -21,7 +21,8 @@ from rgu_opt.bellman.operator import Bellman
 from rgu_opt.terms.function import Linear
 
 TRIALS = int(os.environ.get("SOUNDNESS_TRIALS", "100"))
-ONCE_FAILED = 656, 2476, 2993, 4164, 4292  # seeds whose honest results the checker rejected
+# Seeds whose honest results the checker rejected.
+ONCE_FAILED = 588, 656, 1435, 2476, 2993, 3152, 4164, 4292, 4479
 WEIGHTED = range(FIRST_WEIGHTED_SEED, FIRST_WEIGHTED_SEED + TRIALS // 5)
 GAP, ABSOLUTE_GAP = 1e-4, 1e-9
 
