@@ -75,6 +75,7 @@ class Induction:
         bellman = self._bellman(nature := self._instance.by_period[period])
         if cost.entropy or not bellman.nature.exact_if_pure:
             return math.inf
+        # As np.unique, in a fraction of its time.
         mixed = np.flatnonzero(np.bincount(nature.model.row_state[(policy > 0) & (policy < 1)]))
         if not len(mixed):
             return 0.0

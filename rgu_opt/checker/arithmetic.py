@@ -56,8 +56,8 @@ def distributions(weights: Any, start: Ints) -> Any:
 def crossing(keys: Any, masses: Any, start: Ints, budget: Any, otherwise: Any) -> Any:
     """Per segment, from the highest key down: the key at which the masses first pass the budget.
 
-    The result only chooses a multiplier, and any choice is valid. But beside a huge gain, keys that
-    differ may round to one double, and the lower would give a weak bound. So they are not rounded.
+    The result only chooses a multiplier, and any choice is valid. Exact keys are sorted exactly:
+    two huge ones may round to the same double, and choosing the lower would weaken the bound.
     """
     order, masses, budget = -keys, double(masses), double(budget)
     found, lengths = np.array(otherwise), np.diff(start)

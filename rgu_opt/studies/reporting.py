@@ -23,7 +23,7 @@ from rgu_opt.studies.page import page
 from rgu_opt.studies.sweeping import sweep
 
 _SOLVING_SHARE = 0.9  # of the time limit; the rest is for the page
-_PAGE_SECONDS = 2.0  # which it gets even from a short limit, if that leaves the solves half
+_PAGE_SECONDS = 2.0  # kept for the page at the least, but never more than half the time limit
 _LEAST_SECONDS = 0.2  # of one solve
 
 
