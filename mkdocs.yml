@@ -18,6 +18,7 @@ nav:
       - dynamics.md
       - criteria.md
       - sets.md
+      - shared.md
       - results.md
       - studies.md
       - case-studies.md
@@ -25,6 +26,7 @@ nav:
       - guarantees.md
       - methods.md
       - global-solver.md
+      - family-tree.md
       - certificates.md
       - paper.md
       - benchmarks.md

@@ -5,7 +5,7 @@ import os
 import sys
 
 PARTS = ["speed", "storm", "scaling", "startup", "modelling", "paper", "gaps"]
-PARTS += ["dynamics", "horizons", "chances", "public", "simplex", "limits", "logs"]
+PARTS += ["dynamics", "horizons", "chances", "public", "simplex", "limits", "logs", "models"]
 
 
 def main() -> None:

@@ -41,12 +41,13 @@ def formulate(
 ) -> Formulation:
     """`goals` has the terms of the objective, and then those of each constraint."""
     atoms, settings = [atom for own in goals for atom in own], settings_of(ambiguity)
-    _check_combination(model, goals, settings["rectangular"] != "non")
+    _check_combination(model, goals)
     events = list(dict.fromkeys(atom.arguments[0] for atom in atoms if atom.measure == "chance"))
     plain = len(goals) == 1 and all(atom.measure in _LINEAR for atom in atoms)
     dense = settings["support"] == "all"
     size = sum(s.row_count * s.state_count if dense else s.entry_count for s in model.by_period)
     large = model.horizon is not None and plain and size > MOST_UNROLLED_IF_PLAIN
+    large = large and settings["rectangular"] != "non"
     # Spare entries stand for any state, which suits neither copied states nor costs of arrival.
     spare = large if model.horizon is not None else model.discount < 1
     with located("ambiguity"):
@@ -113,13 +114,8 @@ def _first(atoms: Sequence[Atom], *measures: str) -> Atom | None:
     return next((atom for atom in atoms if atom.measure in measures), None)
 
 
-def _check_combination(model: Model, goals: Sequence[Sequence[Atom]], rectangular: bool) -> None:
+def _check_combination(model: Model, goals: Sequence[Sequence[Atom]]) -> None:
     atoms = [atom for own in goals for atom in own]
-    if not rectangular and (model.horizon or model.discount == 1 or _first(atoms, "chance")):
-        raise InputError(
-            "AffineKernel needs a discount below 1, no horizon, and no probability(). Use a "
-            "rectangular set, such as L1."
-        )
     if model.horizon is not None:
         return
     for atom in atoms:

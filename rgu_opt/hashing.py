@@ -33,6 +33,8 @@ def _chunks(data: Any) -> Iterator[Any]:
     elif sparse.issparse(data):
         rows = sparse.csr_array(data)
         yield from _chunks([rows.shape, rows.indptr, rows.indices, rows.data])
+    elif hasattr(data, "hashed_as"):
+        yield from _chunks(data.hashed_as())
     elif dataclasses.is_dataclass(data):
         yield from _chunks(dict(_stated_fields(data)))
     elif isinstance(data, Mapping):

@@ -16,12 +16,19 @@ from rgu_opt.hashing import digest_of
 from rgu_opt.model.arrays import EPSILON, Floats, Ints, first_true, normalised, offsets, sums
 from rgu_opt.model.criteria.discounted import Discounted
 from rgu_opt.model.criteria.horizon import Horizon
+from rgu_opt.model.labels import Labels
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.model.policy import Policy, policy_on
+from rgu_opt.model.region import Region
+from rgu_opt.model.risk import WORST_CASE, Risk
+from rgu_opt.oracles.affine import AffineNature, AffineParameters
+from rgu_opt.oracles.compiled.nominal import FixedNature
+from rgu_opt.oracles.models import ModelsNature
 from rgu_opt.oracles.nature import Nature
 from rgu_opt.oracles.polytope.vertices import VertexFinder
 from rgu_opt.sets.base import AmbiguitySet, settings_of
+from rgu_opt.sets.nominal import Nominal
 from rgu_opt.terms.composition import function_of
 from rgu_opt.terms.expression import Constraint, Expression, atoms_of, constant_of, is_convex
 from rgu_opt.terms.function import Function, Linear, combination
@@ -62,6 +69,21 @@ class Goal:
     limit: float = 0.0
     tolerance: float = 0.0
     ratio: RatioLimit | None = None  # then `function` is its excess, and `limit` is 0
+    expression: Expression | None = None  # of `function`
+    # Over a set of models. For a regret, `sign` is 1 and `function` is the objective to minimise.
+    risk: Risk = WORST_CASE
+
+    def on(self, model: Model, entries: Ints) -> Goal:
+        """In one model of a set, which lists only these entries."""
+        if (linear := self.function.as_linear()) is not None:
+            function: Function = linear.on(model, entries)
+        else:
+            assert self.expression is not None
+            function = function_of(self.expression, model)
+        if (ratio := self.ratio) is not None:
+            above, below = (own.on(model, entries) for own in ratio[:2])
+            ratio = ratio._replace(numerator=above, denominator=below)
+        return replace(self, function=function, model=model, ratio=ratio, risk=WORST_CASE)
 
     @property
     def stated_tolerance(self) -> float:
@@ -212,7 +234,69 @@ class Instance:
     @cached_property
     def unambiguous(self) -> bool:
         """Whether the set is known to hold one kernel only."""
-        return all(own.surely_fixed_rows().all() for own in {self.nature, *self.by_period})
+        natures = {self.nature, *self.by_period}
+        return self.rectangular and all(own.surely_fixed_rows().all() for own in natures)
+
+    def under_kernel(self, entries: Ints, probability: Floats) -> Instance:
+        """The problem of one model, with no ambiguity. It lists only these entries."""
+        model = self.nature.model.with_entries(entries, probability)
+        models = {goal.model: model.under(goal.model.criterion) for goal in self.goals}
+        objective, *constraints = (goal.on(models[goal.model], entries) for goal in self.goals)
+        if self.objective.risk.is_regret:
+            objective = replace(objective, sign=self.specification.sign)
+        return replace(
+            self,
+            specification=self.specification._replace(ambiguity=Nominal()),
+            formulation=self.formulation._replace(nature=FixedNature(objective.model)),
+            objective=objective,
+            constraints=tuple(constraints),
+            deterministic=False,
+        )
+
+    @cached_property
+    def _members(self) -> dict[int, Instance]:
+        return {}
+
+    def member(self, place: int) -> Instance:
+        """The problem of one of a set of models."""
+        assert isinstance(self.nature, ModelsNature)
+        if place not in self._members:
+            self._members[place] = self.under_kernel(*self.nature.listed(place))
+        return self._members[place]
+
+    def goal_in(self, goal: Goal, member: int) -> Goal:
+        """In one of a set of models. It need not be one of `goals`, but has the model of one."""
+        own = self.member(member).goals
+        if goal in self.goals:
+            return own[self.goals.index(goal)]
+        alike = [other.model for other in self.goals].index(goal.model)
+        return goal.on(own[alike].model, self.entries_of(member))
+
+    def entries_of(self, member: int) -> Ints:
+        """Those that one of a set of models lists."""
+        assert isinstance(self.nature, ModelsNature)
+        return self.nature.listed(member)[0]
+
+    @property
+    def model_names(self) -> Labels | None:
+        """Of a finite set of models."""
+        return self.nature.names if isinstance(self.nature, ModelsNature) else None
+
+    @property
+    def parameters(self) -> AffineParameters | None:
+        """Those that all states share."""
+        return self.nature.parameters if isinstance(self.nature, AffineNature) else None
+
+    @property
+    def region(self) -> Region | None:
+        return None if self.parameters is None else self.parameters.region
+
+    def within(self, region: Region) -> Instance:
+        """Where each state has its own parameters, in a part of the region."""
+        assert isinstance(self.nature, AffineNature)
+        return replace(
+            self, formulation=self.formulation._replace(nature=self.nature.within(region))
+        )
 
     @cached_property
     def with_all_successors(self) -> Instance:
@@ -282,9 +366,11 @@ class Instance:
     def digest(self) -> str:
         """Of the model, the set and the goals: all that the checker is given."""
         goals = [(goal.stated_tolerance, self._samples(goal.function)) for goal in self.goals]
-        if self.is_discounted:
+        if self.is_discounted and self.rectangular:
             return digest_of([self.model, self.nature.descriptions, self.statement, goals])
         model, natures = self.specification.model, dict.fromkeys(self.by_period or [self.nature])
+        if not self.rectangular:  # the set's description has what it uses of the scenarios
+            model = model.each_stage(lambda own: replace(own, scenarios=None))
         of_states = [stage.of_states for stage in model.stages or [model]]
         sets = [self.set_settings, [nature.descriptions for nature in natures]]
         return digest_of([model, of_states, sets, self.statement, goals])
@@ -350,7 +436,8 @@ def _constraint(given: Constraint, model: Model, floor: float | None) -> Goal:
             _tolerance(given, floor),
         )
         if given.denominator is None:
-            return Goal(name, function, given.sign, model, limit, tolerance)
+            signed = given.expression * given.sign
+            return Goal(name, function, given.sign, model, limit, tolerance, None, signed)
         above, below = function.as_linear(), _function(given.denominator, model).as_linear()
         assert above is not None and below is not None
         if (entry := first_true(below.by_entry() < 0)) is not None or below.constant < 0:
@@ -369,16 +456,20 @@ def build_instance(specification: Specification, all_successors: bool = False) -
     terms = [objective, *(own.expression + (own.denominator or 0) for own in constraints)]
     form = formulate(model, ambiguity, [list(atoms_of(own)) for own in terms], all_successors)
     with located(_verb(sign)):
-        first = Goal(
-            str(objective), _function(objective * sign, form.models[0]), sign, form.models[0]
-        )
-    pairs = zip(constraints, form.models[1:], strict=True)
-    instance = Instance(
-        specification, form, first, tuple(_constraint(*p, tolerance) for p in pairs)
+        function = _function(objective * sign, form.models[0])
+    risk, others = form.nature.risks
+    first = Goal(
+        str(objective), function, sign, form.models[0], expression=objective * sign, risk=risk
     )
+    if risk.is_regret:
+        first = replace(first, name=f"the regret in {objective}", sign=1)
+    pairs = zip(constraints, form.models[1:], strict=True)
+    limits = tuple(replace(_constraint(*own, tolerance), risk=others) for own in pairs)
+    instance = Instance(specification, form, first, limits)
     if not model.initial_stated and not instance.is_dynamic_program:
         raise InputError(
-            "with constraints or a nonlinear objective the best policy depends on the start. Give "
+            "with constraints, a nonlinear objective or a set that all states share, the best "
+            "policy depends on the start. Give "
             f'initial = "uniform", or initial = {{ "{model.states[0]}" = 1.0 }} (flag: --initial).'
         )
     if instance.set_settings["set"] != "none" and not any(

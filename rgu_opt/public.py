@@ -15,8 +15,10 @@ from rgu_opt.sets.kl import KL
 from rgu_opt.sets.l1 import L1
 from rgu_opt.sets.l2 import L2
 from rgu_opt.sets.linf import Linf
+from rgu_opt.sets.models import Models
 from rgu_opt.sets.per_state import PerState
 from rgu_opt.sets.scenarios import Scenarios
+from rgu_opt.sets.shared import Shared
 from rgu_opt.solvers.descent_ascent.method import DescentAscent
 from rgu_opt.solvers.descent_ascent.sampling import Sampling
 from rgu_opt.solvers.global_solver.method import Global
@@ -56,6 +58,7 @@ __all__ = [
     "Linf",
     "LocalSearch",
     "ModelWarning",
+    "Models",
     "PerState",
     "Policy",
     "Polyhedron",
@@ -63,6 +66,7 @@ __all__ = [
     "Pyomo",
     "Sampling",
     "Scenarios",
+    "Shared",
     "Solution",
     "VertexDescent",
     "Vertices",

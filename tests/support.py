@@ -89,8 +89,9 @@ def definition(ambiguity, model, state, p):
         elif name == "interval":
             constraints += [q >= model.lower[own][part], q <= model.upper[own][part]]
         else:
-            weights = cp.Variable(len(model.scenarios), nonneg=True)
-            constraints += [q == weights @ model.scenarios[:, own][:, part], cp.sum(weights) == 1]
+            kernels = model.scenarios.by_state()
+            weights = cp.Variable(len(kernels), nonneg=True)
+            constraints += [q == weights @ kernels[:, own][:, part], cp.sum(weights) == 1]
     return constraints
 
 

@@ -11,6 +11,7 @@ SHOWN = {
     "custom_polyhedron": "227 vertices",
     "custom_utility": "minimize distance()",
     "frontier": "infeasible",
+    "protocol": "at least 18.54",
     "exploration": "Imitation (optimal",
     "paper_experiment": "31,200,000 samples",
 }

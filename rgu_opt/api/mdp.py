@@ -36,7 +36,9 @@ from rgu_opt.formats.sheets import TableSource
 from rgu_opt.formats.transitions import model_from_table
 from rgu_opt.model.checks import Initial, terminal_labels, whole_number
 from rgu_opt.model.from_arrays import model_from_arrays
+from rgu_opt.model.labels import Labels
 from rgu_opt.model.mdp import Model
+from rgu_opt.model.stacking import stacked
 
 ByState: TypeAlias = "TableSource | Mapping[str, Any] | None"
 
@@ -72,6 +74,7 @@ class MDP:
         period: str | None = None,
         final: ByState = None,
         fields: ByState = None,
+        noise: str | None = None,
         columns: Mapping[str, str] | None = None,
         ignore: Iterable[str] | str = (),
         encoding: str | None = None,
@@ -82,6 +85,7 @@ class MDP:
         state. `signals` is a second table, keyed by state, by state and action, or by
         transition. `normalize` rescales rows that do not sum to 1. `period` names a column, of
         either table, whose sorted values are the periods; a blank there means every period.
+        `noise` names the column with each line's draw of a noise that all rows share.
 
         The table may also be a labelled square matrix, and needs no action if it is a Markov
         chain. `columns` maps our names to yours, and `ignore` lists columns to leave out. They and
@@ -97,6 +101,7 @@ class MDP:
             horizon=horizon,
             period=period,
             final=final,
+            noise=noise,
             columns=columns,
             ignore=ignore,
             encoding=encoding,
@@ -145,6 +150,23 @@ class MDP:
         warn_if_never_reached(terminal, model.states)
         model = with_final_payments(model, final_by_state(final, model.states))
         return cls(model if names else with_fields(model, fields))
+
+    @classmethod
+    def from_models(cls, models: Iterable[MDP] | Mapping[Any, MDP]) -> MDP:
+        """Several models as the scenarios of one, for `Models`. A mapping gives them names.
+
+        They have the same states, actions, start, discount, horizon and final payments. Their
+        probabilities and signals may differ.
+        """
+        given = (
+            list(models.values() if isinstance(models, Mapping) else models)
+            if isinstance(models, Iterable)
+            else []
+        )
+        if not given or not all(isinstance(own, MDP) for own in given):
+            raise InputError("from_models takes a list of one or more MDPs, or a mapping to them.")
+        names = Labels("model", list(models) if isinstance(models, Mapping) else len(given))
+        return cls(stacked([own._model for own in given], names))
 
     @classmethod
     def from_arrays(

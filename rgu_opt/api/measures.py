@@ -17,6 +17,7 @@ from rgu_opt.model.labels import header_key
 from rgu_opt.problem import Specification
 from rgu_opt.results.result import Result
 from rgu_opt.results.summary import figure
+from rgu_opt.sets.base import worst_case_of
 from rgu_opt.solvers import run
 from rgu_opt.terms.expression import (
     Constraint,
@@ -87,7 +88,7 @@ def _scored(result: Result, subject: Subject, sign: int, request: run.Request) -
         ratios = [Constraint(subject.numerator, 0.0, sign, str(subject), subject.denominator)]
     model = replace(stated.model, initial_stated=True)
     instance = knowing_of(
-        Specification(model, stated.ambiguity, objective, sign, ratios, None),
+        Specification(model, worst_case_of(stated.ambiguity), objective, sign, ratios, None),
         flagged.events if flagged.origin else (),
     )
     found = Result(instance, run.evaluate(instance, given_policy(result.policy, instance), request))

@@ -25,7 +25,7 @@ from rgu_opt.model.mdp import Model
 from rgu_opt.problem import Instance, Specification, build_instance
 from rgu_opt.proofs import pickling  # noqa: F401 (registers how proofs are pickled)
 from rgu_opt.results.result import Result
-from rgu_opt.sets.base import AmbiguitySet
+from rgu_opt.sets.base import AmbiguitySet, rectangular_counterpart
 from rgu_opt.sets.nominal import Nominal
 from rgu_opt.sets.registry import SETS, implied_set
 from rgu_opt.solvers import run
@@ -200,6 +200,15 @@ class Problem:
                 outcome = run.evaluate(instance, given_policy(policy, instance), each)
                 results[name] = Result(instance, outcome)
         return comparison(results, measures, replace(request, time_limit=share))
+
+    def rectangular(self) -> Problem:
+        """The same problem where nature chooses anew in each state, for a set that they share.
+
+        `Models` becomes `Scenarios`, and `Shared(L1(r))` becomes `L1(r, "sa")`. Its guarantee is
+        of the worst case, whatever the risk. Compare the two to see what sharing is worth.
+        """
+        stated = self._instance.specification
+        return problem_from(stated._replace(ambiguity=rectangular_counterpart(stated.ambiguity)))
 
     def to_pyomo(self, *, deterministic: bool = False) -> Any:
         """The exact, non-convex model, with the variables `policy[state, action]`.

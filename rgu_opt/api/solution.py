@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from rgu_opt.api.by_model import by_model, value_of_information
 from rgu_opt.api.measures import Measurement, measure
 from rgu_opt.deferred import pd
 from rgu_opt.files import PathLike, write_text
@@ -31,7 +32,8 @@ class Solution:
         self.policy: Policy | None = result.policy
         """The action probabilities in each state."""
         self.value: float | None = result.value
-        """Proved: the policy does no worse under any kernel in the set."""
+        """Proved: the policy does no worse under any kernel in the set. Under `Models`, it is
+        the chosen risk of the models' levels."""
         self.attained: float | None = result.attained
         """The objective under the worst kernel that was found."""
         self.bound: float | None = result.bound
@@ -107,6 +109,25 @@ class Solution:
         high, or that signal is `reward` or `profit`. A `sense`, "minimize" or "maximize", says so.
         """
         return measure(self._result, expression, sense, Request(time_limit, 1e-6))
+
+    def by_model(
+        self, models: Any = None, *, regret: bool | None = None, time_limit: float | None = 60.0
+    ) -> pd.DataFrame:
+        """Each goal's level under this policy, with a line for each of the table's scenarios.
+
+        `models` are others to test on: an `MDP`, a list of them, or a table with scenarios.
+        `regret` adds each model's own optimum, and the shortfall from it. That takes a solve per
+        model, within `time_limit`, and is the default if the risk is regret.
+        """
+        return by_model(self._result, models, regret, Request(time_limit, 0.0).seconds)
+
+    def value_of_information(self, *, time_limit: float | None = 60.0) -> float | None:
+        """By how much `value` would improve if the true one of `Models` were known beforehand.
+
+        Under the risk "mean", this is the expected value of perfect information. It is `None` if
+        this policy is not feasible, or if a model's own optimum was not found in time.
+        """
+        return value_of_information(self._result, Request(time_limit, 0.0).seconds)
 
     def to_dict(self) -> dict[str, Any]:
         """The result file's content."""

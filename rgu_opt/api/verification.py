@@ -6,8 +6,10 @@ from typing import Any
 
 from rgu_opt.api.problem import Problem, instance_of
 from rgu_opt.api.solution import Solution, result_of
+from rgu_opt.bellman.batch_offer import Batches
 from rgu_opt.bellman.induction import kernel_offer
 from rgu_opt.checker.check import Verification, check
+from rgu_opt.checker.claims import Offers
 from rgu_opt.errors import InputError, located
 from rgu_opt.files import PathLike
 from rgu_opt.formats.results import read_result
@@ -34,4 +36,4 @@ def verify(
 
 
 def verify_data(problem: Problem, data: Any, exact: bool) -> Verification:
-    return check(instance_of(problem), data, exact, kernel_offer)
+    return check(instance_of(problem), data, exact, Offers(kernel_offer, Batches))

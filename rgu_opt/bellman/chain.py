@@ -18,10 +18,10 @@ import numpy as np
 from scipy import sparse
 
 from rgu_opt.bellman.factors import factor_cost, factorise, solve_dense
+from rgu_opt.bellman.krylov import ChainSystem, solve_iteratively
 from rgu_opt.bellman.settings import TUNING
 from rgu_opt.compiled.loops import compiled, inlined
 from rgu_opt.compiled.primitives import prefetch, unsigned
-from rgu_opt.deferred import sparse_linalg
 from rgu_opt.model.arrays import EPSILON, Floats, Ints, frozen, offsets
 from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.model.occupancy import Occupancy
@@ -40,6 +40,7 @@ class Chain:
         self._played = np.empty(model.row_count, dtype=np.int64)
         self._factors: Any = None
         self.slow = self._krylov_failed = False
+        self._solves_to_skip = 0  # before the fill is estimated again
 
     def load(self, policy: Floats, kernel: Kernel) -> None:
         model, self._factors = self.model, None
@@ -102,15 +103,15 @@ class Chain:
         self.load(policy, kernel)
         return Occupancy(self.model, policy, kernel, self.state_occupancy())
 
-    def state_occupancy(self) -> Floats:
+    def state_occupancy(self, start: Floats | None = None) -> Floats:
         """Accurate in each state, however small it is there: the state's cost may be huge."""
         model = self.model
-        source, flow = model.criterion.source(), np.empty(model.state_count)
+        source, flow = model.criterion.source(start), np.empty(model.state_count)
         if model.state_count <= TUNING.dense_states:
             # Its columns are diagonally dominant, so elimination never cancels.
             occupancy = self._solve(source, 0.0, transposed=True)
             return occupancy / occupancy.sum()
-        occupancy = model.initial.copy()
+        occupancy = (model.initial if start is None else start).copy()
         for turn in range(TUNING.most_occupancy_refinements):
             _push(*self._packed, occupancy, flow)
             residual, size = source + flow - occupancy, source + flow + occupancy
@@ -134,15 +135,20 @@ class Chain:
                 return found
             self.slow = True
         if count <= min(max(self._size // 20, TUNING.dense_states), TUNING.dense_states_if_slow):
-            system = np.eye(count)
-            _subtract(*self._packed, system)
-            system = system.T if transposed else system
+            dense = np.eye(count)
+            _subtract(*self._packed, dense)
+            dense = dense.T if transposed else dense
             if count <= TUNING.dense_states:
-                return np.linalg.solve(system, right)
-            return solve_dense(system, right)
+                return np.linalg.solve(dense, right)
+            return solve_dense(dense, right)
         cheap = TUNING.cheap_factors * self._size
-        if not self._factorise_within(TUNING.affordable_factors if self._krylov_failed else cheap):
-            found, converged = self._krylov(found, right, target, transposed)
+        self._solves_to_skip -= 1
+        most = TUNING.affordable_factors if self._krylov_failed else cheap
+        if (self._krylov_failed or self._solves_to_skip < 0) and not self._factorise_within(most):
+            self._solves_to_skip = TUNING.solves_between_fill_estimates
+        if self._factors is None:
+            system = ChainSystem(*self._packed, float(self.model.criterion.discount), transposed)
+            found, converged = solve_iteratively(system, found, right, target)
             self._krylov_failed = not converged
             if converged or not self._factorise_within(TUNING.affordable_factors):
                 return found
@@ -175,27 +181,6 @@ class Chain:
         )
         start, count = offsets(self._stop - self._start).astype(np.int32), len(self._start)
         return sparse.csr_array((weight, column, start), shape=(count, count))
-
-    def _krylov(
-        self, found: Floats, right: Floats, target: float, transposed: bool
-    ) -> tuple[Floats, bool]:
-
-        matrix = self._matrix().T if transposed else self._matrix()
-        # The rank-one term moves the least eigenvalue to 1. It only shifts values by a
-        # constant, and vanishes on a correction that sums to 0.
-        discount, scale = self.model.criterion.discount, np.abs(right).max() or 1.0
-        system = sparse_linalg.LinearOperator(
-            matrix.shape, lambda v: v - matrix @ v + discount * v.mean(), dtype=float
-        )
-        with np.errstate(all="ignore"):
-            solved, failure = sparse_linalg.bicgstab(
-                system, right / scale, rtol=1e-13, atol=target / scale, maxiter=TUNING.krylov_steps
-            )
-            solved *= scale
-            helped = np.ptp(right - system @ solved) < np.ptp(right - system @ found)
-        if helped:
-            return solved, failure == 0
-        return (found if found.any() else right), False
 
     @cached_property
     def _always_cheap(self) -> bool:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rgu_opt.bellman.chain import Chain
+from rgu_opt.bellman.undiscounted_chain import UndiscountedChain
 from rgu_opt.model.arrays import Floats, spread, sums
 from rgu_opt.model.mdp import Kernel
 from rgu_opt.terms.function import Function
@@ -29,7 +30,7 @@ class Gradient(NamedTuple):
 
 
 def exact_gradient(
-    chain: Chain, function: Function, policy: Floats, probability: Floats
+    chain: Chain | UndiscountedChain, function: Function, policy: Floats, probability: Floats
 ) -> Gradient:
     model = chain.model
     occupancy = chain.occupancy(policy, Kernel(probability, model.successor))
@@ -37,7 +38,8 @@ def exact_gradient(
     paid = cost.row_cost(np.maximum(policy, LEAST_PROBABILITY))
     mean = sums(policy * (paid + cost.expected_entry_cost(occupancy.kernel)), model.state_start)
     values = chain.correction(mean, 1e-11 * np.ptp(mean))
-    payoff = model.criterion.discount * (values - values.mean())[model.successor]
+    values = values - values.mean() * model.criterion.shifts
+    payoff = (model.criterion.carry * values)[model.successor]
     if len(cost.entry):
         payoff += cost.entry
     action_values = paid + sums(probability * payoff, model.row_start)

@@ -68,9 +68,20 @@ class DynamicProgrammingTuning:
     most_series_terms: int = 80
     most_occupancy_refinements: int = 4
     krylov_steps: int = 250
+    solves_between_fill_estimates: int = 30  # once the factors were found too dear
     # Estimated operations of a factorisation: per non-zero to prefer it, and in all to risk it.
     cheap_factors: float = 3e3
     affordable_factors: float = 2e10
+
+    # Many models at once. Without a discount, a step ends the run with this chance: first for a
+    # total, and then for an average.
+    batch_leaks: tuple[float, float] = (1e-9, 1e-7)
+    batch_dense_states: int = 100  # of a strong component. Beyond, each model is solved alone
+    batch_ties: tuple[float, float] = (4e-15, 1e-13)  # relative: with exact solves, and without
+    batch_numbers: int = 2_000_000  # of working memory
+    most_batch_iterations: int = 200
+    lookahead_sweeps: int = 25
+    most_lookahead_numbers: int = 40_000_000
 
 
 TUNING = DynamicProgrammingTuning()

@@ -13,9 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from rgu_opt.checker.claims import FIRST_RELEASE_ROUNDING, Claims
+from rgu_opt.checker.claims import FIRST_RELEASE_ROUNDING, Claims, Offers
 from rgu_opt.checker.fields import Field, Rejected, Uncheckable
-from rgu_opt.checker.induction import KernelOffer
 from rgu_opt.errors import InputError
 from rgu_opt.first_release import first_digest, first_release_could_state, first_tolerance
 from rgu_opt.model.given_policy import policy_weights
@@ -66,7 +65,7 @@ def policy_digest(policy: Any) -> str:
     return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
 
 
-def check(instance: Instance, data: Any, exact: bool, offer: KernelOffer) -> Verification:
+def check(instance: Instance, data: Any, exact: bool, offers: Offers) -> Verification:
     result = Field(data)
     if (version := result["format"].index(10**6)) != FORMAT:
         raise InputError(
@@ -81,7 +80,7 @@ def check(instance: Instance, data: Any, exact: bool, offer: KernelOffer) -> Ver
         return Verification(
             (), ("the model: the result is of another model, or of other settings",), ()
         )
-    checker = _Checker(instance, result, exact, first_release, offer)
+    checker = _Checker(instance, result, exact, first_release, offers)
     found: tuple[list[str], ...] = ["the model is the result's"], [], []
     for name, step in checker.steps():
         try:
@@ -103,7 +102,7 @@ class _Checker:
         result: Field,
         exact: bool,
         first_release: bool,
-        offer: KernelOffer,
+        offers: Offers,
     ) -> None:
         deterministic = result["problem"]["deterministic"].one_of(True, False)
         self._result, self._proof, self._first_release = (
@@ -116,7 +115,8 @@ class _Checker:
         self._stated = replace(instance, deterministic=deterministic)
         if first_release:
             self._stated = self._stated.with_tolerances(partial(first_tolerance, instance))
-        self._present, self._claims = instance, Claims(self._stated, exact, first_release, offer)
+        self._present = instance
+        self._claims = Claims(self._stated, exact, first_release, offers, self._proof)
         self._has_policy = result["policy"].data is not None
         self._value, self._bound = (result[key].number_or_none() for key in ("value", "bound"))
         self._verdicts = [row["satisfied"].one_of(True, False, None) for row in self._rows]
@@ -204,7 +204,7 @@ class _Checker:
 
     def _guarantee(self, goal: int, record: Field, key: str) -> None:
         proofs = self._proof["guarantees"].items(len(self._stated.goals))
-        if record[key].data is None and self._stated.rectangular:
+        if record[key].data is None:
             if proofs[goal]["kind"].data != "none":
                 raise Rejected("the certificate has a level that the result lacks")
             return

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rgu_opt.checker.arithmetic import UNDERFLOW, distributions
+from rgu_opt.checker.batch import BatchOffer
 from rgu_opt.checker.bounds import bounded
 from rgu_opt.checker.context import CheckContext
 from rgu_opt.checker.fields import Field, Rejected
 from rgu_opt.checker.guarantees import guaranteed, violated
 from rgu_opt.checker.induction import InductionReplay, KernelOffer
+from rgu_opt.checker.shared import SharedReplay
 from rgu_opt.model.arrays import Floats, sums
 from rgu_opt.model.mdp import Model
 from rgu_opt.problem import Instance
@@ -26,12 +28,33 @@ _NEGLIGIBLE = 1e-140  # solvers ignore gains below 1e-150, and allow for that
 FIRST_RELEASE_ROUNDING = 1e-9
 
 
+class Offers(NamedTuple):
+    """The solvers' help with proofs that would be too large to store. None of it is trusted."""
+
+    kernels: KernelOffer
+    batch: Callable[[Instance], BatchOffer]
+
+
 class Claims:
     def __init__(
-        self, instance: Instance, exact: bool, first_release: bool, offer: KernelOffer
+        self,
+        instance: Instance,
+        exact: bool,
+        first_release: bool,
+        offers: Offers,
+        certificate: Field,
     ) -> None:
         self._instance, self._exact, self._first_release = instance, exact, first_release
-        self._offer, self._contexts = offer, dict[Model, CheckContext]()
+        self._offers, self._certificate = offers, certificate
+        self._contexts, self._shared = dict[Model, CheckContext](), None
+        self._guaranteed, self._violated, self._bounded = guaranteed, violated, bounded
+        if not instance.rectangular:
+            self._shared = own = SharedReplay(instance, exact, offers.batch(instance), certificate)
+            self._guaranteed, self._violated, self._bounded = (
+                own.guaranteed,
+                own.violated,
+                own.bounded,
+            )
 
     def _context(self, goal: int) -> CheckContext:
         if (model := self._instance.goals[goal].model) not in self._contexts:
@@ -39,7 +62,7 @@ class Claims:
         return self._contexts[model]
 
     def of(self, instance: Instance) -> Claims:
-        return Claims(instance, self._exact, self._first_release, self._offer)
+        return Claims(instance, self._exact, self._first_release, self._offers, self._certificate)
 
     def policy(self, weights: Floats) -> Any:
         start = self._instance.state_start
@@ -61,30 +84,33 @@ class Claims:
         if self._instance.by_period:
             proved = self._by_induction(proof, lambda replay: replay.guarantee(policy))
         else:
-            proved = guaranteed(context, goal, policy, proof)
+            proved = self._guaranteed(context, goal, policy, proof)
         self._compare(goal, proved, claim.number(), 1)
 
     def within_limit(self, goal: int, policy: Any, proof: Field) -> None:
         stated = self._instance.goals[goal]
-        level = guaranteed(self._context(goal), goal, policy, proof)
+        level = self._guaranteed(self._context(goal), goal, policy, proof)
         if not level <= stated.allowed + self._forgiven(goal, stated.allowed):
             raise Rejected(f"it is not proved to meet {stated.name!r}")
 
     def violation(self, goal: int, policy: Any, proof: Field) -> None:
         allowed = self._instance.goals[goal].allowed
-        if proof.data is None or not violated(self._context(goal), goal, policy, proof) > allowed:
+        if (
+            proof.data is None
+            or not self._violated(self._context(goal), goal, policy, proof) > allowed
+        ):
             raise Rejected("no stored kernel breaks it")
 
     def bound(self, proof: Field, claim: Field) -> None:
         (context := self._context(0)).largest = 0.0
         if self._instance.by_period:
-            proved = self._by_induction(proof, lambda replay: replay.bound(self._offer))
+            proved = self._by_induction(proof, lambda replay: replay.bound(self._offers.kernels))
         else:
-            proved = bounded(context, proof)
+            proved = self._bounded(context, proof)
         self._compare(0, proved, claim.number(), -1)
 
     def infeasibility(self, proof: Field) -> None:
-        if not self._instance.constraints or bounded(self._context(0), proof) != math.inf:
+        if not self._instance.constraints or self._bounded(self._context(0), proof) != math.inf:
             raise Rejected("the certificate does not rule out every policy")
 
     def leniency(self, goal: int, claim: float) -> float:
@@ -98,7 +124,8 @@ class Claims:
         if not self._instance.goals[goal].model.criterion.unit_mass:
             ends = 0.0, 0.0
         costs = (total.largest_cost for _, total in function.linear_features())
-        return max(self._context(goal).largest, float(np.abs(ends).max()), *costs)
+        largest = max(self._context(goal).largest, self._shared.largest if self._shared else 0.0)
+        return max(largest, float(np.abs(ends).max()), *costs)
 
     def _forgiven(self, goal: int, claim: float) -> float:
         linear = all(own.function.as_linear() for own in self._instance.goals)

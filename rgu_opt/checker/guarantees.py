@@ -18,6 +18,7 @@ import numpy as np
 from rgu_opt.checker.arithmetic import double
 from rgu_opt.checker.context import CheckContext
 from rgu_opt.checker.fields import Field, Rejected, Uncheckable
+from rgu_opt.checker.walk import leaves
 from rgu_opt.model.arrays import EPSILON
 from rgu_opt.model.mdp import Kernel
 from rgu_opt.model.occupancy import Occupancy
@@ -69,34 +70,26 @@ class _BoxTreeReplay:
         return self._heights[index]
 
     def highest(self, steps: Field, box: FeatureBox) -> Any:
-        function, highest = self._function, -math.inf
-        if function.as_linear() is not None:
+        if self._function.as_linear() is not None:
             slopes, height = self._linear_bound(steps.items(1)[0][1])
             if slopes[0] != 1:
                 raise Rejected("the linear bound is of another function")
             return height
         if self._context.exact:
             raise Uncheckable("a tree of boxes in exact arithmetic")
-        pending = [box]
-        for step in steps:
-            if not pending:
-                steps.malformed("one tree")
-            box, kind = pending.pop(), step[0].one_of("narrow", "split", "leaf")
-            if kind == "leaf":
-                highest = max(highest, self._leaf(box, step[1]))
-                continue
-            feature = step[1].index(function.feature_count)
-            if kind == "split":
-                at = step[2].number()
-                pending += [_clipped(box, feature, -1, -at), _clipped(box, feature, 1, at)]
-                continue
-            direction, (slopes, height) = step[2].one_of(1, -1), self._linear_bound(step[3])
-            if slopes[feature] != direction or np.count_nonzero(slopes) > 1:
-                raise Rejected("a range is tightened by the bound of another feature")
-            pending.append(_clipped(box, feature, direction, height))
-        if pending:
-            raise Rejected("the tree leaves a box without a bound")
-        return highest
+        found = leaves(steps, box, {"narrow": self._narrow, "split": self._split})
+        return max(self._leaf(own, step[1]) for own, step in found)
+
+    def _split(self, box: FeatureBox, step: Field) -> list[FeatureBox]:
+        feature, at = step[1].index(self._function.feature_count), step[2].number()
+        return [_clipped(box, feature, 1, at), _clipped(box, feature, -1, -at)]
+
+    def _narrow(self, box: FeatureBox, step: Field) -> list[FeatureBox]:
+        feature, direction = step[1].index(self._function.feature_count), step[2].one_of(1, -1)
+        slopes, height = self._linear_bound(step[3])
+        if slopes[feature] != direction or np.count_nonzero(slopes) > 1:
+            raise Rejected("a range is tightened by the bound of another feature")
+        return [_clipped(box, feature, direction, height)]
 
     def _leaf(self, box: FeatureBox, linear_bound: Field) -> float:
         bound = self._function.range_on(box)[1]

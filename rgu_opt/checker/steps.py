@@ -31,11 +31,18 @@ from rgu_opt.checker.arithmetic import UNDERFLOW, Arithmetic, double
 from rgu_opt.checker.criteria import FlowData
 from rgu_opt.checker.fields import Rejected, Uncheckable
 from rgu_opt.checker.forms import ConicDefinition
-from rgu_opt.checker.sets import DEFINITIONS
+from rgu_opt.checker.parameters import ModelsDefinition, SharedDefinition
+from rgu_opt.checker.sets import DEFINITIONS, Definition
 from rgu_opt.model.arrays import EPSILON, Floats, Ints, maxima, minima, spread, sums
 from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.model.set_description import SetDescription
 from rgu_opt.terms.function import Linear
+
+_KINDS: dict[str, Callable[..., Definition]] = DEFINITIONS | {
+    "constraints": ConicDefinition,
+    "shared": SharedDefinition,
+    "models": ModelsDefinition,
+}
 
 
 class Cost(NamedTuple):
@@ -78,10 +85,7 @@ class Steps:
         self.in_differences = self.flow.kind in ("total", "average")
         self.arithmetic.rate *= 3 if with_margin and self.in_differences else 1
         self._guards_underflow = self.in_differences and not exact
-        kinds = DEFINITIONS | {"constraints": ConicDefinition}
-        if any(own.kind not in kinds for own in sets):
-            raise Uncheckable("a set that is not rectangular")
-        self.parts = [kinds[own.kind](model, own, self.arithmetic) for own in sets]
+        self.parts = [_KINDS[own.kind](model, own, self.arithmetic) for own in sets]
         if exact and not all(part.polyhedral for part in self.parts):
             raise Uncheckable("a curved set in exact arithmetic")
 

@@ -29,6 +29,7 @@ from rgu_opt.checker.cells import cell_vertices
 from rgu_opt.checker.context import CheckContext
 from rgu_opt.checker.fields import Field, Rejected
 from rgu_opt.checker.steps import Cost, RepairedKernel
+from rgu_opt.checker.walk import leaves
 from rgu_opt.model.arrays import EPSILON, Bools, Floats, spread, sums
 from rgu_opt.model.policy import nth_actions
 from rgu_opt.terms.linear import steps_less
@@ -160,13 +161,9 @@ class TreeReplay:
         )
 
     def bound(self) -> Any:
-        states, least = self._context.model.state_count, math.inf
-        nothing = np.empty((0, states))
-        pending = [
-            _ReplayedNode(
-                (), (), nothing, nothing, np.ones(len(self._points), dtype=bool), -math.inf
-            )
-        ]
+        nothing = np.empty((0, self._context.model.state_count))
+        allowed = np.ones(len(self._points), dtype=bool)
+        root = _ReplayedNode((), (), nothing, nothing, allowed, -math.inf)
         replays = {  # by the step's name in the file
             "scenario": self._add_strategy,
             "cut": self._add_cut,
@@ -176,17 +173,7 @@ class TreeReplay:
             "share": self._split_share,
             "cells": self._split_cells,
         }
-        for step in self._proof["steps"]:
-            if not pending:
-                step.malformed("inside the tree")
-            kind = step[0].one_of(*replays, "leaf")
-            node = pending.pop()
-            if kind == "leaf":
-                least = min(least, node.bound)
-            else:
-                pending += reversed(replays[kind](node, step))
-        if pending:
-            raise Rejected("the tree leaves a node without a bound")
+        least = min(node.bound for node, _ in leaves(self._proof["steps"], root, replays))
         if self._cutoff is None:
             return math.inf if least == math.inf else -math.inf
         return min(least, self._cutoff)

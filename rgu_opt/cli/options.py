@@ -56,12 +56,25 @@ Dialect = Annotated[
 Set = Annotated[
     str | None,
     _model_option(
-        "--set", help="none, l1, l2, linf, kl, interval, contamination, scenarios or polyhedron."
+        "--set",
+        help="none, l1, l2, linf, kl, interval, contamination, scenarios, polyhedron or models.",
     ),
 ]
 Radius = Annotated[str | None, _model_option(help="A number, or a column's name.")]
 Weights = Annotated[
-    str | None, _model_option(help="Of an l1 set: a column's name, or new=1,worn=2 by next state.")
+    str | None,
+    _model_option(
+        help="Of an l1 set: a column's name, or new=1,worn=2 by next state. Of models: a=1,b=2."
+    ),
+]
+Noise = Annotated[str | None, _model_option(help="The column with each line's draw of a noise.")]
+Shared = Annotated[
+    bool | None, _model_option("--shared", help="One law of the noise holds in all states.")
+]
+Risk = Annotated[str | None, _model_option(help="Over the models: worst, mean, cvar or regret.")]
+Level = Annotated[float | None, _model_option(help="For cvar: the share of worst models, as 0.1.")]
+ConstraintRisk = Annotated[
+    str | None, _model_option(help="How constraints hold over the models: worst, mean or cvar.")
 ]
 Rows = Annotated[
     str | None, _model_option(help="A table of linear rows on the probabilities.", metavar="FILE")
@@ -100,6 +113,12 @@ Measures = Annotated[
 OccupancyOut = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write the time in each state and action.")
 ]
+ByModelOut = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write each goal's level in each model.")
+]
+HeldOut = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A table of other models, for --by-model.")
+]
 Under = Annotated[str, typer.Option(help="The kernel: nominal, worst, or a constraint's name.")]
 
 MethodName = Annotated[
@@ -117,6 +136,7 @@ _MODEL_FLAGS = {
     "discount": Discount,
     "horizon": Horizon,
     "period": Period,
+    "noise": Noise,
     "final": FinalTable,
     "initial": Initial,
     "terminal": Terminal,
@@ -133,6 +153,10 @@ _MODEL_FLAGS = {
     "rows": Rows,
     "rectangular": Rectangular,
     "support": Support,
+    "shared": Shared,
+    "risk": Risk,
+    "level": Level,
+    "constraint_risk": ConstraintRisk,
     "minimize": Minimize,
     "maximize": Maximize,
     "subject_to": SubjectTo,

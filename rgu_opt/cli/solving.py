@@ -35,13 +35,17 @@ def solve(
     measure: options.Measures = None,
     occupancy: options.OccupancyOut = None,
     under: options.Under = "nominal",
+    by_model: options.ByModelOut = None,
+    held_out: options.HeldOut = None,
     quiet: options.Quiet = False,
 ) -> None:
     """Find a policy, its worst case, and how far from optimal it can be."""
     from rgu_opt.formats.saving import save_table
 
-    problem = source.load(outputs=[json, save_policy, history, occupancy], inputs=[start])
-    measures = _parsed(measure)
+    problem = source.load(
+        outputs=[json, save_policy, history, occupancy, by_model], inputs=[start, held_out]
+    )
+    measures, models = _parsed(measure), _models_to_test(source, problem, by_model, held_out)
     solution = problem.solve(
         time_limit=time_limit,
         gap=gap,
@@ -56,7 +60,9 @@ def solve(
         save_table(solution.history, history)
     if save_policy is not None and solution.policy is not None:
         save_table(solution.policy.to_frame(), save_policy)
-    finish(solution, json, partial(_follow_up, solution, measures, occupancy, under))
+    finish(
+        solution, json, partial(_follow_up, solution, measures, occupancy, under, by_model, models)
+    )
 
 
 def evaluate(
@@ -77,11 +83,13 @@ def evaluate(
     measure: options.Measures = None,
     occupancy: options.OccupancyOut = None,
     under: options.Under = "nominal",
+    by_model: options.ByModelOut = None,
+    held_out: options.HeldOut = None,
     quiet: options.Quiet = False,
 ) -> None:
     """Score a given policy: its worst case, and whether it meets the constraints."""
-    problem = source.load(outputs=[json, occupancy], inputs=[policy])
-    measures = _parsed(measure)
+    problem = source.load(outputs=[json, occupancy, by_model], inputs=[policy, held_out])
+    measures, models = _parsed(measure), _models_to_test(source, problem, by_model, held_out)
     if deterministic and not certify:
         raise InputError("--deterministic says what to compare the policy with. Add --certify.")
     score = partial(problem.certify, deterministic=deterministic) if certify else problem.evaluate
@@ -93,7 +101,9 @@ def evaluate(
         seed=seed,
         progress=not quiet,
     )
-    finish(solution, json, partial(_follow_up, solution, measures, occupancy, under))
+    finish(
+        solution, json, partial(_follow_up, solution, measures, occupancy, under, by_model, models)
+    )
 
 
 def _parsed(measures: list[str] | None) -> list[Any]:
@@ -102,13 +112,39 @@ def _parsed(measures: list[str] | None) -> list[Any]:
     return list(map(parse_measure, measures or ()))
 
 
-def _follow_up(solution: Any, measures: list[Any], occupancy: Path | None, under: str) -> list[str]:
+def _models_to_test(source: Source, problem: Any, out: Path | None, held_out: Path | None) -> Any:
+    """They are read before the solve, so that a fault in them loses nothing."""
+    from rgu_opt.api.mdp import model_of
+    from rgu_opt.api.problem import load
+    from rgu_opt.formats.model_file import without_set
+
+    if held_out is not None and out is None:
+        raise InputError("--held-out says which models to test on. Add --by-model FILE.")
+    if held_out is not None:
+        return load(
+            source.path, **without_set(source.overrides) | {"transitions": str(held_out)}
+        ).mdp
+    if out is not None and model_of(problem.mdp).by_period[0].scenarios is None:
+        raise InputError("--by-model needs a column 'scenario' in the table, or --held-out FILE.")
+    return None
+
+
+def _follow_up(
+    solution: Any,
+    measures: list[Any],
+    occupancy: Path | None,
+    under: str,
+    by_model: Path | None,
+    models: Any,
+) -> list[str]:
     from rgu_opt.formats.saving import save_table
 
     if solution.policy is None:
         return []
     if occupancy is not None:
         save_table(solution.occupancy(under), occupancy)
+    if by_model is not None:
+        save_table(solution.by_model(models).reset_index(), by_model)
     return [str(solution.measure(own)) for own in measures]
 
 

@@ -29,6 +29,10 @@ def transition_frame(model: Model) -> pd.DataFrame:
             for now, own, frame in frames
         )
         return pd.concat(listed, ignore_index=True)
+    return _lines_by_entry(model).reset_index(drop=True)
+
+
+def _lines_by_entry(model: Model) -> pd.DataFrame:
     states, actions = np.array(list(model.states), object), np.array(list(model.actions), object)
     rows = model.entry_row
     columns = {
@@ -46,10 +50,16 @@ def transition_frame(model: Model) -> pd.DataFrame:
             signal.at_terminal.values()
         )
     frame = pd.DataFrame(columns)
-    if model.scenarios is None:
+    if (listed := model.scenarios) is None:
         return frame
-    each = (frame.assign(probability=p, scenario=k) for k, p in enumerate(model.scenarios, 1))
-    return pd.concat(each).sort_index(kind="stable", ignore_index=True)
+    ends = model.entry_start[:-1][model.terminal]
+    if listed.first_missing(~model.terminal[model.row_state]) is None:
+        kernels = listed.by_name(ends).tocoo()
+        names = np.array(listed.names.texts, object)[kernels.row]
+        each = [frame.iloc[kernels.col].assign(probability=kernels.data, scenario=names)]
+    else:
+        each = [frame.assign(probability=p, scenario=k) for k, p in enumerate(listed.by_state(), 1)]
+    return pd.concat(each).sort_index(kind="stable")
 
 
 def _wanted(model: Model, extra: Extra) -> Iterable[tuple[int, int]]:
@@ -95,8 +105,8 @@ def with_successors(model: Model, extra: Extra, signals: Mapping[str, float]) ->
     listed = set(zip(model.entry_row.tolist(), model.successor.tolist(), strict=True))
     new = [pair for pair in dict.fromkeys(_wanted(model, extra)) if pair not in listed]
     rows, targets = np.array(new, dtype=np.int64).reshape(-1, 2).T
-    frame, copies = transition_frame(model), 1 if model.scenarios is None else len(model.scenarios)
-    added = frame.iloc[model.row_start[rows] * copies].copy()
+    frame = _lines_by_entry(model)
+    added = frame.iloc[np.searchsorted(frame.index, model.row_start[rows])].copy()
     added["next_state"] = [model.states[target] for target in targets]
     added = added.assign(
         **{c: 1.0 * (c == "upper") for c in ("probability", "lower", "upper") if c in frame}

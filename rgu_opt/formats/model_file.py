@@ -26,6 +26,7 @@ from rgu_opt.model.mdp import Model
 from rgu_opt.sets.base import AmbiguitySet, check_shape
 from rgu_opt.sets.polyhedron import LinearRows
 from rgu_opt.sets.registry import SETS, implied_set
+from rgu_opt.sets.shared import Shared
 from rgu_opt.terms.expression import Constraint, Expression
 
 FORMAT = 1
@@ -46,6 +47,7 @@ _KEYS: dict[str, dict[str, tuple[tuple[type, ...], str]]] = {
         "discount": (_NUMBER, "0.95"),
         "horizon": ((int,), "20"),
         "period": ((str,), '"year"'),
+        "noise": ((str,), '"demand"'),
         "final": ((str,), '"salvage.csv"'),
         "initial": ((str, dict), '"uniform", or { new = 1.0 }'),
         "terminal": ((list, str), '["scrapped"]'),
@@ -60,7 +62,11 @@ _KEYS: dict[str, dict[str, tuple[tuple[type, ...], str]]] = {
     "ambiguity": {
         "set": ((str,), '"l1"'),
         "radius": ((*_NUMBER, str, dict), "0.2, or a column's name"),
-        "weights": ((str, dict), '"a column", or { new = 1, worn = 2 } by next state'),
+        "weights": ((str, dict, list), '"a column", or { new = 1, worn = 2 } by name'),
+        "risk": ((str,), '"worst", "mean", "cvar" or "regret"'),
+        "level": (_NUMBER, "0.1"),
+        "constraint_risk": ((str,), '"worst", "mean" or "cvar"'),
+        "shared": ((bool,), "true"),
         "rows": ((str,), '"rows.csv"'),
         "rectangular": ((str,), '"s" or "sa"'),
         "support": ((str,), '"listed" or "all"'),
@@ -74,7 +80,8 @@ _KEYS: dict[str, dict[str, tuple[tuple[type, ...], str]]] = {
 }
 _SECTION = {key: section for section, keys in _KEYS.items() for key in keys}
 _SET_KEYS = {
-    name: [field.name for field in dataclasses.fields(kind)] + ["rows"] * (name != "none")  # type: ignore[arg-type]
+    name: [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    + ["rows", "shared"] * (name not in ("none", "models"))
     for name, kind in SETS.items()
 } | {"polyhedron": ["rows", "rectangular", "support"]}
 
@@ -183,6 +190,10 @@ def _override(sections: Sections, overrides: Mapping[str, Any]) -> None:
         sections[_SECTION[key]][key] = value
 
 
+def without_set(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in overrides.items() if _SECTION.get(k) != "ambiguity"} | {"set": "none"}
+
+
 def _model(settings: dict[str, Any], bare: bool) -> Model:
     timed = any(settings.get(key) is not None for key in ("horizon", "period"))
     if bare and not timed and "discount" not in settings:
@@ -199,6 +210,8 @@ def _model(settings: dict[str, Any], bare: bool) -> Model:
     suffix = Path(unzipped_name(path)).suffix.lower()
     dialect = settings.pop("dialect", {".tra": "prism", ".drn": "drn"}.get(suffix, "table"))
     check_choice("dialect", dialect, tuple(_DIALECTS))
+    if "noise" in settings and dialect != "table":
+        raise InputError("a noise is a column of a table. Remove it, or give the model as a table.")
     fields = settings.pop("fields", None)
     return with_fields(_DIALECTS[dialect](path, **settings), fields)
 
@@ -250,8 +263,12 @@ def _ambiguity(
             raise InputError('a polyhedron needs its table. Write rows = "rows.csv" (--rows).')
         check_shape(settings.get("rectangular", "s"), support := settings.get("support", "listed"))
         return polyhedron(read_rows(settings["rows"], model.table_options), support)
-    rows = settings.pop("rows", None)
+    rows, shared = settings.pop("rows", None), settings.pop("shared", False)
     ambiguity = SETS[name](**settings)
+    if shared:
+        if rows is not None:
+            raise InputError("a shared set takes no rows. Remove one of the two.")
+        return Shared(ambiguity)
     if rows is None:
         return ambiguity
     return ambiguity & polyhedron(read_rows(rows, model.table_options), "listed")

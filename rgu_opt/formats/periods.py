@@ -23,7 +23,7 @@ EVERY_PERIOD = -1
 _NUMBER = r"-?[0-9]+(\.[0-9]+)?(e[-+][0-9]+)?"
 
 
-def _period_labels(table: Table, column: str) -> tuple[Ints, list[str]]:
+def labels_or_blanks(table: Table, column: str) -> tuple[Ints, list[str]]:
     """Each line's code, which is -1 for a blank. A number is read as one: 2030.0 is 2030."""
     codes, _ = pd.factorize(table.frame[column])
     lines = table.only(
@@ -48,7 +48,7 @@ def period_column(name: object, tables: list[Table]) -> PeriodColumn:
         hint = suggestion(name, (column for table in tables for column in table.other_columns))
         raise InputError(f"{tables[0].name}: no column {name!r} for the period. {hint}")
     seen = list(
-        dict.fromkeys(label for own in having for label in _period_labels(*own)[1] if label)
+        dict.fromkeys(label for own in having for label in labels_or_blanks(*own)[1] if label)
     )
     if not 0 < len(seen) <= LONGEST_HORIZON:
         raise InputError(
@@ -75,7 +75,7 @@ def split_off_periods(table: Table, period: PeriodColumn) -> tuple[Table, Ints]:
     """The table without that column, and each line's place among the periods."""
     if (column := column_named(table, period.name)) is None:
         return table, np.full(len(table), EVERY_PERIOD)
-    codes, names = _period_labels(table, column)
+    codes, names = labels_or_blanks(table, column)
     places = np.array(
         [period.labels.find(name) if name else EVERY_PERIOD for name in names] + [EVERY_PERIOD]
     )

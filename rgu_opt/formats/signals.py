@@ -11,6 +11,7 @@ from rgu_opt.formats.table import Table, repeated_column
 from rgu_opt.model.arrays import Floats, Ints, first_true
 from rgu_opt.model.from_lines import Lines
 from rgu_opt.model.labels import Labels, header_key
+from rgu_opt.model.stacking import agreed_marks
 
 
 def signal_columns(table: Table) -> tuple[dict[str, Floats], dict[str, str]]:
@@ -37,7 +38,7 @@ def known_codes(table: Table, column: str, labels: Labels) -> Ints:
 
 
 def joined_signals(lines: Lines, table: Table) -> tuple[Lines, dict[str, str]]:
-    """`table` is keyed by state, by state and action, or by transition."""
+    """`table` is keyed by state, by state and action, or by transition; and maybe by scenario."""
     table.require("state", *(["action"] if "next_state" in table else []))
     state = known_codes(table, "state", lines.states)
     live, ended = table.only(~lines.terminal[state]), table.only(lines.terminal[state])
@@ -56,6 +57,8 @@ def joined_signals(lines: Lines, table: Table) -> tuple[Lines, dict[str, str]]:
         "action": (lines.action, lines.actions),
         "next_state": (lines.successor, lines.states),
     }
+    if lines.scenario is not None:
+        wanted["scenario"] = lines.scenario, lines.scenario_names
     keys = {column: pair for column, pair in wanted.items() if column in table}
     given = pd.MultiIndex.from_arrays([known_codes(live, key, keys[key][1]) for key in keys])
     first = np.flatnonzero(~given.duplicated())
@@ -89,6 +92,9 @@ def signals_of_states(table: Table, states: Labels) -> dict[str, Floats]:
     """Of a table that is keyed by state alone. A state that it leaves out gets 0."""
     if "action" in table:
         return {}
+    if "scenario" in table and len(names := (scenario := table.labels("scenario"))[1]) > 1:
+        each = (table.only(scenario[0] == place) for place in range(len(names)))
+        return agreed_marks([signals_of_states(own, states) for own in each])
     state, found = known_codes(table, "state", states), {}
     for column in table.other_columns:
         with suppress(InputError):  # it is raised again if the column is used

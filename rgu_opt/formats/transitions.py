@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from rgu_opt.deferred import pd
-from rgu_opt.errors import InputError, close_match, listing, warn
+from rgu_opt.errors import InputError, close_match, listing, suggestion, warn
 from rgu_opt.formats.columns import Names, usual_column
 from rgu_opt.formats.periods import (
+    column_named,
     holding_in,
+    labels_or_blanks,
     period_column,
     split_off_periods,
     with_final_payments,
@@ -27,6 +29,7 @@ from rgu_opt.model.arrays import Bools, Floats, Ints, first_true
 from rgu_opt.model.from_lines import END, Lines, model_parts
 from rgu_opt.model.labels import Labels
 from rgu_opt.model.mdp import Model
+from rgu_opt.model.noise import NO_DRAW
 from rgu_opt.model.periods import with_horizon
 from rgu_opt.model.slips import label_slips, likeness, twin_of, twins
 from rgu_opt.model.stages import staged_model
@@ -47,6 +50,7 @@ def model_from_table(
     horizon: int | None = None,
     period: str | None = None,
     final: Any = None,
+    noise: str | None = None,
     columns: Mapping[str, str] | None = None,
     ignore: Iterable[str] | str = (),
     encoding: str | None = None,
@@ -92,6 +96,8 @@ def model_from_table(
         scenario_names=Labels("scenario", scenario_names),
         where=table.where,
     )
+    if noise is not None:
+        lines = _with_draws(lines, table, noise)
     ended = _with_endings(lines, table)
     if not whole.exported:
         _warn_of_slips(ended, table, Names(options))
@@ -141,6 +147,20 @@ def _masses(table: Table) -> dict[str, Floats]:
     return {
         name: table.numbers(name) for name in ("probability", "lower", "upper") if name in table
     }
+
+
+def _with_draws(lines: Lines, table: Table, name: object) -> Lines:
+    """The column stays a signal too."""
+    if not isinstance(name, str) or (column := column_named(table, name)) is None:
+        hint = suggestion(str(name), table.other_columns)
+        raise InputError(f"{table.name}: no column {name!r} for the noise. {hint}")
+    if lines.scenario is not None:
+        raise InputError(f"{table.name}: has both scenarios and a noise. Keep one kind of set.")
+    codes, names = labels_or_blanks(table, column)
+    if not (draws := _ordered("draw", list(filter(None, names)))):
+        raise InputError(f"{table.name}: the column {column!r} is blank. Name each line's draw.")
+    places = [draws.index(own) if own else NO_DRAW for own in names]
+    return replace(lines, draws=draws, draw=np.array([*places, NO_DRAW])[codes])
 
 
 def _at_terminal(whole: Table, column: str, state: Ints, live: Bools) -> dict[int, float]:

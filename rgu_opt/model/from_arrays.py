@@ -13,6 +13,7 @@ from rgu_opt.model.array_layouts import ArrayLayout
 from rgu_opt.model.arrays import Bools, Floats, Ints, first_true, frozen, offsets, spread, sums
 from rgu_opt.model.mdp import Model, Signal
 from rgu_opt.model.periods import with_horizon
+from rgu_opt.model.scenarios import ScenarioKernels
 
 
 def model_from_arrays(
@@ -186,10 +187,8 @@ def _with_scenarios(
                 totals := sums(masses, model.row_start), normalize, model.name_row
             )
         kernels.append(masses / spread(totals, model.row_start))
-    scenarios = np.array(kernels)
-    return replace(
-        model, scenarios=scenarios, probability=scenarios.mean(axis=0), nominal_stated=False
-    )
+    scenarios = ScenarioKernels.from_stack(np.array(kernels), model.row_start)
+    return replace(model, scenarios=scenarios, probability=scenarios.mean(), nominal_stated=False)
 
 
 def _with_bounds(model: Model, limits: list[Any], rows: Ints, where: checks.Namer) -> Model:

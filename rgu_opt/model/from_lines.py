@@ -9,15 +9,16 @@ from numpy.typing import NDArray
 
 from rgu_opt.errors import InputError, warn
 from rgu_opt.model import checks
-from rgu_opt.model.arrays import Bools, Floats, Ints, first_true, offsets, spread, sums
+from rgu_opt.model.arrays import Bools, Floats, Ints, first_true, offsets
 from rgu_opt.model.grouping import group, outcomes
 from rgu_opt.model.labels import Labels
-from rgu_opt.model.mdp import Noise, Signal
+from rgu_opt.model.mdp import Signal
+from rgu_opt.model.noise import Noise, noise_of_lines
+from rgu_opt.model.scenarios import ScenarioKernels
 
 STAY = "(stay)"  # the action of a terminal state
 ONLY_ACTION = "(go)"  # of a Markov chain
 END = "(end)"  # the state after a move that ends the process
-MOST_SCENARIO_NUMBERS = 200_000_000
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ class Lines:
     scenario: Ints | None
     scenario_names: Labels
     where: checks.Namer
-    draws: Labels | None = None  # if each row has one line for each of these, in order
+    draws: Labels | None = None  # of a noise that all rows share
+    draw: Ints | None = None  # each line's. None: each row has one line for each draw, in order
 
 
 def model_parts(lines: Lines, normalize: bool) -> dict[str, Any]:
@@ -82,9 +84,6 @@ def model_parts(lines: Lines, normalize: bool) -> dict[str, Any]:
         },
         "nominal_stated": "probability" in lines.masses and lines.scenario is None,
     }
-    if lines.draws is not None:
-        by_draw = entry[: len(lines.state)].reshape(-1, len(lines.draws))
-        parts["noise"] = Noise(lines.draws, by_draw.astype(np.int32))
     masses = {name: extended(values, 1) for name, values in lines.masses.items()}
     if "lower" in masses:
         merged = np.bincount(entry, masses["lower"]), np.bincount(entry, masses["upper"])
@@ -101,13 +100,19 @@ def model_parts(lines: Lines, normalize: bool) -> dict[str, Any]:
 
         checks.check_row_sums(totals, normalize, name_variant)
         shares = masses["probability"] / totals[variant]
-        parts |= _scenario_parts(state, scenario, entry, shares, state[row_line], row_start)
+        kernels = ScenarioKernels.from_lines(
+            lines.scenario_names, state, scenario, entry, shares, row_start
+        )
+        parts |= _scenario_parts(kernels, state[entry_line], state[row_line])
     elif "probability" in masses:
         totals = np.bincount(row, masses["probability"])
         _check_given_once(row, masses["probability"], totals, normalize, name_line)
         checks.check_row_sums(totals, normalize, name_row)
         shares = totals.take(row)
         parts["probability"] = np.bincount(entry, np.divide(masses["probability"], shares, shares))
+    if lines.draws is not None:
+        given_lines = slice(len(lines.state))
+        parts["noise"] = _noise(lines, row[given_lines], entry[given_lines], name_line)
     return parts
 
 
@@ -141,25 +146,27 @@ def _check_order_of_bounds(lines: Lines) -> None:
         )
 
 
-def _scenario_parts(
-    state: Ints, scenario: Ints, entry: Ints, shares: Floats, row_state: Ints, row_start: Ints
-) -> dict[str, Any]:
-    """Scenarios are numbered within each state, so that states may name different ones."""
-    pair, pair_line = group(state, scenario)
-    counts = np.bincount(state[pair_line])
-    shape = int(counts.max()), int(row_start[-1])
-    if shape[0] * shape[1] > MOST_SCENARIO_NUMBERS:
-        raise InputError(
-            f"{shape[0]:,} scenarios of {shape[1]:,} transitions exceed the limit of "
-            f"{MOST_SCENARIO_NUMBERS:,} numbers. Use fewer scenarios."
-        )
-    kernels = np.zeros(shape)
-    np.add.at(kernels, (pair - offsets(counts)[state], entry), shares)
-    listed = sums(kernels, row_start) > 0
-    mean = kernels.sum(axis=0) / spread(listed.sum(axis=0), row_start)
-    filler = kernels[spread(listed.argmax(axis=0), row_start), np.arange(shape[1])]
+def _scenario_parts(kernels: ScenarioKernels, state: Ints, row_state: Ints) -> dict[str, Any]:
+    """`state` is each entry's. States may name different scenarios."""
+    counts = np.zeros(row_state[-1] + 1, dtype=np.int64)
+    np.maximum.at(counts, state[kernels.entry], kernels.place + 1)
     return {
-        "probability": mean,
-        "scenarios": np.where(spread(listed, row_start), kernels, filler),
-        "partial_scenario_row": first_true(listed.sum(axis=0) < counts[row_state]),
+        "probability": kernels.mean(),
+        "scenarios": kernels,
+        "partial_scenario_row": first_true(kernels.counts() < counts[row_state]),
     }
+
+
+def _noise(lines: Lines, row: Ints, entry: Ints, where: checks.Namer) -> Noise:
+    assert lines.draws is not None
+    if lines.draw is not None:
+        masses = dict(lines.masses)
+        if "probability" in masses:
+            masses["probability"] = (
+                masses["probability"] / np.bincount(row, masses["probability"])[row]
+            )
+        return noise_of_lines(lines.draws, lines.draw, row, entry, masses, where)
+    count = len(lines.draws)
+    law = lines.masses["probability"][:count]
+    draw = np.tile(np.arange(count, dtype=np.int32), len(row) // count)
+    return Noise(lines.draws, {"probability": law / law.sum()}, draw, entry.astype(np.int32))

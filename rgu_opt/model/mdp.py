@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from rgu_opt.errors import InputError, suggestion
 from rgu_opt.hashing import NOT_HASHED
@@ -26,7 +27,9 @@ from rgu_opt.model.arrays import (
 from rgu_opt.model.criteria.base import Criterion
 from rgu_opt.model.criteria.discounted import Discounted
 from rgu_opt.model.labels import Labels, as_label, by_name, header_key
+from rgu_opt.model.noise import Noise
 from rgu_opt.model.origin import Origin
+from rgu_opt.model.scenarios import ScenarioKernels
 from rgu_opt.model.table_options import PLAIN, TableOptions
 
 
@@ -60,13 +63,6 @@ class Event(NamedTuple):
     at_start: float  # the chance that it holds before any move
 
 
-class Noise(NamedTuple):
-    """One law of draws that every row shares."""
-
-    draws: Labels
-    entry: Ints  # (rows, draws), in any order and without terminal ones: each draw's outcome
-
-
 class PeriodColumn(NamedTuple):
     name: str
     labels: Labels
@@ -89,7 +85,7 @@ class Model:
     source: str = field(default="", metadata=NOT_HASHED)
     lower: Floats | None = None
     upper: Floats | None = None
-    scenarios: Floats | None = None  # (most scenarios of any state, entries), padded by repeats
+    scenarios: ScenarioKernels | None = None
     partial_scenario_row: int | None = None  # a row that lacks one of its state's scenarios
     nominal_stated: bool = True  # False: `probability` is the middle of the bounds or scenarios
     spare: Ints | None = None  # per row, trailing entries that stand for unlisted successors
@@ -263,6 +259,46 @@ class Model:
 
     def name_row(self, row: int) -> str:
         return f"state {self.states[self.row_state[row]]!r}, action {self.action_of(row)!r}"
+
+    def check_rows_in_every_scenario(self) -> None:
+        assert self.scenarios is not None
+        if missing := self.scenarios.first_missing(~self.terminal[self.row_state]):
+            raise InputError(
+                f"model {self.scenarios.names[missing[1]]!r} has no lines for "
+                f"{self.name_row(missing[0])}. Give all models the same states and actions."
+            )
+
+    def sparse_per_entry(self, of: Callable[[Model], Any], fill: float) -> Any:
+        """A sparse matrix with a column per entry, which `of` gives for the user's own models."""
+        if self.origin is None:
+            return of(self)
+        parts = [own.sparse_per_entry(of, fill) for own in self.origin.models]
+        parts.append(sparse.csr_array(np.full((parts[0].shape[0], 1), fill)))
+        return sparse.csr_array(sparse.hstack(parts, format="csc")[:, self.origin.entries])
+
+    def with_entries(self, entries: Ints, probability: Floats) -> Model:
+        """A model of one kernel, which lists only these entries: at least one of each row."""
+        row_start = np.searchsorted(entries, self.row_start)
+        signals = {
+            name: Signal.from_entries(own.values[entries], row_start, own.at_terminal)
+            if own.per_entry
+            else own
+            for name, own in self.signals.items()
+        }
+        part = replace(
+            self,
+            row_start=row_start,
+            successor=self.successor[entries],
+            probability=probability,
+            signals=signals,
+            events={n: own._replace(first=own.first[entries]) for n, own in self.events.items()},
+            lower=None,
+            upper=None,
+            scenarios=None,
+            noise=None,
+        )
+        vars(part)["original_successor"] = self.original_successor[entries]
+        return part
 
     def uniform_policy(self) -> Floats:
         return normalised(np.ones(self.row_count), self.state_start)

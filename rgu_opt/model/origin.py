@@ -35,7 +35,7 @@ class Origin(Generic[Original]):
         # Places in the models' arrays, joined end to end.
         self._states = offsets(counts)[part] + state
         self.rows = runs(offsets(actions)[self._states], actions[self._states])
-        self._entries = runs(offsets(outcomes)[self.rows], outcomes[self.rows])
+        self.entries = runs(offsets(outcomes)[self.rows], outcomes[self.rows])
         self.state_start = offsets(actions[self._states])
         self.row_start = offsets(outcomes[self.rows])
 
@@ -51,4 +51,4 @@ class Origin(Generic[Original]):
         return self._joined(of, fill)[self.rows]
 
     def per_entry(self, of: Callable[[Original], Any], fill: Any = 0) -> Any:
-        return np.ascontiguousarray(self._joined(of, fill)[..., self._entries])
+        return np.ascontiguousarray(self._joined(of, fill)[..., self.entries])

@@ -49,6 +49,7 @@ def _in_period(lines: Lines, kept: Ints) -> Lines:
         masses={name: values[kept] for name, values in lines.masses.items()},
         signals={name: values[kept] for name, values in lines.signals.items()},
         scenario=None if lines.scenario is None else lines.scenario[kept],
+        draw=None if lines.draw is None else lines.draw[kept],
         where=lambda line: lines.where(int(kept[line])),
     )
 

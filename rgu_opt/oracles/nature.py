@@ -2,7 +2,7 @@
 
 Every nature has kernels to choose from, so a policy can be scored against it, and scoring supplies
 a bad kernel. A rectangular nature also chooses in each state separately. Only then is there a
-Bellman operator, and with it dynamic programming and a proof.
+Bellman operator, and with it dynamic programming.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from rgu_opt.model.arrays import EPSILON, Bools, Floats, Ints, frozen
 from rgu_opt.model.cone_form import ConeForm
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.parameters import Parameterisation, centred
+from rgu_opt.model.risk import WORST_CASE
 from rgu_opt.model.set_description import SetDescription
 from rgu_opt.oracles.stage import Response, StageGame
 from rgu_opt.threads import copied
@@ -30,16 +31,13 @@ class Nature(ABC):
     kind: str  # its name in the checker's `DEFINITIONS`
     coupled = False  # True: the rows of a state share one budget
     rectangular = False
+    risks = WORST_CASE, WORST_CASE  # of the objective, and of the constraints
 
     def __init__(self, model: Model, center: Floats | None = None) -> None:
         self.model = model
         self.center = model.probability if center is None else frozen(center)  # in the set
         # How far, in the L1 norm, a returned row may lie from the set.
         self.precision = 4 * EPSILON
-
-    @abstractmethod
-    def parameterisation(self) -> Parameterisation:
-        """Its kernels as a function of parameters, for gradient ascent."""
 
     @abstractmethod
     def fixed_rows(self) -> Bools:
@@ -67,7 +65,7 @@ class Nature(ABC):
     def as_rectangular(self) -> RectangularNature:
         raise InputError(
             "this set ties the states together, so it cannot be combined with other sets or "
-            'split by state. Use it alone, with the method "descent-ascent".'
+            "split by state. Use it alone."
         )
 
 
@@ -76,6 +74,7 @@ class RectangularNature(Nature):
     compiled = False  # True: its sweeps are cheap, and honour `StageGame.feedback`
     # True: where an update plays one action, its value is that action's worst case, to rounding.
     exact_if_pure = False
+    only_responds = False  # True: it has no `update`, `form` or `project`
 
     @abstractmethod
     def respond(
@@ -101,6 +100,7 @@ class RectangularNature(Nature):
         return self
 
     def parameterisation(self) -> Parameterisation:
+        """Its kernels as a function of parameters, for gradient ascent."""
         return DirectKernel(self)
 
     def row_by_row(self) -> RectangularNature | None:

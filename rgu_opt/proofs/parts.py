@@ -64,6 +64,29 @@ class Violation(NamedTuple):
     envelope: Envelope | None = None
 
 
+class ModelGuarantees(NamedTuple):
+    """Of a set of models. Without proofs for `each`, the checker evaluates them all at once."""
+
+    each: list[Guarantee] | None
+
+
+class ModelViolations(NamedTuple):
+    """By model: levels whose risk is past the limit."""
+
+    each: dict[int, Violation]
+
+
+class ParameterSplit(NamedTuple):
+    parameter: int
+    at: float
+
+
+class ParameterGuarantees(NamedTuple):
+    """A tree of boxes of shared parameters: depth first, lower halves first."""
+
+    steps: list[ParameterSplit | Guarantee]
+
+
 class ByInduction(NamedTuple):
     """The checker repeats the backward induction, and needs nothing stored."""
 

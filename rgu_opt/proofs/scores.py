@@ -8,8 +8,18 @@ from typing import NamedTuple
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.mdp import Kernel
 from rgu_opt.problem import Goal
-from rgu_opt.proofs.parts import ByInduction, Guarantee, LagrangianBound, Violation
-from rgu_opt.proofs.tree import TreeProof
+from rgu_opt.proofs.parts import (
+    ByInduction,
+    Guarantee,
+    LagrangianBound,
+    ModelGuarantees,
+    ModelViolations,
+    ParameterGuarantees,
+    Violation,
+)
+from rgu_opt.proofs.tree import ModelTreeProof, TreeProof
+
+GuaranteeProof = Guarantee | ByInduction | ModelGuarantees | ParameterGuarantees
 
 
 class Score(NamedTuple):
@@ -19,9 +29,12 @@ class Score(NamedTuple):
     attained: float
     roundoff: float  # the allowance for rounding within `high`
     kernel: Kernel  # the worst one found
-    proof: Guarantee | ByInduction | None  # None: it rests on a Python function's word
-    violation: Violation | None = None  # added at the end of a run, where a constraint is broken
+    proof: GuaranteeProof | None  # None: it rests on a Python function's word
+    # Added at the end of a run, where a constraint is broken.
+    violation: Violation | ModelViolations | None = None
     ratio: Score | None = None  # added then too: the worst case of a constraint's ratio itself
+    # Of a set that all states share: the worst weights on the models, or the worst parameters.
+    choice: Floats | None = None
 
     def meets(self, constraint: Goal) -> bool | None:
         if self.high <= constraint.allowed:
@@ -41,13 +54,12 @@ class Bound(NamedTuple):
     """Infinite when no policy meets the constraints."""
 
     value: float
-    proof: (
-        LagrangianBound | TreeProof | ByInduction | None
-    )  # None: it rests on another solver's word
+    # None: it rests on another solver's word.
+    proof: LagrangianBound | TreeProof | ModelTreeProof | ByInduction | None
 
 
 class BestLevel(NamedTuple):
-    """One constraint alone: the policy that does best on it, and a bound on all others."""
+    """Of one constraint alone, or of one model: the best policy, and a bound on all others."""
 
     best: Scored | None
     bound: Bound | None

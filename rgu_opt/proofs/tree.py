@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rgu_opt.model.arrays import Floats, Ints
+from rgu_opt.model.cells import ActionSplit, ProbabilitySplit
 from rgu_opt.model.mdp import Model
 from rgu_opt.proofs.parts import WitnessedKernel
 
@@ -63,13 +65,35 @@ class CellSplit(NamedTuple):
     cells: list[int]
 
 
-ProofStep = Strategy | Cut | KeptCuts | ShareTightening | DualBound
+class ModelCut(NamedTuple):
+    """A tangent of a goal, in one member of a family of kernels."""
+
+    goal: int
+    member: int
+    dual_point: Floats
+    anchor: Floats | None  # the policy at which a tangent of policy entropy touches
+
+
+class Weighting(NamedTuple):
+    cuts: list[ModelCut]
+    weights: Floats
+
+
+class WeightedBound(NamedTuple):
+    """See `checker/model_tree.py`. Without a weighting, the node holds no policy."""
+
+    weighting: Weighting | None
+    loss: str | float | None  # how the loss from sharing one policy is bounded
+    bound: float
+
+
+ProofStep = Strategy | Cut | KeptCuts | ShareTightening | DualBound | WeightedBound
 
 
 @dataclass
 class TreeNode:
     steps: list[ProofStep] = field(default_factory=list)
-    split: ShareSplit | CellSplit | None = None
+    split: ShareSplit | CellSplit | ActionSplit | ProbabilitySplit | None = None
     halves: tuple[TreeNode, ...] = ()
 
 
@@ -95,3 +119,19 @@ class TreeProof(NamedTuple):
     cutoff: float | None  # only policies that do this well are followed
     root: TreeNode
     step_limit: StepLimit | None = None  # for totals for ever
+
+
+class ModelTreeProof(NamedTuple):
+    """Of a tree whose bounds come from a finite family of the set's kernels."""
+
+    points: list[Floats]  # the family's parameters. None are listed for a set of models
+    cutoff: float  # the bound that it claims
+    root: TreeNode
+
+
+def depth_first(root: TreeNode) -> Iterator[TreeNode]:
+    """First halves first."""
+    pending = [root]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(node.halves)

@@ -11,15 +11,21 @@ import numpy as np
 from rgu_opt.checker.check import policy_digest
 from rgu_opt.checker.fields import packed
 from rgu_opt.checker.steps import Envelope
+from rgu_opt.errors import InternalError
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.policy import policy_record
 from rgu_opt.problem import Instance
 from rgu_opt.proofs import tree
+from rgu_opt.proofs.model_tree import model_tree_record
 from rgu_opt.proofs.parts import (
     BoxNode,
     ByInduction,
+    Guarantee,
     LagrangianBound,
     LinearBound,
+    ModelGuarantees,
+    ModelViolations,
+    ParameterGuarantees,
     Violation,
     WitnessedKernel,
 )
@@ -34,6 +40,7 @@ def certificate_record(
     bound: Bound | None,
     better: Scored | None,
     alone: Sequence[BestLevel] | None,
+    own_optima: Sequence[BestLevel] | None,
 ) -> Record:
     levels = [_best_level(instance.alone(goal), own) for goal, own in enumerate(alone or (), 1)]
     return {
@@ -43,7 +50,21 @@ def certificate_record(
         "bound": _bound(instance, bound),
         "better": None if better is None else _scores(instance, better),
         "best_levels": None if alone is None else levels,
-    }
+    } | _own_optima(instance, own_optima)
+
+
+def _own_optima(instance: Instance, optima: Sequence[BestLevel] | None) -> Record:
+    records = []
+    for place, (best, bound) in enumerate(optima or ()):
+        model, scores = instance.member(place), best.scores if best else ()
+        records.append(
+            {
+                "policy": None if best is None else best.policy.tolist(),
+                "guarantees": [_guarantee(model, score) for score in scores],
+                "bound": _bound(model, bound),
+            }
+        )
+    return {"own_optima": records} if records else {}
 
 
 def _scores(instance: Instance, scored: Scored | None) -> Record:
@@ -96,6 +117,19 @@ def _guarantee(instance: Instance, score: Score) -> Record:
         return {"kind": "none"}
     if isinstance(proof, ByInduction):
         return {"kind": "induction"}
+    if isinstance(proof, ModelGuarantees):
+        each = [_covers(instance.member(k), own) for k, own in enumerate(proof.each or ())]
+        return {"kind": "models"} | ({"each": each} if each else {})
+    if isinstance(proof, ParameterGuarantees):
+        steps = [
+            ["leaf", _covers(instance, own)] if isinstance(own, Guarantee) else ["split", *own]
+            for own in proof.steps
+        ]
+        return {"kind": "parameters", "steps": steps}
+    return _covers(instance, proof)
+
+
+def _covers(instance: Instance, proof: Guarantee) -> Record:
     places: dict[int, int] = {}
     bounds: list[Record] = []
 
@@ -131,9 +165,12 @@ def _guarantee(instance: Instance, score: Score) -> Record:
     }
 
 
-def _violation(instance: Instance, violation: Violation | None) -> Record | None:
+def _violation(instance: Instance, violation: Violation | ModelViolations | None) -> Record | None:
     if violation is None:
         return None
+    if isinstance(violation, ModelViolations):
+        each = violation.each.items()
+        return {"each": [[k, _violation(instance.member(k), own)] for k, own in each]}
     record = {"contact": violation.dual_point.tolist(), "values": violation.values.tolist()}
     return (
         record
@@ -147,6 +184,8 @@ def _bound(instance: Instance, bound: Bound | None) -> Record | None:
         return None
     if isinstance(bound.proof, tree.TreeProof):
         return _tree(bound.proof)
+    if isinstance(bound.proof, tree.ModelTreeProof):
+        return model_tree_record(bound.proof)
     if isinstance(bound.proof, ByInduction):
         return {"kind": "induction"}
     return {"kind": "solver"} if bound.proof is None else _lagrangian(instance, bound.proof)
@@ -163,14 +202,11 @@ def _lagrangian(instance: Instance, proof: LagrangianBound) -> Record:
 
 
 def _tree(proof: tree.TreeProof) -> Record:
-    """Depth first, first halves first."""
-    model, steps, pending = proof.model, [], [proof.root]
-    while pending:
-        node = pending.pop()
+    model, steps = proof.model, []
+    for node in tree.depth_first(proof.root):
         steps += [_step(model, step) for step in node.steps]
         kind = {tree.ShareSplit: "share", tree.CellSplit: "cells"}.get(type(node.split), "leaf")  # type: ignore[arg-type]
         steps.append([kind, *(node.split or ())])
-        pending += reversed(node.halves)
     keys = proof.keys
     return {
         "kind": "tree",
@@ -205,3 +241,4 @@ def _step(model: Model, step: tree.ProofStep) -> list[Any]:
             return ["narrow", *jobs.T.tolist(), levels.tolist(), packed(duals)]
         case tree.DualBound(dual, _):
             return ["floor", packed(dual)]
+    raise InternalError("a tree has a step of another kind of tree")

@@ -43,12 +43,6 @@ def copied_model(origin: Origin[Model], **others: Any) -> Model:
     def event(name: str) -> Event:
         return Event(origin.per_entry(lambda m: m.events[name].first), first.events[name].at_start)
 
-    def scenarios(model: Model) -> Any:
-        """Padded by repeats, as periods may have different numbers of them."""
-        assert model.scenarios is not None
-        most = max(len(own.scenarios) for own in models if own.scenarios is not None)
-        return model.scenarios[[k % len(model.scenarios) for k in range(most)]]
-
     names = [name for name in first.signals if all(name in own.signals for own in models)]
     return replace(
         first,
@@ -60,7 +54,7 @@ def copied_model(origin: Origin[Model], **others: Any) -> Model:
         probability=origin.per_entry(lambda model: model.probability, 1),
         lower=masses("lower"),
         upper=masses("upper"),
-        scenarios=None if first.scenarios is None else origin.per_entry(scenarios, 1),
+        scenarios=None,
         signals={name: signal(name) for name in names},
         events={name: event(name) for name in first.events},
         unusable={name: why for own in models for name, why in own.unusable.items()},

@@ -59,6 +59,12 @@ class Events(Reduction):
                     f"probability({name}) cannot count a final payment. Put the event in a signal "
                     "of states, which counts in the last state too."
                 )
+            for stage in model.distinct_stages:
+                if (marks := by_name(stage.of_states, name)) is not None and np.isnan(marks).any():
+                    raise InputError(
+                        f"{name!r} happens in state {model.states[np.isnan(marks).argmax()]!r} in "
+                        "only some of the models. Put it into their transitions, or make it agree."
+                    )
         stages = model.by_period
         pairs = list(zip(stages, self._arrivals, strict=True))
         happening = {pair: self._on_moves(*pair) for pair in dict.fromkeys(pairs)}

@@ -78,7 +78,7 @@ def _widened(model: Model, wanted: Ints) -> Model:
         probability=padded(model.probability, 0),
         lower=padded(model.lower, 0),
         upper=padded(model.upper, 1),
-        scenarios=padded(model.scenarios, 0),
+        scenarios=model.scenarios and model.scenarios.moved_to(listed, row_start),
         signals={name: signal for name, signal in model.signals.items() if name not in varying},
         unusable={**model.unusable, **varying},
         spare=spare,

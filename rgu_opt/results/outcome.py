@@ -72,3 +72,4 @@ class Outcome:
     prices: Floats | None = None  # per goal
     alone: list[BestLevel] | None = None  # per constraint, when no policy is known to meet them all
     better: "Outcome | None" = None
+    own_optima: list[BestLevel] | None = None  # per model, for a regret

@@ -209,4 +209,6 @@ class Result:
     def certificate(self) -> dict[str, Any]:
         outcome = self.outcome
         better = None if outcome.better is None else outcome.better.best
-        return certificate_record(self.instance, outcome.best, outcome.bound, better, outcome.alone)
+        return certificate_record(
+            self.instance, outcome.best, outcome.bound, better, outcome.alone, outcome.own_optima
+        )

@@ -17,6 +17,7 @@ from rgu_opt.results.result import ConstraintResult, Result
 from rgu_opt.sets.base import described
 
 _MOVES_SHOWN = 5
+_RISKS = {"mean": "Mean", "cvar": "Mean of the worst", "regret": "Largest regret"}
 _STOPS = {
     "converged": "converged",
     "method finished": "did all it can",
@@ -62,20 +63,22 @@ def headline(result: Result) -> str:
     status, outcome = result.status, result.outcome
     kind = "stationary" if result.instance.specification.model.horizon is None else "Markov"
     kind = "deterministic" if result.instance.deterministic else kind
-    meets = " meets every constraint in the worst case" if result.constraints else ""
+    pooled = any(goal.risk.weights is not None for goal in result.instance.constraints)
+    where = f"in {result.instance.constraints[0].risk.words()}" if pooled else "in the worst case"
+    meets = f" meets every constraint {where}" if result.constraints else ""
     broken = ", ".join(repr(c.name) for c in result.constraints if c.satisfied is False)
     if status == "infeasible":
         if broken and not outcome.optimising:
-            return f"Infeasible: under a kernel in the set, this policy breaks {broken}."
+            where = where if pooled else "under a kernel in the set"
+            return f"Infeasible: {where}, this policy breaks {broken}."
         return (
-            f"Infeasible: it is proved that no {kind} policy meets the constraints under "
-            "every kernel in the set. Loosen a limit, or shrink the set."
+            f"Infeasible: it is proved that no {kind} policy meets the constraints "
+            f"{where if pooled else 'under every kernel in the set'}. Loosen a limit, or shrink "
+            "the set."
         )
     if status == "unknown":
         if broken:
             return f"Unknown: this method's policy breaks {broken}. Another policy may not."
-        if not result.instance.rectangular:
-            return "Unknown: no kernel found breaks a constraint, but this set allows no proof."
         if not result.constraints:
             return (
                 "Unknown: no policy's worst case was proved. Allow more time; or runs may be too "
@@ -108,6 +111,8 @@ def criterion_notes(result: Result) -> Iterator[str]:
         or result.gap is None
         or result.outcome.stopped != "method finished"
     ):
+        return
+    if not instance.rectangular:
         return
     if not instance.has_one_criterion:
         yield "The bound is loose, as it must put a chance and a discounted goal on one footing."
@@ -142,15 +147,19 @@ def figures(result: Result) -> list[tuple[str, ...]]:
     verb, expression = instance.statement[0].split(" ", 1)
     worse, better = ("at most", "at least")[:: instance.objective.sign]
     rows: list[tuple[str, ...]] = [("Objective", f"{verb} {expression}")]
+    value = _RISKS.get(instance.objective.risk.name, "Worst case")
+    if instance.model_names is not None:
+        rows.append(("What counts", instance.objective.risk.words()))
     if result.policy is not None:
         rows.append(
             (
-                "Worst case (value)",
+                f"{value} (value)",
                 "not proved" if result.value is None else f"{worse} {figure(result.value)}, proved",
             )
         )
         if result.attained is not None and figure(result.attained) != figure(result.value):
             rows.append(("Worst found (attained)", figure(result.attained)))
+        rows += _worst_choice(result)
         if not instance.unambiguous:
             if result.nominal is not None:
                 rows.append(("Under the nominal kernel", figure(result.nominal)))
@@ -166,8 +175,25 @@ def figures(result: Result) -> list[tuple[str, ...]]:
     return rows
 
 
+def _worst_choice(result: Result) -> Iterator[tuple[str, str]]:
+    """Of a set that all states share."""
+    instance, best = result.instance, result.outcome.best
+    if best is None or (choice := best.scores[0].choice) is None:
+        return
+    if (parameters := instance.parameters) is not None:
+        moved = np.abs(choice - parameters.start)
+        shown = np.sort(np.argsort(-moved)[: min(_MOVES_SHOWN, np.count_nonzero(moved > 1e-9))])
+        start, names = parameters.start, parameters.names
+        moves = [f"{names[k]}: {start[k]:.3g} to {choice[k]:.3g}" for k in shown]
+        what = "Worst law found" if parameters.region.is_law else "Worst parameters found"
+        yield what, "; ".join(moves) or "as nominal"
+    elif instance.model_names is not None and instance.objective.risk.weights is None:
+        yield "Worst model", str(instance.model_names[int(choice.argmax())])
+
+
 def constraint_rows(result: Result) -> list[tuple[str, ...]]:
-    rows: list[tuple[str, ...]] = [("Constraint", "Limit", "Worst case", "Nominal", "Holds")]
+    level = _RISKS.get(result.instance.constraints[0].risk.name, "Worst case")
+    rows: list[tuple[str, ...]] = [("Constraint", "Limit", level, "Nominal", "Holds")]
     for constraint in result.constraints:
         holds = {True: "yes", False: "NO", None: "not proved"}[constraint.satisfied]
         numbers = figure(constraint.worst_case), figure(constraint.nominal), holds

@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from rgu_opt.errors import InputError
 from rgu_opt.model import checks
 from rgu_opt.model.arrays import Floats, first_true, spread, sums
+from rgu_opt.model.labels import Labels
 from rgu_opt.model.mdp import Model
+from rgu_opt.model.region import L2_BALL, NO_BALL, Region
 from rgu_opt.oracles.affine import AffineNature, AffineParameters
+from rgu_opt.oracles.compiled.box import IntervalNature
+from rgu_opt.oracles.compiled.region import highest_points
 from rgu_opt.oracles.nature import Nature
 from rgu_opt.sets.base import AmbiguitySet
+
+_ENTRIES_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,7 +30,7 @@ class AffineKernel(AmbiguitySet):
 
     `directions` are names of columns of the transition table, or an array (parameters, S, A, S).
     The parameters lie in `box`, a pair (lower, upper), or in a Euclidean ball of `radius`.
-    Only descent-ascent solves it, and `value` and `bound` are None.
+    They are the same in all states and periods.
     """
 
     directions: Any
@@ -35,7 +43,20 @@ class AffineKernel(AmbiguitySet):
         if self.radius is not None and checks.number(self.radius, "radius") < 0:
             raise InputError(f"radius is negative ({self.radius}). Write 0 or more.")
 
-    def _nature(self, model: Model) -> Nature:
+    def _nature(self, model: Model) -> AffineNature:
+        directions = model.sparse_per_entry(lambda own: sparse.csr_array(self._checked(own)), 0.0)
+        region = self._region(count := directions.shape[0])
+        named = isinstance(self.directions, list | tuple) and isinstance(self.directions[0], str)
+        names = Labels(
+            "parameter", self.directions if named and len(set(self.directions)) == count else count
+        )
+        parameters = AffineParameters(model, directions, region, names, partial(_projected, region))
+        if model.origin is not None:
+            return AffineNature(parameters)
+        dense = self._per_entry(model)
+        return AffineNature(parameters, [dense, self._lowest(model, dense)])
+
+    def _checked(self, model: Model) -> Floats:
         directions = self._per_entry(model)
         drift = np.abs(sums(directions, model.row_start)).max(axis=0)
         if (row := first_true(~(drift <= checks.SUM_TOLERANCE))) is not None:
@@ -43,15 +64,28 @@ class AffineKernel(AmbiguitySet):
                 f"{model.name_row(row)}: a direction does not sum to 0 over the listed successors. "
                 "Take from one what it gives to another, and list each successor that it moves."
             )
-        affine = AffineParameters(
-            model, directions, self._bounds(len(directions)), self.radius or 0.0
-        )
-        if (entry := first_true(affine.lowest() < -1e-12)) is not None:
+        if (entry := first_true(self._lowest(model, directions) < -1e-12)) is not None:
             raise InputError(
                 f"{model.name_row(model.entry_row[entry])}: some parameters make a probability "
                 "negative. Shrink the box, the radius or the direction."
             )
-        return AffineNature(model, affine)
+        return directions
+
+    def _lowest(self, model: Model, directions: Floats) -> Floats:
+        """Each probability's least value over the parameters."""
+        if (box := self._bounds(len(directions))) is None:
+            return model.probability - (self.radius or 0.0) * np.linalg.norm(directions, axis=0)
+        return model.probability + (box[:, :, None] * directions).min(axis=0).sum(axis=0)
+
+    def _region(self, count: int) -> Region:
+        ones, radius = np.ones(count), float(self.radius or 0.0)
+        if (box := self._bounds(count)) is not None:
+            return Region(np.clip(0 * ones, *box), box[0], box[1], ones, 0.0, NO_BALL, False)
+        ball = L2_BALL if radius else NO_BALL
+        return Region(0 * ones, -radius * ones, radius * ones, ones, radius**2, ball, False)
+
+    def _state_by_state(self) -> AmbiguitySet:
+        return IntervalsAround(self)
 
     def _bounds(self, count: int) -> Floats | None:
         if self.box is None:
@@ -86,3 +120,33 @@ class AffineKernel(AmbiguitySet):
 
     def __repr__(self) -> str:
         return f"AffineKernel(box={self.box}, radius={self.radius})"
+
+
+def _projected(region: Region, point: Floats) -> Floats:
+    if region.ball == NO_BALL:
+        return np.clip(point, region.lower, region.upper)
+    return point * min(1.0, region.upper[0] / max(float(np.linalg.norm(point)), 1e-300))
+
+
+@dataclass(frozen=True, eq=False)
+class IntervalsAround(AmbiguitySet):
+    """Each probability lies in the range that it has under shared parameters."""
+
+    shared: AmbiguitySet
+
+    def _nature(self, model: Model) -> Nature:
+        nature = self.shared._nature(model)
+        assert isinstance(nature, AffineNature)
+        region, listed = nature.parameters.region, nature.parameters.directions
+        lower, upper = nature.center.copy(), nature.center.copy()
+        for first in range(0, model.entry_count, _ENTRIES_AT_ONCE):
+            own = slice(first, first + _ENTRIES_AT_ONCE)
+            slopes, place = np.unique(listed[:, own].T.toarray(), axis=0, return_inverse=True)
+            for ends, side in (lower, -1), (upper, 1):
+                moved = highest_points(region, side * slopes)[0] - nature.parameters.start
+                ends[own] += (moved * slopes).sum(axis=1)[place.ravel()]
+        lower, upper = np.clip(lower, 0, nature.center), np.clip(upper, nature.center, 1)
+        return IntervalNature(model, *checks.attainable_bounds(lower, upper, model.row_start))
+
+    def _settings(self) -> dict[str, Any]:
+        return {"set": "intervals around a shared set", "rectangular": "sa", "support": "listed"}

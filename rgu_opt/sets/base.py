@@ -60,6 +60,14 @@ class AmbiguitySet(ABC):
     def _spare_needed(self, model: Model) -> Any:
         return model.state_count
 
+    def _state_by_state(self) -> AmbiguitySet:
+        """A rectangular set in its place, in which nature chooses anew in each state."""
+        return self
+
+    def _worst_case(self) -> AmbiguitySet:
+        """The same kernels, of which only the worst counts."""
+        return self
+
 
 class ConstrainedSet(AmbiguitySet):
     """A set without compiled loops. Under full support, it lists every successor."""
@@ -130,6 +138,14 @@ def settings_of(ambiguity: AmbiguitySet) -> dict[str, Any]:
     return ambiguity._settings()
 
 
+def rectangular_counterpart(ambiguity: AmbiguitySet) -> AmbiguitySet:
+    return ambiguity._state_by_state()
+
+
+def worst_case_of(ambiguity: AmbiguitySet) -> AmbiguitySet:
+    return ambiguity._worst_case()
+
+
 def support_of(ambiguity: AmbiguitySet, all_successors: bool = False) -> FullSupport:
     """The reduction that lists the successors which the set may use."""
     return FullSupport(partial(ambiguity._spare, every=all_successors))
@@ -145,9 +161,10 @@ def bind(ambiguity: AmbiguitySet, model: Model, all_successors: bool = False) ->
 
 
 def described(settings: dict[str, Any]) -> str:
-    details = (
-        f"{k} {v}" for k, v in settings.items() if k not in ("set", "rectangular", "support")
-    )
+    unsaid = "set", "rectangular", "support", "shared"
+    details = (f"{k} {v}" for k, v in settings.items() if k not in unsaid)
+    if settings["rectangular"] == "non":
+        return ", ".join((settings["set"], *details, "shared by all states"))
     shape = f"{settings['rectangular']}-rectangular", f"support {settings['support']}"
     return ", ".join((settings["set"], *details, *shape))
 

@@ -8,6 +8,7 @@ from rgu_opt.sets.kl import KL
 from rgu_opt.sets.l1 import L1
 from rgu_opt.sets.l2 import L2
 from rgu_opt.sets.linf import Linf
+from rgu_opt.sets.models import Models
 from rgu_opt.sets.nominal import Nominal
 from rgu_opt.sets.scenarios import Scenarios
 
@@ -20,6 +21,7 @@ SETS: dict[str, type[AmbiguitySet]] = {
     "interval": Interval,
     "contamination": Contamination,
     "scenarios": Scenarios,
+    "models": Models,
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rgu_opt.errors import InputError
-from rgu_opt.model.arrays import Ints
+from rgu_opt.model.arrays import Floats, Ints, frozen
 from rgu_opt.model.mdp import Model
 from rgu_opt.oracles.compiled.scenarios import ScenarioNature
 from rgu_opt.sets.base import AmbiguitySet, Rectangular, Support, check_shape
@@ -26,20 +26,22 @@ class Scenarios(AmbiguitySet):
         check_shape(self.rectangular, self.support)
 
     def _nature(self, model: Model) -> ScenarioNature:
+        return ScenarioNature(model, self._kernels(model), self.rectangular == "s")
+
+    def _kernels(self, model: Model) -> Floats:
+        if model.origin is not None:
+            # Padded by repeats, as periods may have different numbers of them.
+            found = {own: self._kernels(own) for own in model.origin.models}
+            places = np.arange(max(map(len, found.values())))
+            return frozen(model.origin.per_entry(lambda m: found[m][places % len(found[m])], 1))
         if model.scenarios is None:
             raise InputError("the scenarios set needs a column 'scenario' in the transition table.")
-        self._check_complete(model)
-        return ScenarioNature(model, model.scenarios, self.rectangular == "s")
-
-    def _check_complete(self, model: Model) -> None:
-        if model.origin is not None:
-            for original in model.origin.models:
-                self._check_complete(original)
-        elif self.rectangular == "s" and model.partial_scenario_row is not None:
+        if self.rectangular == "s" and model.partial_scenario_row is not None:
             raise InputError(
                 f"{model.name_row(model.partial_scenario_row)} lacks a scenario that the state's "
                 'other actions have. List it there too, or use rectangular = "sa".'
             )
+        return frozen(model.scenarios.by_state())
 
     def _settings(self) -> dict[str, Any]:
         return {"set": "scenarios", "rectangular": self.rectangular, "support": self.support}

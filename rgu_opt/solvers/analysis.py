@@ -4,16 +4,23 @@ import math
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.bellman.solving import evaluate
 from rgu_opt.bellman.undiscounted_chain import chain_of
 from rgu_opt.clock import Clock
+from rgu_opt.model.arrays import Floats
 from rgu_opt.model.mdp import Kernel
 from rgu_opt.model.occupancy import Occupancy
-from rgu_opt.problem import Instance
-from rgu_opt.proofs.scores import Scored
+from rgu_opt.model.risk import WORST_CASE
+from rgu_opt.problem import Goal, Instance
+from rgu_opt.proofs.scores import Score, Scored
 from rgu_opt.results.outcome import Analysis
 from rgu_opt.solvers.backward_induction import InductionAnalysis
+from rgu_opt.solvers.scoring.rectangular import linear_score
+from rgu_opt.solvers.scoring.scorer import StoppingRule
+from rgu_opt.solvers.scoring.shared import SharedScoring
 from rgu_opt.solvers.settings import TUNING
 
 
@@ -45,6 +52,8 @@ class PolicyAnalysis:
     def nominal_level(self, goal: int) -> float:
         """NaN if it is infinite, or out of floating point's reach."""
         stated, occupancy = self._instance.goals[goal], self._occupancy(goal, True)
+        if stated.risk.is_regret:
+            return math.nan
         if occupancy.endless is not None:
             endless = replace(occupancy, of_state=1.0 * occupancy.endless)
             totals = (replace(own, constant=0.0) for _, own in stated.function.linear_features())
@@ -61,23 +70,29 @@ class PolicyAnalysis:
     def _best_cases(self) -> dict[int, tuple[float, Kernel]]:
         """The worst case of each linear goal's negative, as far as there is time."""
         instance, found = self._instance, dict[int, tuple[float, Kernel]]()
-        if self._scored is None or not instance.rectangular:
+        if self._scored is None:
             return found
-        bellman, policy = Bellman(instance.nature, instance.model), self._scored.policy
         clock = Clock(TUNING.brief_seconds + TUNING.best_case_share * self._run_seconds)
         with clock.running():
             for place, goal in enumerate(instance.goals):
-                if (cost := goal.function.as_linear()) is not None and not (
-                    clock.expired or goal.ratio
-                ):
-                    best = evaluate(bellman, cost * -1, policy, clock, gap=1e-9)
-                    if (
-                        not clock.expired
-                        and abs(best.high - best.low)
-                        <= 1e-3 * abs(best.high) + 1e-9 * cost.largest_cost
-                    ):
-                        found[place] = -best.high, best.kernel
+                cost = goal.function.as_linear()
+                if cost is None or clock.expired or goal.ratio or goal.risk.is_regret:
+                    continue
+                negated = replace(goal, function=cost * -1, risk=WORST_CASE)
+                best = self._highest(negated, self._scored.policy, clock)
+                close = 1e-3 * abs(best.high) + 1e-9 * cost.largest_cost
+                if not clock.expired and abs(best.high - best.attained) <= close < math.inf:
+                    found[place] = -best.high, best.kernel
         return found
+
+    def _highest(self, goal: Goal, policy: Floats, clock: Clock) -> Score:
+        instance, cost = self._instance, goal.function.as_linear()
+        assert cost is not None
+        if instance.rectangular:
+            found = evaluate(Bellman(instance.nature, goal.model), cost, policy, clock, gap=1e-9)
+            return linear_score(found)._replace(attained=found.low)
+        scorer, random = SharedScoring(instance).scorer(goal, policy), np.random.default_rng(0)
+        return scorer.run(StoppingRule(1e-4), random, clock.share(1 / (1 + len(instance.goals))))
 
 
 def analysis_of(instance: Instance, scored: Scored | None, run_seconds: float) -> Analysis:

@@ -1,4 +1,4 @@
-"""The method that proves most on a rectangular set."""
+"""The method that proves most."""
 
 from rgu_opt.problem import Instance
 from rgu_opt.solvers.convex import ConvexProgram

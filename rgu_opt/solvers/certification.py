@@ -54,10 +54,9 @@ def certify_policy(search: Search, policy: Floats, bounding_seconds: float = mat
     search.best = scored = Scored(policy, score_in_full(search, policy, clock))
     refuse_infinite_scores(search.instance, scored)
     rival = search.sibling(search.clock.share(1, bounding_seconds))
-    if search.instance.rectangular:
-        rival.adopt(scored)
-        run_method(best_method(search.instance), rival, policy)
-        if rival.best is not None and np.array_equal(rival.best.policy, policy):
-            search.adopt(rival.best)  # the same policy, scored more exactly
-        search.bound, search.cut_short = rival.bound, search.cut_short or clock.expired
+    rival.adopt(scored)
+    run_method(best_method(search.instance), rival, policy)
+    if rival.best is not None and np.array_equal(rival.best.policy, policy):
+        search.adopt(rival.best)  # the same policy, scored more exactly
+    search.bound, search.cut_short = rival.bound, search.cut_short or clock.expired
     return rival

@@ -9,7 +9,7 @@ from rgu_opt.bellman.flow import FlowEquations
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.bellman.solving import optimise
 from rgu_opt.clock import Clock
-from rgu_opt.errors import InputError
+from rgu_opt.errors import InputError, located
 from rgu_opt.model.arrays import Floats, first_true, spread
 from rgu_opt.model.digraph import reached_from, recurrent_states, shortest_path, strong_components
 from rgu_opt.model.mdp import Kernel
@@ -74,3 +74,17 @@ def refuse_infinite_parts(instance: Instance, bellman: Bellman, clock: Clock) ->
     if not instance.model.criterion.unit_mass:
         for _, total in instance.objective.function.linear_features():
             refuse_infinite_optimum(instance, 0, optimise(bellman, total, clock))
+
+
+def refuse_infinite_models(instance: Instance, clock: Clock) -> None:
+    """As `refuse_infinite_parts`, in each model of a set, or at the center of shared parameters."""
+    if instance.model.criterion.unit_mass:
+        return
+    if instance.model_names is None:
+        model = instance.under_kernel(np.arange(instance.model.entry_count), instance.nature.center)
+        refuse_infinite_parts(model, Bellman(model.nature, model.model), clock)
+    for place, name in enumerate(instance.model_names or ()):
+        if not clock.expired:
+            with located(f"model {name!r}"):
+                model = instance.member(place)
+                refuse_infinite_parts(model, Bellman(model.nature, model.model), clock)

@@ -25,7 +25,7 @@ class Method(ABC):
 
 def check_applies(method: Method, instance: Instance) -> None:
     if method._needs_rectangular and not instance.rectangular:
-        raise InputError(f'{method.name} needs a rectangular set. Use the method "descent-ascent".')
+        raise InputError(f'{method.name} needs a rectangular set. Use the method "auto".')
     if method._needs_discount and not instance.is_discounted:
         raise InputError(
             f'{method.name} needs a discount below 1, no horizon and no probability(). Use "auto".'

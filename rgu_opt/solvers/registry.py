@@ -49,7 +49,7 @@ def configured(name: object, settings: Mapping[str, Any]) -> Method:
 
 def choose(method: str | Method, instance: Instance) -> Method:
     if method == "auto":
-        method = best_method(instance) if instance.rectangular else DescentAscent()
+        method = best_method(instance)
     elif not isinstance(method, Method):
         method = configured(method, {})
     check_applies(method, instance)

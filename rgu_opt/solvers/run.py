@@ -2,7 +2,8 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,15 +14,20 @@ from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import number, whole_number
 from rgu_opt.problem import Instance
-from rgu_opt.proofs.scores import BestLevel, Scored
+from rgu_opt.proofs.scores import BestLevel, Bound, Scored
 from rgu_opt.results.outcome import Gaps, Outcome, Progress
 from rgu_opt.solvers.analysis import analysis_of
 from rgu_opt.solvers.automatic import best_method
 from rgu_opt.solvers.certification import certify_policy, score_in_full
-from rgu_opt.solvers.cycles import refuse_infinite_parts, refuse_infinite_scores
+from rgu_opt.solvers.cycles import (
+    refuse_infinite_models,
+    refuse_infinite_parts,
+    refuse_infinite_scores,
+)
 from rgu_opt.solvers.descent_ascent.sampling import Sampling
 from rgu_opt.solvers.finishing import finished_bound, finished_scores
 from rgu_opt.solvers.method import Method, rounds_off, run_method
+from rgu_opt.solvers.own_optima import own_optima
 from rgu_opt.solvers.rounding import drop_slight_randomisation
 from rgu_opt.solvers.search import Search
 from rgu_opt.solvers.settings import TUNING
@@ -61,6 +67,15 @@ class Request:
         gaps = Gaps(float(self.gap), float(self.absolute_gap))
         return Search(instance, self.seconds, gaps, self.seed, reporter)
 
+    @contextmanager
+    def running(self, instance: Instance) -> Iterator[Search]:
+        search = self.search(instance)
+        with search.clock.running():
+            if instance.objective.risk.is_regret:
+                clock = search.clock.share(TUNING.own_optima_share)
+                search.shared.own_optima = own_optima(instance, clock)
+            yield search
+
     def record(self) -> dict[str, Any]:
         limit = self.seconds if self.seconds < math.inf else None
         gaps = {"gap": float(self.gap), "absolute_gap": float(self.absolute_gap)}
@@ -75,10 +90,7 @@ def _outcome(
     search: Search, method: str, settled: bool, optimising: bool, settings: dict[str, Any]
 ) -> Outcome:
     instance, history = search.instance, search.history or search.final_trace()
-    best, bound = search.best, search.bound
-    if instance.rectangular:
-        best = finished_scores(instance, search.bellman, best)
-        bound = finished_bound(instance, search.bellman, bound)
+    best, bound = finished_scores(search, search.best), _final_bound(search)
     return Outcome(
         best,
         bound,
@@ -91,7 +103,14 @@ def _outcome(
         settings,
         history,
         search.prices,
+        own_optima=search.shared.own_optima,
     )
+
+
+def _final_bound(search: Search) -> Bound | None:
+    if not search.instance.rectangular:
+        return search.bound
+    return finished_bound(search.instance, search.bellman, search.bound)
 
 
 def _plain(setting: Any) -> Any:
@@ -104,17 +123,19 @@ def _plain(setting: Any) -> Any:
 
 
 def solve(instance: Instance, method: Method, start: Floats | None, request: Request) -> Outcome:
-    search = request.search(instance)
-    with search.clock.running():
-        given = None if start is None or not instance.rectangular else _scored_start(search, start)
+    with request.running(instance) as search:
+        given = None if start is None else _scored_start(search, start)
         run_method(method, search, start)
         if rounds_off(method):
             drop_slight_randomisation(search)
         if given is not None:
             search.adopt(given)  # a method that returns a policy of its own may have done worse
-        if instance.rectangular and not (search.best or instance.constraints or search.over):
-            refuse_infinite_parts(instance, search.bellman, search.clock)
-        alone = None if search.feasible or not instance.rectangular else _each_alone(search)
+        if not (instance.constraints or search.over):
+            if not instance.rectangular and not (search.best and search.bound):
+                refuse_infinite_models(instance, search.clock)
+            elif not search.best:
+                refuse_infinite_parts(instance, search.bellman, search.clock)
+        alone = None if search.feasible else _each_alone(search)
         if alone is not None and search.feasible:  # a constraint's own optimum met them all
             alone = None
             if search.best is not None and not search.over:
@@ -146,7 +167,7 @@ def _each_alone(search: Search) -> list[BestLevel] | None:
             return None
         own = search.sibling(clock.share(1 / (count + 1 - goal)), alone=goal)
         run_method(best_method(own.instance), own, None)
-        level = BestLevel(own.best, finished_bound(own.instance, own.bellman, own.bound))
+        level = BestLevel(own.best, _final_bound(own))
         # A ratio's excess over its limit would mean nothing to the reader.
         found.append(BestLevel(None, None) if own.instance.objective.ratio else level)
         # Where a limit is the best level that can be reached, little else meets it.
@@ -160,8 +181,7 @@ def _each_alone(search: Search) -> list[BestLevel] | None:
 
 
 def certify(instance: Instance, policy: Floats, request: Request) -> Outcome:
-    search = request.search(instance)
-    with search.clock.running():
+    with request.running(instance) as search:
         rival = certify_policy(search, policy)
         search.cut_short |= rival.cut_short
         outcome = _outcome(search, "certification", rival.settled, False, request.record())
@@ -185,8 +205,7 @@ def _improves(rival: Scored, search: Search) -> bool:
 
 
 def evaluate(instance: Instance, policy: Floats, request: Request) -> Outcome:
-    search = request.search(instance)
-    with search.clock.running():
+    with request.running(instance) as search:
         scores = score_in_full(search, policy, search.clock)
         search.best = Scored(policy, scores)
         refuse_infinite_scores(instance, search.best)

@@ -19,9 +19,9 @@ from rgu_opt.proofs.scores import Bound, Score, Scored
 from rgu_opt.results.outcome import Gaps, Progress, Stop
 from rgu_opt.solvers.backward_induction import InductionScorer
 from rgu_opt.solvers.scales import Scales
-from rgu_opt.solvers.scoring.parametric import ParametricScorer
 from rgu_opt.solvers.scoring.rectangular import RectangularScorer
 from rgu_opt.solvers.scoring.scorer import Scorer, StoppingRule
+from rgu_opt.solvers.scoring.shared import SharedScoring
 from rgu_opt.solvers.settings import TUNING
 
 
@@ -35,9 +35,10 @@ class Search:
         progress: Callable[[Progress], None] | None,
     ) -> None:
         nature, self.random = instance.nature, np.random.default_rng(seed)
-        if instance.deterministic:
+        if instance.deterministic and nature.rectangular:
             nature = DeterministicNature(nature.as_rectangular())
         self._bellman = Bellman(nature, instance.model) if nature.rectangular else None
+        self.shared = SharedScoring(instance)  # unused if the set is rectangular
         self.instance, self.clock, self.scales = instance, Clock(seconds), Scales(instance)
         self.gaps, self.gap = gaps, gaps.relative
         self.best: Scored | None = None
@@ -60,7 +61,8 @@ class Search:
         other._began = self._began + self.clock.elapsed
         if alone is not None:
             other.instance, other.weights = self.instance.alone(alone), np.ones(1)
-            other._bellman = self.bellman.under(other.instance.model)
+            other._bellman = self._bellman and self._bellman.under(other.instance.model)
+            other.shared = SharedScoring(other.instance)
             other._progress, other._trace, other.scales = None, [], Scales(other.instance)
             other.gaps = self.gaps._replace(absolute=0.0)  # that one is in the objective's units
         return other
@@ -121,7 +123,7 @@ class Search:
 
     def scorer(self, goal: Goal, policy: Floats) -> Scorer:
         if self._bellman is None:
-            return ParametricScorer(self.instance.nature, goal.function, policy)
+            return self.shared.scorer(goal, policy)
         if self.instance.by_period:
             return InductionScorer(self.instance, policy)
         return RectangularScorer(
@@ -176,6 +178,11 @@ class Search:
         self.report()
         return scores
 
+    def keep(self, policy: Floats, scores: list[Score], scorer: Scorer) -> None:
+        """As `offer`, for a policy that is proved feasible. `scorer` is its objective's."""
+        self._keep(Scored(policy, scores), scorer)
+        self.report()
+
     def adopt(self, scored: Scored) -> None:
         """Keep a policy that is scored already, if it is feasible and better."""
         better = not self.feasible or scored.scores[0].high < self.value
@@ -189,8 +196,7 @@ class Search:
         self.scales.learn(0, lambda total: total.magnitudes().value(worst), self.value)
 
     def _keep(self, scored: Scored, scorer: Scorer) -> None:
-        bounded = scored.scores[0].high < math.inf or not self.instance.rectangular
-        if bounded and scored.scores[0].high <= self.value:
+        if self.value >= scored.scores[0].high < math.inf:
             self.best = scored
         rivals = [pair for pair in self._contenders if pair[1] is not scorer] + [(scored, scorer)]
         rivals.sort(key=lambda pair: pair[0].scores[0].attained)

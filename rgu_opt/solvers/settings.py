@@ -26,6 +26,10 @@ class RunTuning:
     more_digits_seconds: float = 0.2  # and a share of the time so far:
     more_digits_share: float = 0.25
 
+    # Each model's own optimum, for a regret.
+    own_optimum_gap: float = 1e-8
+    own_optima_share: float = 0.6
+
     # Work after the method: what must be done even past the time limit gets these seconds.
     brief_seconds: float = 0.5
     best_level_seconds: float = 10.0  # for each constraint alone, when no policy meets them all
@@ -42,6 +46,17 @@ class RunTuning:
     scaled_range: float = 4.0  # how far such a total is taken to vary
     advantage_cap: float = 1e6  # the largest advantage that a program sees
     misjudged_size: float = 100.0  # a size that is off by more is corrected
+
+    # Mirror descent.
+    mirror_gap: float = 1e-6  # of each robust evaluation
+    first_blur: float = 0.05  # the share of the uniform policy in its start
+    logit_range: float = 16.0
+    price_bisections: int = 30
+    price_rounds: int = 3
+    mirror_patience: int = 8  # steps, which must gain this share of the requested gap:
+    mirror_gain: float = 0.02
+    mirror_offer_effort: float = 0.2  # the share of its time for proving the policies on its way
+    mirror_dust: float = 1e-4  # probabilities that are dropped at its end, if the limits allow
 
 
 TUNING = RunTuning()

@@ -13,7 +13,7 @@ from rgu_opt.errors import InputError, listing, warn
 from rgu_opt.model import checks
 from rgu_opt.model.labels import label_of
 from rgu_opt.sets.around_noise import NoiseIntervals, NoiseL1
-from rgu_opt.sets.base import AmbiguitySet
+from rgu_opt.sets.shared import Shared
 from rgu_opt.studies.confidence import intervals, l1_radii
 
 
@@ -69,8 +69,8 @@ class Empirical(Mapping[Any, float]):
 
     def confidence_set(
         self, confidence: float = 0.95, set: Literal["l1", "interval"] = "l1"
-    ) -> AmbiguitySet:
-        """A set that holds the true kernel of a model with this noise, at this `confidence`.
+    ) -> Shared:
+        """A `Shared` set that holds the true law of this noise, at this `confidence`.
 
         That is so provided that the observations are independent, their number was fixed
         beforehand, and the support lists every value that can occur. `"interval"` bounds each
@@ -81,8 +81,7 @@ class Empirical(Mapping[Any, float]):
         size = np.full(len(self), float(self._size))
         if set == "l1":
             radius = float(l1_radii(size[:1], np.array([len(self)]), risk, True)[0])
-            return NoiseL1(radius, "sa", center=tuple(self.values()))
+            return Shared(NoiseL1(radius, "sa", center=tuple(self.values())))
         lower, upper = intervals(counts, size, risk / len(self), True)
-        return NoiseIntervals(
-            tuple(map(label_of, self)), tuple(lower.tolist()), tuple(upper.tolist())
-        )
+        bounds: dict[str, Any] = {"lower": tuple(lower.tolist()), "upper": tuple(upper.tolist())}
+        return Shared(NoiseIntervals(draws=tuple(map(label_of, self)), **bounds))

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from html import escape
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,13 @@ img { max-width: 100% } .note { color: #4a5568; font-size: .9rem }
 """
 
 
+class Sharing(NamedTuple):
+    """Of a set that all states share. What there was no time for is None."""
+
+    information: float | None = None  # the value of knowing the true model
+    rectangular: Result | None = None  # where nature chooses anew in each state
+
+
 def page(
     title: str,
     result: Result,
@@ -46,12 +53,14 @@ def page(
     figures: Any,
     frontier: Any,
     notes: list[str],
+    sharing: Sharing,
 ) -> str:
     sections = [
         tag("h1", title),
         *_verdict(result),
         *_comparison(rules, figures),
         *_decisions(result, rules),
+        *_models(result, sharing),
         *_uncertainty(result),
         *_frontier(frontier),
         *_basis(result),
@@ -107,11 +116,13 @@ def _verdict(result: Result) -> Iterator[str]:
             if instance.unambiguous
             else "Whichever of the allowed transition probabilities are true"
         )
+        if (risk := instance.objective.risk).weights is not None:
+            where = f"In {risk.words()}"
         words = (
             f"{where}, {instance.objective.name} is {worse} {_promise(result.value, sign)} "
             "with the recommended policy."
         )
-        if not instance.unambiguous:
+        if not (instance.unambiguous or risk.is_regret):
             words += f" If the estimates are exact, it is {_number(result.nominal)}."
         if result.gap is not None:
             words += f" No policy can guarantee better than {_promise(result.bound, -sign)}."
@@ -181,8 +192,48 @@ def _decisions(result: Result, rules: dict[str, Result]) -> Iterator[str]:
     yield _picture(plot.policy, Solution(result), "The recommended action in each state")
 
 
+def _models(result: Result, sharing: Sharing) -> Iterator[str]:
+    instance, name = result.instance, result.instance.specification.objective
+    if result.policy is None or instance.rectangular:
+        return
+    yield tag("h2", "One unknown for all states")
+    if instance.model_names is not None:
+        levels = Solution(result).by_model(regret=False).drop(columns="weight", errors="ignore")
+        rows = [
+            (
+                goal,
+                *_apart(own.quantile([0, 0.5, 1], interpolation="lower")),
+                str(own.idxmin()),
+                str(own.idxmax()),
+            )
+            for goal, own in levels.items()
+            if own.notna().any()
+        ]
+        yield tag("p", f"The recommended policy in each of the {len(levels):,} models:")
+        yield table([("", "Lowest", "Median", "Highest", "Lowest in", "Highest in"), *rows])
+        yield _picture(plot.models, Solution(result), "The spread of each goal over the models")
+    else:
+        yield table(
+            [row for row in summary.figures(result) if row[0].endswith("found")], header=False
+        )
+    if sharing.information is not None:
+        yield tag(
+            "p",
+            f"Knowing the true model beforehand would improve the guarantee by "
+            f"{_number(sharing.information)}. No study can be worth more than that.",
+        )
+    if (other := sharing.rectangular) is not None:
+        found = f"the best guarantee found for {name} would be {_number(other.value, 6)}"
+        if other.value is None:
+            found = "no policy was found that meets the constraints"
+        yield tag("p", f"If the probabilities could be chosen anew in each state, {found}.")
+
+
 def _uncertainty(result: Result) -> Iterator[str]:
     if result.policy is None or result.instance.unambiguous:
+        return
+    if not result.instance.rectangular:
+        yield _time_picture(result)
         return
     if result.instance.by_period:
         yield from (tag("h2", "The worst case"), table(summary.move_rows(result, _MOST_MOVES)))
@@ -290,9 +341,11 @@ def _basis(result: Result) -> Iterator[str]:
     steady = "even if they change from period to period"
     if instance.specification.model.horizon is None:
         steady = "and do not change over time"
+    if not instance.rectangular:
+        steady = "and one member of it holds in all states and at all times"
     yield tag(
         "p",
         f"The guarantee holds if the true probabilities lie in the set, {steady}. It takes the "
-        "costs and other signals as exact.",
+        f"costs and other signals{' of each model' * bool(instance.model_names)} as exact.",
         "note",
     )

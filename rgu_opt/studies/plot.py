@@ -18,7 +18,7 @@ from rgu_opt.model.mdp import Model
 from rgu_opt.results.decisions import grid_axes
 from rgu_opt.studies.heat_map import draw_heat_map, short
 
-__all__ = ["bounds", "frontier", "graph", "occupancy", "policy"]
+__all__ = ["bounds", "frontier", "graph", "models", "occupancy", "policy"]
 
 _MOST_STATES, _MOST_ACTIONS, _MOST_NODES, _MOST_PERIODS = 30, 10, 60, 200
 _BLUE, _ORANGE, _GREY = "#2b6cb0", "#dd6b20", "#a0aec0"
@@ -148,6 +148,29 @@ def occupancy(solution: Solution, axes: Any) -> None:
     axes.barh(np.arange(len(states)) + 0.2, worst[states], 0.4, color=_ORANGE, label="worst case")
     axes.set_xlabel(result_of(solution).instance.model.criterion.occupancy_words)
     axes.figure.legend(loc="outside right upper")
+
+
+@_figure
+def models(solution: Solution, axes: Any, /, others: Any = None) -> None:
+    """The spread of each goal over the models, or over `others`, as in `Solution.by_model`."""
+    _visits(solution)
+    table, figure = solution.by_model(others, regret=False), axes.figure
+    weights = (
+        table.pop("weight").to_numpy() if "weight" in table else np.full(len(table), 1 / len(table))
+    )
+    stated = result_of(solution).instance.specification.constraints
+    figure.delaxes(axes)
+    figure.set_figheight(0.6 + 2.0 * table.shape[1])
+    for own, name in zip(figure.subplots(table.shape[1], squeeze=False)[:, 0], table, strict=True):
+        order = np.argsort(levels := table[name].to_numpy())
+        shares = 100 * np.r_[0, np.cumsum(weights[order])]
+        own.step(levels[np.r_[order[0], order]], shares, where="post", color=_BLUE)
+        for limit in (
+            given.limit for given in stated if name == (given.name or str(given.subject))
+        ):
+            own.axvline(limit, color=_ORANGE, linestyle="--", label="limit")
+            own.legend(loc="lower right")
+        own.set(xlabel=short(name), ylabel="% of models at or below", ylim=(0, 103))
 
 
 @_figure

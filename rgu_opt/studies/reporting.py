@@ -19,7 +19,7 @@ from rgu_opt.files import PathLike, check_writable, write_text
 from rgu_opt.formats.expressions import parse_measure
 from rgu_opt.sets.nominal import Nominal
 from rgu_opt.solvers.run import ABSOLUTE_GAP, Request
-from rgu_opt.studies.page import page
+from rgu_opt.studies.page import Sharing, page
 from rgu_opt.studies.sweeping import sweep
 
 _SOLVING_SHARE = 0.9  # of the time limit; the rest is for the page
@@ -74,9 +74,8 @@ def report(
     base, measures = next(iter(rules), None), list(map(parse_measure, listed(measures)))
     stopped = any(rule.stopped == "interrupted" for rule in rules.values())
     if solution is None:
-        start = today if instance_of(problem).rectangular else None
         solution = problem.solve(
-            start=start, deterministic=deterministic, **within(0 if stopped else 0.5)
+            start=today, deterministic=deterministic, **within(0 if stopped else 0.5)
         )
     deterministic = result_of(solution).instance.deterministic
     stopped = stopped or solution.stopped == "interrupted"
@@ -98,6 +97,14 @@ def report(
             first = base or list(results)[-1]
             request = Request(within(0.3)["time_limit"], gap)
             figures = comparison({first: results[first]} | results, measures, request)
+        sharing = Sharing()
+        if not (stopped or instance_of(problem).rectangular or clock.expired):
+            with suppress(InputError):  # a model may have no optimum of its own
+                information = solution.value_of_information(time_limit=within(0.3)["time_limit"])
+                sharing = Sharing(information)
+            with suppress(InputError):  # the larger set may pass a limit of size, or be infinite
+                other = problem.rectangular().solve(deterministic=deterministic, **within(0.4))
+                sharing = sharing._replace(rectangular=result_of(other))
         if frontier is True and not stopped:
             settings = within(0) | {"gap": max(gap, 1e-3), "deterministic": deterministic}
             frontier = _usual_frontier(problem, solution, rules, settings, clock)
@@ -112,6 +119,7 @@ def report(
                 figures,
                 frontier is not True and frontier,
                 origin_of(problem).notes,
+                sharing,
             ),
         )
     return solution

@@ -8,6 +8,7 @@ from rgu_opt.model.checks import check_choice, checked_discount, number
 from rgu_opt.model.periods import with_horizon
 from rgu_opt.problem import Specification
 from rgu_opt.sets.base import AmbiguitySet, Intersection
+from rgu_opt.sets.shared import Shared
 
 
 def constraint_place(stated: Specification, constraint: int | str | None) -> int:
@@ -39,6 +40,8 @@ def varied(
 
 
 def _resized(ambiguity: Any, radius: float) -> AmbiguitySet:
+    if isinstance(ambiguity, Shared):
+        return Shared(_resized(ambiguity.around, radius))
     parts: list[Any] = list(ambiguity.parts) if isinstance(ambiguity, Intersection) else [ambiguity]
     sized = [place for place, part in enumerate(parts) if getattr(part, "radius", None) is not None]
     if len(sized) != 1:

@@ -24,7 +24,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from rgu_opt.model.arrays import EPSILON, Floats, accurate_sum, maxima, minima, spread, sums
+from rgu_opt.model.arrays import EPSILON, Floats, Ints, accurate_sum, maxima, minima, spread, sums
 from rgu_opt.model.criteria.base import UNBOUNDED
 from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.model.occupancy import Occupancy
@@ -208,6 +208,12 @@ class Linear(Function):
 
     def linear_features(self) -> list[tuple[int, Linear]]:
         return [(0, self)]
+
+    def on(self, model: Model, entries: Ints) -> Linear:
+        """On a model of the same rows, which lists only these entries."""
+        summands = tuple((weight, own.on(model, entries)) for weight, own in self.summands)
+        entry = self.entry[entries] if len(self.entry) else self.entry
+        return replace(self, model=model, entry=entry, summands=summands)
 
     def shifted(self, amount: float) -> Linear:
         return replace(self, constant=self.constant + float(amount))

@@ -35,6 +35,16 @@ ANSWERS = json.loads((PUBLIC / "expected.json").read_text())
 _LARGE = "large_", "resource_gold", "resource_in_time"
 
 
+@pytest.mark.parametrize("name", [own for own in ANSWERS if own.startswith("models_")])
+def test_a_set_of_public_models(name):
+    problem, answer = rgu.load(PUBLIC / f"{name}.toml"), ANSWERS[name]
+    solution = problem.solve(deterministic=True, gap=answer.get("gap", 1e-6) * 3)
+    assert solution.value == pytest.approx(answer.get("optimum") or answer["best_known"], rel=1e-6)
+    assert solution.status == "optimal" and rgu.verify(problem, solution)
+    held_out = solution.by_model(DATA / "cadp" / name.split("_")[1] / "test.csv", regret=False)
+    assert len(held_out) > 1 and held_out.notna().all(axis=None)
+
+
 @pytest.mark.parametrize(
     "name", [own for own in ANSWERS if not own.startswith(("models_", *_LARGE))]
 )

@@ -285,17 +285,19 @@ def test_a_confidence_set_covers_the_true_value(kind):
         problem = rgu.Problem(
             mdp, minimize="total(cost)", ambiguity=sales.confidence_set(0.9, kind)
         )
-        solution = problem.solve()
+        solution = problem.solve(gap=0.05)
         missed += truth.evaluate(solution.policy.to_dict()).value > solution.value
     assert missed <= 2 and rgu.verify(problem, solution, exact=True)
 
 
 def test_the_confidence_sets_are_the_textbook_ones():
     sales = rgu.Empirical([0] * 30 + [1] * 10, support=range(4))
-    assert sales.confidence_set(0.95).radius == pytest.approx(np.sqrt(2 * np.log(14 / 0.05) / 40))
+    assert sales.confidence_set(0.95).around.radius == pytest.approx(
+        np.sqrt(2 * np.log(14 / 0.05) / 40)
+    )
     bounds = sales.confidence_set(0.96, "interval")
     exact = stats.binomtest(10, 40).proportion_ci(0.99)
-    assert (bounds.lower[1], bounds.upper[1]) == pytest.approx(tuple(exact))
+    assert (bounds.around.lower[1], bounds.around.upper[1]) == pytest.approx(tuple(exact))
     with pytest.raises(rgu.InputError, match="noise that the model lacks"):
         rgu.Problem(shop(noise={0: 1}), minimize="total(cost)", ambiguity=bounds)
 

@@ -220,16 +220,14 @@ def test_features_restrict_the_policy_but_not_the_bound():
 
 
 @pytest.mark.parametrize("region", [{"box": (-1, 1)}, {"radius": 1.0}], ids=str)
-def test_shared_parameters_prove_nothing_and_find_the_worst_case(region):
+def test_descent_ascent_on_shared_parameters_finds_and_proves_the_worst_case(region):
     mdp = dense_mdp()
     problem = rgu.Problem(
         mdp, minimize="total(fee)", ambiguity=rgu.AffineKernel(["wind", "rain"], **region)
     )
-    solution, model = problem.solve(method=rgu.DescentAscent(**BRIEF)), mdp._model
-    assert (solution.value, solution.bound, solution.gap, solution.best_case) == (None,) * 4
-    assert json.loads(solution.to_json())["value"] is None
-    assert "not proved" in str(solution)
-    assert not rgu.verify(problem, solution)
+    solution, model = problem.solve(method=rgu.DescentAscent(**BRIEF), gap=1e-3), mdp._model
+    assert solution.bound <= solution.attained <= solution.value <= 1.001 * solution.attained
+    assert rgu.verify(problem, solution)
     angles = np.linspace(0, 2 * np.pi, 721)
     rim = np.column_stack((np.cos(angles), np.sin(angles)))
     rim /= np.abs(rim).max(axis=1, keepdims=True) if "box" in region else 1
@@ -238,7 +236,7 @@ def test_shared_parameters_prove_nothing_and_find_the_worst_case(region):
     worst = max(occupancy(model, policy, p)[model.entry_row] * p @ fee / 0.2 for p in kernels)
     assert solution.attained == pytest.approx(worst, rel=1e-5)
     with pytest.raises(rgu.InputError, match="needs a rectangular set"):
-        problem.solve(method="global")
+        problem.solve(method="vertex-descent")
 
 
 @pytest.mark.parametrize(

@@ -19,13 +19,16 @@ from typing import Any, Literal
 import numpy as np
 
 from rgu_opt.bellman.chain import Chain
-from rgu_opt.bellman.gradients import Gradient, exact_gradient
+from rgu_opt.bellman.gradients import Gradient
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import check_choice, whole_number
 from rgu_opt.model.parameters import Parameterisation
+from rgu_opt.oracles.affine import AffineNature
+from rgu_opt.oracles.nature import RectangularNature
+from rgu_opt.solvers.descent_ascent.natures import KernelGradients, ModelGradients
 from rgu_opt.solvers.descent_ascent.sampling import Sampler, Sampling
 from rgu_opt.solvers.descent_ascent.stepping import Stepper
 from rgu_opt.solvers.gradient.common import GradientMethod, Iterates, check_positive
@@ -37,7 +40,7 @@ from rgu_opt.solvers.gradient.parameters import (
 )
 from rgu_opt.solvers.gradient.settings import TUNING
 from rgu_opt.solvers.scoring.ascent import ascend, respond_to
-from rgu_opt.solvers.scoring.parametric import ascend_parameters
+from rgu_opt.solvers.scoring.parametric import ParameterAscent
 from rgu_opt.solvers.search import Search
 
 
@@ -110,14 +113,20 @@ class _Game:
         self._settings, self._random, self._goals = settings, search.random, instance.goals
         self._nature, model = instance.nature, instance.model
         self._bellman = Bellman(self._nature) if instance.rectangular else None
-        self._chain = Chain(model)
         self._policies: Parameterisation = DirectPolicy(model, start)
         if (kind := settings.policy) != "direct":
             features = feature_matrix(kind, model) if isinstance(kind, FeaturePolicy) else None
             self._policies = SoftmaxPolicy(model, start, settings.box, features)
-        self._kernels = instance.nature.parameterisation()
-        sampling = settings.sampling
-        self._sampler = None if sampling is None else Sampler(model, sampling, search.random)
+        self._natures: list[KernelGradients | ModelGradients]
+        if isinstance(self._nature, RectangularNature | AffineNature):
+            sampling = settings.sampling
+            sampler = None if sampling is None else Sampler(model, sampling, search.random)
+            shared = self._nature.parameterisation(), Chain(model), sampler
+            self._natures = [KernelGradients(goal, *shared) for goal in self._goals]
+        else:
+            self._natures = [ModelGradients(search, own, settings.sampling) for own in self._goals]
+        self._kernels = [own.parameters for own in self._natures]
+        self._samplers = {sampler for own in self._natures for sampler in own.samplers}
         self._limits = np.array([goal.limit for goal in instance.constraints])
         self._stiffness = settings.penalty * search.scales.units[0] / search.scales.units[1:] ** 2
         self._prices = np.zeros(len(instance.constraints))
@@ -125,10 +134,7 @@ class _Game:
         self.iterates = Iterates(search, self.drawn)
 
     def _gradient(self, goal: int, theta: Floats, xi: Floats, exact: bool = False) -> Gradient:
-        at = self._policies.probabilities(theta), self._kernels.probabilities(xi)
-        if exact or self._sampler is None:
-            return exact_gradient(self._chain, self._goals[goal].function, *at)
-        return self._sampler.gradient(self._goals[goal].function, *at)
+        return self._natures[goal].at(self._policies.probabilities(theta), xi, exact)
 
     def _weights(self, levels: Any) -> Floats:
         violation = np.asarray(levels)[1:] - self._limits
@@ -146,13 +152,13 @@ class _Game:
         )
 
     def _ascent(self, goal: int, theta: Floats, xi: Floats) -> Floats:
-        return self._kernels.pull_back(xi, self._gradient(goal, theta, xi).kernel)
+        return self._kernels[goal].pull_back(xi, self._gradient(goal, theta, xi).kernel)
 
     def first_phase(self, clock: Clock) -> tuple[Floats, list[Floats]]:
         """Nature climbs against a policy that answers her afresh. Returns a drawn iterate."""
-        settings, xis = self._settings, [self._kernels.start] * len(self._goals)
+        settings, xis = self._settings, [own.start for own in self._kernels]
         climbers = [
-            Stepper(self._kernels, settings.first_kernel_step, TUNING.outer_step) for _ in xis
+            Stepper(own, settings.first_kernel_step, TUNING.outer_step) for own in self._kernels
         ]
         for turn in range(settings.first_rounds):
             theta, stepper = (
@@ -177,8 +183,9 @@ class _Game:
     def second_phase(self, theta: Floats, anchors: list[Floats], clock: Clock) -> None:
         """The policy descends against a nature who answers it afresh, near her anchor."""
         settings = self._settings
-        if self._sampler is not None and settings.sampling is not None:
-            self._sampler.batch = settings.sampling.second_batch
+        if settings.sampling is not None:
+            for sampler in self._samplers:
+                sampler.batch = settings.sampling.second_batch
         stepper = Stepper(self._policies, settings.second_policy_step, TUNING.outer_step)
         for turn in range(settings.second_rounds):
             xis, sizes = zip(
@@ -198,13 +205,13 @@ class _Game:
     ) -> tuple[Floats, float]:
         settings, xi = self._settings, anchor
         stepper, weight = (
-            Stepper(self._kernels, settings.second_kernel_step, TUNING.inner_kernel_step),
+            Stepper(self._kernels[goal], settings.second_kernel_step, TUNING.inner_kernel_step),
             settings.proximal_weight,
         )
         for _ in range(settings.second_steps):
             slope = self._ascent(goal, theta, xi)
             weight = weight or TUNING.proximal_weight * float(np.linalg.norm(slope)) / (
-                self._kernels.stride or 1.0
+                self._kernels[goal].stride or 1.0
             )
             xi = stepper.along(xi, slope - 2 * weight * (xi - anchor))
             if clock.expired:
@@ -222,8 +229,8 @@ class _Game:
             (theta - self._policies.project(theta - down * self._policy_slope(theta, gradients)))
             / down
         ]
-        for xi, gradient in zip(xis, gradients, strict=True):
-            ahead = self._kernels.project(xi + up * self._kernels.pull_back(xi, gradient.kernel))
+        for kernels, xi, gradient in zip(self._kernels, xis, gradients, strict=True):
+            ahead = kernels.project(xi + up * kernels.pull_back(xi, gradient.kernel))
             moves.append((ahead - xi) / up)
         policy = self._policies.probabilities(theta)
         levels = np.array([self._worst(k, policy, xi, clock) for k, xi in enumerate(xis)])
@@ -231,7 +238,7 @@ class _Game:
             policy,
             levels,
             phase=phase,
-            samples=0 if self._sampler is None else self._sampler.samples,
+            samples=sum(own.samples for own in self._samplers),
             objective=self._goals[0].sign * gradients[0].value,
             progress_norm=math.hypot(*map(np.linalg.norm, moves)),
         )
@@ -239,8 +246,12 @@ class _Game:
 
     def _worst(self, goal: int, policy: Floats, xi: Floats, clock: Clock) -> float:
         bellman, function = self._bellman, self._goals[goal].function
+        if isinstance(nature := self._natures[goal], ModelGradients):
+            return nature.worst(policy)
         if bellman is None:
-            return ascend_parameters(self._nature, function, policy, [xi], clock).attained
+            assert isinstance(self._nature, AffineNature)
+            ascent = ParameterAscent(self._nature.parameters, self._goals[goal], policy)
+            return ascent.run(xi, clock)[0]
         kernel = bellman.center._replace(probability=xi)
         tangent = function.tangent_at(bellman.occupancy(policy, kernel))
         if function.as_linear():

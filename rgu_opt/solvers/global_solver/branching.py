@@ -15,8 +15,6 @@ A node's relaxation can be too low for three reasons, and each has its remedy:
 
 from __future__ import annotations
 
-import heapq
-import itertools
 import math
 from dataclasses import dataclass, replace
 
@@ -26,7 +24,7 @@ from rgu_opt.checker.fields import Uncheckable
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats, normalised
 from rgu_opt.proofs.scores import Bound
-from rgu_opt.proofs.tree import DualBound, TreeNode, TreeProof
+from rgu_opt.proofs.tree import TreeProof
 from rgu_opt.solvers.global_solver.cells import entropy_anchor
 from rgu_opt.solvers.global_solver.relaxation import NodeRelaxation, TreeContext
 from rgu_opt.solvers.global_solver.relaxed_solution import RelaxedSolution
@@ -35,6 +33,7 @@ from rgu_opt.solvers.global_solver.step_limit import step_limit
 from rgu_opt.solvers.global_solver.strategies import StrategyOracle
 from rgu_opt.solvers.local_search.starts import descend
 from rgu_opt.solvers.search import Search
+from rgu_opt.solvers.tree import BestFirst
 
 
 @dataclass
@@ -46,7 +45,7 @@ class _NodeEffort:
     gap_when_tightened: float = math.inf
 
 
-class BranchAndBound:
+class BranchAndBound(BestFirst[NodeRelaxation]):
     """With no feasible policy known, it looks for one, or for a proof that there is none."""
 
     def __init__(
@@ -56,8 +55,7 @@ class BranchAndBound:
         self._search, self._gap = search, max(gap, TUNING.finest_gap)
         self._oracle = oracle = StrategyOracle(search, policy, clock)
         self._optimising, self._pure = search.best is not None, search.instance.deterministic
-        self._order, self._seconds_descending = itertools.count(), 0.0
-        self._stuck = math.inf  # the least bound of the leaves that nothing could raise
+        self._seconds_descending = 0.0
         cutoff, instance, steps = self._cutoff(), search.instance.with_all_successors, None
         if not instance.model.criterion.unit_mass:
             points = [oracle.dual_point(goal) for goal in range(len(instance.goals))]
@@ -78,7 +76,7 @@ class BranchAndBound:
         )
         root = NodeRelaxation(self._context)
         oracle.add_first_strategies(root)
-        self._root, self._open = root.proof, [(root.bound, 0, root)]
+        super().__init__(root)
 
     def _cutoff(self) -> float | None:
         if not self._optimising or (best := self._search.best) is None:
@@ -114,7 +112,7 @@ class BranchAndBound:
 
     @property
     def lower(self) -> float:
-        least = min(self._stuck, self._open[0][0] if self._open else math.inf)
+        least = self._least
         if self._context.cutoff is None:
             return math.inf if least == math.inf else -math.inf
         return min(least, self._context.cutoff)
@@ -138,18 +136,13 @@ class BranchAndBound:
 
     @property
     def finished(self) -> bool:
-        """Whether more work can prove no more."""
         if self._proof_is_full or self._found_first_incumbent or not self._open:
             return True
         return self._optimising and self._open[0][0] >= min(self._stuck, self._target)
 
-    def grow(self, clock: Clock) -> None:
-        while not (clock.expired or self.finished):
-            for node in self._process(heapq.heappop(self._open)[2], clock):
-                node.unload()
-                heapq.heappush(self._open, (node.bound, -next(self._order), node))
+    def _offer_bound(self) -> None:
         context, cells = self._context, self._context.cells
-        root = _pruned(self._root, self.lower)
+        root = self._pruned(self.lower)
         proof = TreeProof(
             cells.model,
             cells.counts,
@@ -163,7 +156,12 @@ class BranchAndBound:
         self._search.offer_bound(Bound(self.lower, proof))
 
     def _process(self, node: NodeRelaxation, clock: Clock) -> list[NodeRelaxation]:
-        """Strengthen the node while that pays, and then branch. Returns the nodes left open."""
+        for own in (left := self._strengthened(node, clock)):
+            own.unload()
+        return left
+
+    def _strengthened(self, node: NodeRelaxation, clock: Clock) -> list[NodeRelaxation]:
+        """Strengthen the node while that pays, and then branch."""
         effort = _NodeEffort()
         while not (clock.expired or self._proof_is_full):
             gap = node.solve(clock)
@@ -315,20 +313,3 @@ class BranchAndBound:
             context.cutoff = cutoff
             return True
         return False
-
-
-def _pruned(root: TreeNode, bound: float) -> TreeNode:
-    """A copy without the steps that `bound` does not need."""
-    copy = TreeNode()
-    pending = [(root, copy)]
-    while pending:
-        node, kept = pending.pop()
-        for step in node.steps:
-            if not isinstance(step, DualBound) or step.bound >= bound:
-                kept.steps.append(step)
-                if isinstance(step, DualBound):
-                    break
-        else:
-            kept.split, kept.halves = node.split, tuple(TreeNode() for _ in node.halves)
-            pending += zip(node.halves, kept.halves, strict=True)
-    return copy

@@ -15,6 +15,7 @@ from rgu_opt.solvers.global_solver.settings import TUNING
 from rgu_opt.solvers.lagrangian.first_bounds import first_bounds
 from rgu_opt.solvers.local_search.method import estimate_prices, search_locally
 from rgu_opt.solvers.method import Method
+from rgu_opt.solvers.multi_model.method import solve_over_family
 from rgu_opt.solvers.search import Search
 
 
@@ -26,11 +27,15 @@ class Global(Method):
 
     name = "global"
     _rounds_off = True
+    _needs_rectangular = False
 
     def __post_init__(self) -> None:
         whole_number(self.restarts, "restarts")
 
     def _run(self, search: Search, start: Floats | None) -> None:
+        if not search.instance.rectangular:
+            solve_over_family(search, start, self.restarts, branching=True)
+            return
         clock, small = search.clock, _suits_a_tree(search.instance)
         local_share, scoring_share = TUNING.local_search_share, TUNING.incumbent_scoring_share
         if not small:

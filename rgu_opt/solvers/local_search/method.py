@@ -16,6 +16,7 @@ from rgu_opt.solvers.local_search.settings import TUNING
 from rgu_opt.solvers.local_search.starts import descend, descend_from_each, random_policies
 from rgu_opt.solvers.local_search.stationary import stationary
 from rgu_opt.solvers.method import Method
+from rgu_opt.solvers.multi_model.method import solve_over_family
 from rgu_opt.solvers.search import Search
 
 
@@ -27,11 +28,15 @@ class LocalSearch(Method):
 
     name = "local"
     _rounds_off = True
+    _needs_rectangular = False
 
     def __post_init__(self) -> None:
         whole_number(self.restarts, "restarts")
 
     def _run(self, search: Search, start: Floats | None) -> None:
+        if not search.instance.rectangular:
+            solve_over_family(search, start, self.restarts, branching=False)
+            return
         lagrangian = first_bounds(search, start)
         exact = search.instance.objective.function.as_linear() is not None
         search_locally(

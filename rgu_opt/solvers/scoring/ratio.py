@@ -5,38 +5,40 @@ ratio, which converges in a few steps (Dinkelbach, On Nonlinear Fractional Progr
 """
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 
-from rgu_opt.bellman.operator import Bellman
-from rgu_opt.bellman.solving import evaluate
 from rgu_opt.clock import Clock
-from rgu_opt.model.arrays import Floats
+from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.problem import Goal
 from rgu_opt.proofs.scores import Score
-from rgu_opt.solvers.scoring.rectangular import linear_score
 from rgu_opt.solvers.scoring.settings import TUNING
 
 
-def worst_ratio(bellman: Bellman, goal: Goal, policy: Floats, excess: Score, clock: Clock) -> Score:
+def worst_ratio(
+    goal: Goal,
+    excess: Score,
+    scored: Callable[[Goal], Score],
+    occupancy: Callable[[Score], Occupancy],
+    clock: Clock,
+) -> Score:
     """`excess` is the score at the limit, whose verdict the result keeps."""
     ratio, met = goal.ratio, bool(excess.meets(goal))
     assert ratio is not None
-    attained = ratio.value(occupancy := bellman.occupancy(policy, excess.kernel))
+    attained = ratio.value(occupancy(excess))
     unproved = excess._replace(high=ratio.allowed if met else math.inf)
     level = attained if met else max(math.nextafter(ratio.allowed, math.inf), attained)
     for _ in range(0 if math.isnan(attained) else TUNING.most_ratio_steps):
         level += TUNING.ratio_margin * abs(level)
         if (met and level >= ratio.allowed) or clock.expired:
             break
-        found = evaluate(bellman, ratio.excess(level), policy, clock)
+        found = scored(replace(goal, function=ratio.excess(level)))
         if found.high <= goal.allowed:
-            return linear_score(found)._replace(high=level, attained=attained)
-        if (
-            below := ratio.denominator.value(occupancy := bellman.occupancy(policy, found.kernel))
-        ) <= 0:
+            return found._replace(high=level, attained=attained)
+        if (below := ratio.denominator.value(worst := occupancy(found))) <= 0:
             break
-        attained = max(attained, ratio.value(occupancy))
-        if not math.isfinite(
-            level := max(attained, level + 2 * found.high / below * (attained < level))
-        ):
+        attained = max(attained, ratio.value(worst))
+        level = max(attained, level + 2 * found.high / below * (attained < level))
+        if not math.isfinite(level):
             break
     return unproved._replace(attained=min(attained, unproved.high))

@@ -106,6 +106,8 @@ class RectangularScorer(Scorer):
         model = self._bellman.model
         if model.state_count > TUNING.most_states_to_enumerate or not model.criterion.contracts:
             return None
+        if self._bellman.nature.only_responds:
+            return None
         product = self._instance.vertices.product_within(100 * TUNING.most_vertices)
         if product is None:
             return None

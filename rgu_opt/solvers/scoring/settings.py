@@ -36,11 +36,18 @@ class ScoringTuning:
     most_ratio_steps: int = 12
     ratio_margin: float = 1e-11  # relative, so that a - r b is below 0 by more than its rounding
 
-    # Projected ascent, in a set that is not rectangular.
-    scattered_starts: int = 16
+    # Shared parameters: ascent to bad ones, and branch and bound over their boxes.
+    scattered_starts: int = 4
+    scattered_seconds: float = 0.1  # no further start is tried after these
+    remembered_starts: int = 4  # the worst parameters of the policies before
     most_projected_steps: int = 60
     step_growth: float = 1.5
     step_shrinkage: float = 4.0
+    parameter_ascent_share: float = 0.3
+    split_by_width: float = 0.1  # beside 1 for the states' disagreement on a parameter
+    narrowest_split: float = 1e-9  # of a parameter's whole range
+    box_share: float = 0.2  # for branching over the features of a curved function, in one box
+    box_seconds: float = 0.2
 
 
 TUNING = ScoringTuning()

@@ -1,0 +1,61 @@
+"""What the solvers offer to `checker/batch.py`, both in a search and when a result is verified."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from rgu_opt.bellman import averages, totals
+from rgu_opt.bellman.batch import Batch
+from rgu_opt.bellman.lookahead import Explorer
+from rgu_opt.bellman.players import policy_against
+from rgu_opt.checker.batch import Lookahead, UndiscountedSteps
+from rgu_opt.checker.steps import Proved
+from rgu_opt.clock import Clock
+from rgu_opt.model.arrays import Floats, pure_at, sums
+from rgu_opt.model.cells import Vertices
+from rgu_opt.model.mdp import Model
+from rgu_opt.model.moves import Moves
+from rgu_opt.problem import Instance
+from rgu_opt.terms.function import Linear
+
+
+class Batches:
+    """It provides `checker.batch.BatchOffer`."""
+
+    def __init__(self, instance: Instance, clock: Clock | None = None) -> None:
+        self._instance, self._clock = instance, clock or Clock()
+
+    @cached_property
+    def of(self) -> dict[Model, Batch]:
+        """By a goal's model."""
+        moves = Moves.of(self._instance.model)[0]
+        return {own: Batch(own, moves) for own in {goal.model for goal in self._instance.goals}}
+
+    def optimum(
+        self, model: Model, moves: Moves, vertices: Vertices, costs: Floats
+    ) -> tuple[Floats, Floats]:
+        return self.of[model].optimum(moves, vertices, costs, self._clock)
+
+    def undiscounted(
+        self, steps: UndiscountedSteps, costs: Floats, values: Floats
+    ) -> tuple[Floats, Floats | None]:
+        model, steps = steps.model, steps.with_margin()
+        ahead = costs + sums(model.probability * values[model.successor], model.row_start)
+        player = policy_against(model, pure_at(-ahead, model.state_start), model.probability)
+
+        def check(paid: Linear, own: Floats, envelope: Floats | None) -> Proved:
+            return steps.lower_bound(paid.row, own, envelope)
+
+        cost = Linear(model, costs)
+        if model.criterion.unit_mass:
+            return averages.proved(cost, values, -1, lambda: player, check, self._clock)[1:]
+        return totals.lower_bound(cost, player, lambda *own: check(cost, *own), self._clock)[1:]
+
+    def explorer(self, moves: Moves, source: Floats) -> Explorer:
+        batch = self.of[self._instance.model]
+        return Explorer(moves, source, batch.order, batch.largest_component == 1)
+
+    def lookahead(
+        self, moves: Moves, source: Floats, advantages: Floats, threshold: float
+    ) -> Lookahead:
+        return self.explorer(moves, source).lookahead(advantages, threshold)

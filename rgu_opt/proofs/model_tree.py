@@ -1,0 +1,51 @@
+"""A tree over a family of kernels, as the plain data that `checker/model_tree.py` reads."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from rgu_opt.checker.fields import packed
+from rgu_opt.model.cells import ActionSplit
+from rgu_opt.proofs.tree import ModelCut, ModelTreeProof, WeightedBound, Weighting, depth_first
+
+
+class _Listing:
+    """Writes each object once, however often it is used."""
+
+    def __init__(self, written: Callable[[Any], Any]) -> None:
+        self._written, self._places, self.records = written, dict[int, int](), list[Any]()
+
+    def place(self, item: Any) -> int | None:
+        if item is not None and id(item) not in self._places:
+            self._places[id(item)] = len(self.records)
+            self.records.append(self._written(item))
+        return self._places.get(id(item))
+
+
+def model_tree_record(proof: ModelTreeProof) -> dict[str, Any]:
+    def cut(own: ModelCut) -> list[Any]:
+        member = points.place(proof.points[own.member]) if proof.points else own.member
+        return [own.goal, member, own.dual_point.tolist(), anchors.place(own.anchor)]
+
+    def weighting(own: Weighting) -> dict[str, Any]:
+        return {"cuts": list(map(cuts.place, own.cuts)), "weights": own.weights.tolist()}
+
+    points, anchors = _Listing(lambda own: own.tolist()), _Listing(packed)
+    cuts, weightings, steps = _Listing(cut), _Listing(weighting), list[Any]()
+    for node in depth_first(proof.root):
+        if node.split is None:
+            (step,) = node.steps
+            assert isinstance(step, WeightedBound)
+            steps.append(["leaf", weightings.place(step.weighting), step.loss])
+        else:
+            kind = "actions" if isinstance(node.split, ActionSplit) else "probability"
+            steps.append([kind, *node.split])
+    return {
+        "kind": "models",
+        "parameters": points.records,
+        "cuts": cuts.records,
+        "anchors": anchors.records,
+        "weightings": weightings.records,
+        "cutoff": None if proof.cutoff == math.inf else proof.cutoff,
+        "steps": steps,
+    }

@@ -1,0 +1,1 @@
+"""Optimising one policy against a finite family of the set's kernels."""

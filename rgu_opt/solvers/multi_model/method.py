@@ -1,0 +1,85 @@
+"""A run over a family of kernels: descents, a first bound, and then a tree."""
+
+import math
+
+import numpy as np
+
+from rgu_opt.bellman.operator import Bellman
+from rgu_opt.model.arrays import Floats, normalised
+from rgu_opt.solvers.mirror import descend_by_mirror
+from rgu_opt.solvers.multi_model.branching import FamilyTree
+from rgu_opt.solvers.multi_model.cuts import Members
+from rgu_opt.solvers.multi_model.incumbents import Incumbents
+from rgu_opt.solvers.multi_model.settings import TUNING
+from rgu_opt.solvers.search import Search
+
+
+def solve_over_family(search: Search, start: Floats | None, restarts: int, branching: bool) -> None:
+    with np.errstate(all="ignore"):
+        members, model, clock = Members(search), search.instance.model, search.clock
+        incumbents = Incumbents(search, members)
+        tree, first = (
+            FamilyTree(search, members, incumbents),
+            clock.share(TUNING.first_search_share),
+        )
+        nominal = tree.root(first.share(TUNING.root_share))
+        incumbents.offer(members.at(nominal))
+        for policy in [nominal] if start is None else [start, nominal]:
+            if not search.settled:
+                incumbents.improve(policy, first)
+        candidate = tree.root(clock.share(TUNING.root_share))
+        if not (search.settled or first.expired):
+            incumbents.improve(candidate, first)
+        if not (members.complete or search.over or search.instance.deterministic):
+            _improve_statewise(search, candidate)
+        for _ in range(restarts):
+            if not (search.settled or first.expired):
+                policy = search.random.exponential(size=model.row_count) ** 3
+                incumbents.improve(normalised(policy, model.state_start), first)
+        if branching:
+            _close_gap(search, members, incumbents, tree)
+        search.finish_scoring()
+
+
+def _improve_statewise(search: Search, policy: Floats) -> None:
+    """With many parameters, branching hardly tightens a guarantee. Then this proves more."""
+    search.refine_scores(search.clock.share(0.1, TUNING.first_slice_seconds))
+    if search.over:
+        return
+    assert search.instance.region is not None
+    part = search.instance.within(search.instance.region)
+    descend_by_mirror(
+        search, Bellman(part.nature, part.model), policy, search.clock.share(TUNING.statewise_share)
+    )
+
+
+def _close_gap(search: Search, members: Members, incumbents: Incumbents, tree: FamilyTree) -> None:
+    """Under shared parameters, the tree takes turns with the guarantees, in growing slices."""
+    seconds = math.inf if members.complete else TUNING.first_slice_seconds
+    count = len(members.family) * members.complete
+    while not search.over:
+        before = search.value, search.lower
+        if len(members.family) > count:  # new members may lift the root above all the tree's work
+            count, fresh = len(members.family), FamilyTree(search, members, incumbents)
+            fresh.root(
+                search.clock.share(0.5, max(seconds, TUNING.root_share * search.clock.elapsed))
+            )
+            tree = max(tree, fresh, key=lambda own: own.lower)
+        tree.grow(search.clock.share(1, seconds))
+        if members.complete:
+            break
+        search.refine_scores(timer := search.clock.share(0.5, seconds))
+        busy = timer.expired
+        if incumbents.last is not None and not search.over:
+            incumbents.be_patient(seconds / 4)
+            policy = incumbents.last.policy if search.best is None else search.best.policy
+            incumbents.improve(policy, timer := search.clock.share(0.5, 2 * seconds))
+            busy |= timer.expired
+        if tree.finished and not busy and before == (search.value, search.lower):
+            break
+        seconds *= 1.5
+    if search.settled and search.instance.deterministic and members.complete:
+        # The policies are finitely many, so the last digits often take few more nodes.
+        tree.gap = min(TUNING.finest_gap, search.gap)
+        seconds = min(TUNING.finishing_effort * search.clock.elapsed, TUNING.finishing_seconds)
+        tree.grow(search.clock.share(1, max(seconds, TUNING.finishing_seconds / 4)))
