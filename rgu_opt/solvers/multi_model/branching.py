@@ -175,7 +175,8 @@ class FamilyTree(BestFirst[_Node]):
         """As an incumbent, and as the start of a descent. True if the family has grown."""
         search, members, timer = self._search, self._members, Clock()
         effort, count = self._seconds_descending / search.clock.elapsed, len(members.family)
-        promising = self._incumbents.promises(point, self._target)
+        known = math.inf if (last := self._incumbents.last) is None else last.levels[0]
+        promising = self._incumbents.promises(point, min(self._target, known))
         if last_chance or members.complete or (promising and effort < TUNING.exchange_effort):
             self._incumbents.offer(point)
         if effort < (TUNING.exchange_effort if promising else TUNING.descent_effort):
