@@ -37,9 +37,16 @@ class Formulation(NamedTuple):
 
 
 def formulate(
-    model: Model, ambiguity: AmbiguitySet, goals: Sequence[Sequence[Atom]], all_successors: bool
+    model: Model,
+    ambiguity: AmbiguitySet,
+    goals: Sequence[Sequence[Atom]],
+    all_successors: bool,
+    every_state: bool,
 ) -> Formulation:
-    """`goals` has the terms of the objective, and then those of each constraint."""
+    """`goals` has the terms of the objective, and then those of each constraint.
+
+    With `every_state`, a horizon is unrolled whole, whatever its size and whatever is reached.
+    """
     atoms, settings = [atom for own in goals for atom in own], settings_of(ambiguity)
     _check_combination(model, goals)
     events = list(dict.fromkeys(atom.arguments[0] for atom in atoms if atom.measure == "chance"))
@@ -47,7 +54,7 @@ def formulate(
     dense = settings["support"] == "all"
     size = sum(s.row_count * s.state_count if dense else s.entry_count for s in model.by_period)
     large = model.horizon is not None and plain and size > MOST_UNROLLED_IF_PLAIN
-    large = large and settings["rectangular"] != "non"
+    large = large and settings["rectangular"] != "non" and not every_state
     # Spare entries stand for any state, which suits neither copied states nor costs of arrival.
     spare = large if model.horizon is not None else model.discount < 1
     with located("ambiguity"):
@@ -66,14 +73,16 @@ def formulate(
         models = _under_criteria(reduced, goals)
         return Formulation(tuple(reductions), policy_model, models, _nature(ambiguity, models[0]))
     schedule = _schedule(model, atoms)
+    # Backward induction has a best action for every state, whatever the start.
+    unrolling = Unrolling(schedule, every_state or plain)
     if large:
         natures = {own: _nature(ambiguity, own) for own in reduced.distinct_stages}
         if not all(own.as_rectangular().compiled for own in natures.values()):
-            return _unrolled(reductions, policy_model, reduced, ambiguity, goals, schedule)
+            return _unrolled(reductions, policy_model, reduced, ambiguity, goals, unrolling)
         by_period = tuple(natures[own] for own in reduced.by_period)
         first = by_period[0].model.under(Horizon(schedule, reduced.initial, 0))
         return Formulation(tuple(reductions), policy_model, [first], by_period[0], by_period)
-    return _unrolled(reductions, policy_model, reduced, ambiguity, goals, schedule)
+    return _unrolled(reductions, policy_model, reduced, ambiguity, goals, unrolling)
 
 
 def _nature(ambiguity: AmbiguitySet, model: Model) -> Nature:
@@ -87,13 +96,11 @@ def _unrolled(
     model: Model,
     ambiguity: AmbiguitySet,
     goals: Sequence[Sequence[Atom]],
-    schedule: Schedule,
+    unrolling: Unrolling,
 ) -> Formulation:
     if not all(stage.support_complete for stage in model.distinct_stages):
         model = support_of(ambiguity, True).apply(policy_model)
-    # Backward induction has a best action for every state, whatever the start.
-    plain = len(goals) == 1 and all(atom.measure in _LINEAR for atom in goals[0])
-    unrolled = (unrolling := Unrolling(schedule, every_state=plain)).apply(model)
+    unrolled = unrolling.apply(model)
     models = [unrolled] * len(goals)
     return Formulation((*reductions, unrolling), policy_model, models, _nature(ambiguity, unrolled))
 

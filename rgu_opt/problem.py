@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,16 +11,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rgu_opt.errors import InputError, located, warn
+from rgu_opt.errors import InputError, ModelWarning, located, warn
 from rgu_opt.formulation import Formulation, discount_of, formulate
 from rgu_opt.hashing import digest_of
 from rgu_opt.model.arrays import EPSILON, Floats, Ints, first_true, normalised, offsets, sums
 from rgu_opt.model.criteria.discounted import Discounted
 from rgu_opt.model.criteria.horizon import Horizon
+from rgu_opt.model.given_policy import policy_weights
 from rgu_opt.model.labels import Labels
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.model.policy import Policy, policy_on
+from rgu_opt.model.policy_classes import PolicyClass, class_words, space_of
+from rgu_opt.model.policy_space import PolicySpace
 from rgu_opt.model.region import Region
 from rgu_opt.model.risk import WORST_CASE, Risk
 from rgu_opt.oracles.affine import AffineNature, AffineParameters
@@ -36,6 +40,10 @@ from rgu_opt.terms.function import Function, Linear, combination
 RELATIVE_TOLERANCE = 1e-8  # of a constraint's limit
 TOLERANCE_AT_ZERO = 1e-12  # a limit of 0 has no size to be relative to
 _NO_EXCESS = 1e-130  # what the proof of 0 <= 0 may be charged for underflow
+_DEPENDS_ON_THE_START = (
+    'the best policy depends on the start. Give initial = "uniform", or '
+    'initial = {{ "{}" = 1.0 }} (flag: --initial).'
+)
 
 
 class RatioLimit(NamedTuple):
@@ -132,6 +140,7 @@ class Specification(NamedTuple):
     sign: int  # 1 to minimise, and -1 to maximise
     constraints: Sequence[Constraint]
     tolerance: float | None  # the least that any limit gets
+    policy_class: PolicyClass | None = None  # a model file's. It holds unless a solve names another
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,6 +153,8 @@ class Instance:
     constraints: tuple[Goal, ...]
     deterministic: bool = False  # True: only such policies count
     only_goal: int | None = None  # which of the specification's goals is the objective, if alone
+    policy_class: PolicySpace | None = None  # only its policies count
+    stated: Instance | None = None  # the same problem before a class changed its form
 
     @property
     def nature(self) -> Nature:
@@ -251,6 +262,7 @@ class Instance:
             objective=objective,
             constraints=tuple(constraints),
             deterministic=False,
+            policy_class=None,
         )
 
     @cached_property
@@ -313,10 +325,66 @@ class Instance:
         constraints = tuple(replace(goal, tolerance=tolerance(goal)) for goal in self.constraints)
         return replace(self, constraints=constraints)
 
-    def among(self, deterministic: bool) -> Instance:
+    def among(self, deterministic: bool, policies: PolicyClass | None = None) -> Instance:
         if not isinstance(deterministic, bool):
             raise InputError(f"deterministic cannot be {deterministic!r}. Give True or False.")
-        return replace(self, deterministic=True) if deterministic else self
+        if policies is None:
+            return replace(self, deterministic=True) if deterministic else self
+        if not isinstance(policies, PolicyClass):
+            raise InputError(f"a class cannot be {policies!r}. Give Monotone, Tied or Family.")
+        whole = self.for_classes
+        space, pure = space_of(policies, whole.model, self.specification.model, whole.weights_of)
+        return self.within_class(space, deterministic or pure)
+
+    def weights_of(self, policy: Any) -> Floats:
+        return self.lifted(policy_weights(self.formulation.policy_model, policy))
+
+    @cached_property
+    def for_classes(self) -> Instance:
+        """A class speaks of every state in every period, and its proofs of every successor."""
+        if not self.specification.model.initial_stated:
+            raise InputError(
+                f"within a class, {_DEPENDS_ON_THE_START.format(self.model.states[0])}"
+            )
+        if self.specification.model.horizon is None and self.model.support_complete:
+            return self
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ModelWarning)
+            return replace(build_instance(self.specification, True, True), stated=self)
+
+    def within_class(self, space: PolicySpace, deterministic: bool) -> Instance:
+        """A family whose members never randomise counts as deterministic."""
+        if space.members is not None:
+            mixed = first_true(space.members.data < 1)
+            if deterministic and mixed is not None:
+                place = self.for_classes.model.name_row(space.members.indices[mixed])
+                raise InputError(f"the rule randomises at {place}. Drop deterministic=True.")
+            deterministic = mixed is None
+        return replace(self.for_classes, deterministic=deterministic, policy_class=space)
+
+    @cached_property
+    def space(self) -> PolicySpace:
+        return self.policy_class or PolicySpace.whole(self.model.state_start)
+
+    @cached_property
+    def unrestricted(self) -> Instance:
+        return replace(self, deterministic=False, policy_class=None)
+
+    @property
+    def among_words(self) -> str:
+        """Empty if all policies count."""
+        if self.policy_class is None:
+            return "deterministic policies" * self.deterministic
+        settings = self.policy_class.settings
+        return "deterministic " * (self.deterministic and settings["kind"] == "tied") + class_words(
+            settings
+        )
+
+    def first_outside(self, policy: Floats) -> int | None:
+        """A state in which the policy is not of those that count."""
+        if self.deterministic and (row := first_true((policy > 0) & (policy < 1))) is not None:
+            return int(np.searchsorted(self.state_start, row, "right")) - 1
+        return None if self.policy_class is None else self.policy_class.first_outside(policy)
 
     def alone(self, goal: int) -> Instance:
         """One goal as the objective, with no constraints."""
@@ -353,18 +421,25 @@ class Instance:
         return all(case.as_linear() for goal in self.goals for case in goal.function.cases())
 
     @property
+    def is_scored_exactly(self) -> bool:
+        """At any size, and with no tree."""
+        return self.is_piecewise_linear and self.region is None
+
+    @property
     def is_convex(self) -> bool:
         """Then it is one convex program in the occupancy."""
-        return self.unambiguous and self.has_one_criterion and not self.deterministic
+        return self.unambiguous and self.has_one_criterion and not self.among_words
 
     @property
     def is_dynamic_program(self) -> bool:
         linear = self.objective.function.as_linear() is not None
-        return linear and not self.constraints and self.rectangular
+        return linear and not self.constraints and self.rectangular and self.policy_class is None
 
     @cached_property
     def digest(self) -> str:
         """Of the model, the set and the goals: all that the checker is given."""
+        if self.stated is not None:
+            return self.stated.digest
         goals = [(goal.stated_tolerance, self._samples(goal.function)) for goal in self.goals]
         if self.is_discounted and self.rectangular:
             return digest_of([self.model, self.nature.descriptions, self.statement, goals])
@@ -401,7 +476,7 @@ class Instance:
             verb: expression,
             "subject_to": constraints,
             "deterministic": self.deterministic,
-        }
+        } | ({} if self.policy_class is None else {"policy": self.policy_class.settings})
 
 
 def _verb(sign: int) -> str:
@@ -450,11 +525,15 @@ def _constraint(given: Constraint, model: Model, floor: float | None) -> Goal:
         return Goal(name, ratio.excess(ratio.allowed), given.sign, model, 0.0, _NO_EXCESS, ratio)
 
 
-def build_instance(specification: Specification, all_successors: bool = False) -> Instance:
-    model, ambiguity, objective, sign, constraints, tolerance = specification
+def build_instance(
+    specification: Specification, all_successors: bool = False, every_state: bool = False
+) -> Instance:
+    model, ambiguity, objective, sign, constraints, tolerance, _ = specification
     _check_curvature(objective, sign)
     terms = [objective, *(own.expression + (own.denominator or 0) for own in constraints)]
-    form = formulate(model, ambiguity, [list(atoms_of(own)) for own in terms], all_successors)
+    form = formulate(
+        model, ambiguity, [list(atoms_of(own)) for own in terms], all_successors, every_state
+    )
     with located(_verb(sign)):
         function = _function(objective * sign, form.models[0])
     risk, others = form.nature.risks
@@ -468,9 +547,8 @@ def build_instance(specification: Specification, all_successors: bool = False) -
     instance = Instance(specification, form, first, limits)
     if not model.initial_stated and not instance.is_dynamic_program:
         raise InputError(
-            "with constraints, a nonlinear objective or a set that all states share, the best "
-            "policy depends on the start. Give "
-            f'initial = "uniform", or initial = {{ "{model.states[0]}" = 1.0 }} (flag: --initial).'
+            "with constraints, a nonlinear objective or a set that all states share, "
+            + _DEPENDS_ON_THE_START.format(model.states[0])
         )
     if instance.set_settings["set"] != "none" and not any(
         own.can_move() for own in {form.nature, *form.by_period}

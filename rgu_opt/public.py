@@ -7,6 +7,7 @@ from rgu_opt.api.solution import Solution
 from rgu_opt.api.verification import verify
 from rgu_opt.errors import InputError, ModelWarning
 from rgu_opt.model.policy import Policy
+from rgu_opt.model.policy_classes import Family, Monotone, Tied
 from rgu_opt.sets.affine import AffineKernel
 from rgu_opt.sets.contamination import Contamination
 from rgu_opt.sets.declared import ConvexSet, Declared
@@ -51,6 +52,7 @@ __all__ = [
     "Declared",
     "DescentAscent",
     "Empirical",
+    "Family",
     "FeaturePolicy",
     "Global",
     "InputError",
@@ -59,6 +61,7 @@ __all__ = [
     "LocalSearch",
     "ModelWarning",
     "Models",
+    "Monotone",
     "PerState",
     "Policy",
     "Polyhedron",
@@ -68,6 +71,7 @@ __all__ = [
     "Scenarios",
     "Shared",
     "Solution",
+    "Tied",
     "VertexDescent",
     "Vertices",
     "abs",

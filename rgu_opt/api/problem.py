@@ -22,6 +22,7 @@ from rgu_opt.model.arrays import first_true
 from rgu_opt.model.checks import number
 from rgu_opt.model.labels import by_name
 from rgu_opt.model.mdp import Model
+from rgu_opt.model.policy_classes import PolicyClass
 from rgu_opt.problem import Instance, Specification, build_instance
 from rgu_opt.proofs import pickling  # noqa: F401 (registers how proofs are pickled)
 from rgu_opt.results.result import Result
@@ -118,6 +119,7 @@ class Problem:
         method: str | Method = "auto",
         start: Any = None,
         deterministic: bool = False,
+        policy: PolicyClass | None = None,
         seed: int = 0,
         progress: run.Reporter = False,
     ) -> Solution:
@@ -126,11 +128,12 @@ class Problem:
         A result is optimal within the relative `gap`, or within `absolute_gap` in the objective's
         own units. `start` is a policy, in any form that `evaluate` takes; if it is feasible, the
         result is no worse. With `deterministic`, only such policies count, for the bound too.
+        The same holds for a class given as `policy`: `Monotone`, `Tied` or `Family`.
         `progress` is True, to print to stderr, or a function of a `Progress`.
         """
         request = run.Request(time_limit, gap, absolute_gap, seed, progress, self._origin.overrides)
-        weights = None if start is None else given_policy(start, self._instance)
-        instance = self._instance.among(deterministic)
+        instance = self._among(deterministic, policy)
+        weights = None if start is None else given_policy(start, instance)
         outcome = run.solve(instance, choose(method, instance), weights, request)
         return Solution(Result(instance, outcome))
 
@@ -162,22 +165,35 @@ class Problem:
         gap: float = 1e-4,
         absolute_gap: float = run.ABSOLUTE_GAP,
         deterministic: bool = False,
+        among: PolicyClass | None = None,
         seed: int = 0,
         progress: run.Reporter = False,
     ) -> Solution:
-        """As `evaluate`, with a `bound` and a `gap`; and in `better`, a better policy if found."""
+        """As `evaluate`, with a `bound` and a `gap`; and in `better`, a better policy if found.
+
+        With a class as `among`, the policy must belong to it, and is compared with that class.
+        """
         request = run.Request(time_limit, gap, absolute_gap, seed, progress, self._origin.overrides)
-        instance, weights = (
-            self._instance.among(deterministic),
-            given_policy(policy, self._instance),
-        )
-        if deterministic and (mixed := first_true((weights > 0) & (weights < 1))) is not None:
+        weights = given_policy(policy, instance := self._among(deterministic, among))
+        if (
+            instance.deterministic
+            and (mixed := first_true((weights > 0) & (weights < 1))) is not None
+        ):
             place = "" if instance.by_period else f" at {instance.model.name_row(mixed)}"
             raise InputError(
-                f"the policy randomises{place}. Give a "
-                "deterministic one, or compare it with all policies."
+                f"the policy randomises{place}. Give a deterministic one, or compare it with all "
+                "policies."
+            )
+        if (state := instance.first_outside(weights)) is not None:
+            raise InputError(
+                f"the policy is not among {instance.among_words}: see state "
+                f"{instance.model.states[state]!r}. Change it, or compare it with all policies."
             )
         return Solution(Result(instance, run.certify(instance, weights, request)))
+
+    def _among(self, deterministic: bool, policies: PolicyClass | None) -> Instance:
+        stated = self._instance.specification.policy_class
+        return self._instance.among(deterministic, stated if policies is None else policies)
 
     def compare(
         self, policies: Mapping[str, Any], measures: Any = (), *, time_limit: float | None = 60.0
@@ -216,6 +232,8 @@ class Problem:
         It needs a polyhedral set and piecewise-linear terms. Once it is solved, pass it wherever
         a policy is taken.
         """
+        if self._instance.specification.policy_class is not None:
+            raise InputError("the Pyomo model has no class of policies. Remove [policy].")
         return pyomo_model(self._instance.among(deterministic))
 
     def __repr__(self) -> str:
@@ -264,6 +282,7 @@ def load(path: PathLike, **overrides: Any) -> Problem:
             ambiguity=declared.ambiguity,
             tolerance=declared.tolerance,
         )
+        _set_class(problem, declared.policy_class)
     changed = {key: _plain(value) for key, value in overrides.items()}
     set_origin(problem, SourceFile(changed, declared.files, declared.notes))
     return problem
@@ -297,10 +316,18 @@ def set_origin(problem: Problem, origin: SourceFile) -> None:
 
 def problem_from(stated: Specification) -> Problem:
     goal = {"minimize" if stated.sign > 0 else "maximize": stated.objective}
-    return Problem(
+    problem = Problem(
         MDP(stated.model),
         subject_to=stated.constraints,
         ambiguity=stated.ambiguity,
         tolerance=stated.tolerance,
         **goal,
     )
+    _set_class(problem, stated.policy_class)
+    return problem
+
+
+def _set_class(problem: Problem, policies: PolicyClass | None) -> None:
+    if policies is not None:
+        stated = problem._instance.specification._replace(policy_class=policies)
+        problem._instance = replace(problem._instance, specification=stated)

@@ -8,12 +8,14 @@ from typing import Any
 from rgu_opt.api.by_model import by_model, value_of_information
 from rgu_opt.api.measures import Measurement, measure
 from rgu_opt.deferred import pd
+from rgu_opt.errors import InputError
 from rgu_opt.files import PathLike, write_text
 from rgu_opt.model.policy import Policy, policy_texts
 from rgu_opt.results.markup import notebook_view
 from rgu_opt.results.outcome import Status, Stop
 from rgu_opt.results.record import result_record
 from rgu_opt.results.result import ConstraintResult, Result
+from rgu_opt.results.rules import rule_table
 from rgu_opt.results.summary import summary
 from rgu_opt.results.visits import occupancy_frame
 from rgu_opt.solvers.run import Request
@@ -43,6 +45,12 @@ class Solution:
         """`abs(value - bound) / max(abs(value), abs(bound))`"""
         self.absolute_gap: float | None = result.absolute_gap
         """`abs(value - bound)`"""
+        self.unrestricted_bound: float | None = result.unrestricted_bound
+        """Beside a class of policies, to which `bound` then keeps: the proved bound on all."""
+        self.price_of_simplicity: float | None = result.price_of_simplicity
+        """`abs(value - unrestricted_bound)`: no policy outside the class gains more."""
+        self.parameters: dict[str, Any] | None = result.parameters
+        """Those of the member of a `Family` that is returned."""
         self.bound_from_solver: bool = result.bound_from_solver
         """Whether `bound` rests on an outside solver's word."""
         self.better: Solution | None = None if result.better is None else Solution(result.better)
@@ -109,6 +117,16 @@ class Solution:
         high, or that signal is `reward` or `profit`. A `sense`, "minimize" or "maximize", says so.
         """
         return measure(self._result, expression, sense, Request(time_limit, 1e-6))
+
+    def rule(self) -> pd.DataFrame:
+        """A `Monotone` policy's thresholds, a `Tied` one's choices, or a `Family`'s members."""
+        if (space := self._result.instance.policy_class) is None:
+            raise InputError(
+                "only a policy of a class has a rule. Solve with policy=Tied(...), say."
+            )
+        if space.members is None:
+            self._result.goal_place(None)
+        return pd.DataFrame(rule_table(self._result)[1])
 
     def by_model(
         self, models: Any = None, *, regret: bool | None = None, time_limit: float | None = 60.0

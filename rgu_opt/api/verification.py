@@ -13,27 +13,38 @@ from rgu_opt.checker.claims import Offers
 from rgu_opt.errors import InputError, located
 from rgu_opt.files import PathLike
 from rgu_opt.formats.results import read_result
+from rgu_opt.model.policy_classes import PolicyClass
 from rgu_opt.results.record import result_record
 
 
 def verify(
-    problem: Problem, result: Solution | Mapping[str, Any] | PathLike, *, exact: bool = False
+    problem: Problem,
+    result: Solution | Mapping[str, Any] | PathLike,
+    *,
+    exact: bool = False,
+    among: PolicyClass | None = None,
 ) -> Verification:
     """Recheck a result's proofs by arithmetic alone. `result` may also be its file or plain data.
 
     The answer is true only if every step holds, and prints as the list of steps. `exact` uses
-    rationals, for polyhedral sets and piecewise-linear terms.
+    rationals, for polyhedral sets and piecewise-linear terms. A result states its own class of
+    policies, and lists a family's members. Give `among` to check that it is the class you mean.
     """
     if not isinstance(problem, Problem):
         raise InputError("verify takes a Problem, and then its result.")
     if isinstance(result, str | os.PathLike):
         data = read_result(result)
         with located(str(result)):
-            return verify_data(problem, data, exact)
+            return verify_data(problem, data, exact, among)
     return verify_data(
-        problem, result_record(result_of(result)) if isinstance(result, Solution) else result, exact
+        problem,
+        result_record(result_of(result)) if isinstance(result, Solution) else result,
+        exact,
+        among,
     )
 
 
-def verify_data(problem: Problem, data: Any, exact: bool) -> Verification:
-    return check(instance_of(problem), data, exact, Offers(kernel_offer, Batches))
+def verify_data(
+    problem: Problem, data: Any, exact: bool, among: PolicyClass | None = None
+) -> Verification:
+    return check(instance_of(problem), data, exact, Offers(kernel_offer, Batches), among)

@@ -18,14 +18,14 @@ from rgu_opt.bellman.settings import TUNING
 from rgu_opt.clock import Clock
 from rgu_opt.compiled.loops import compiled, helper
 from rgu_opt.model.arrays import Floats, Ints, offsets
-from rgu_opt.model.cells import Vertices
+from rgu_opt.model.cells import CellVertices
 from rgu_opt.model.criteria.discounted import Discounted
 from rgu_opt.model.digraph import strong_components
 from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.model.moves import Moves
 
 
-class _Layout(NamedTuple):
+class _Components(NamedTuple):
     state_start: Ints
     row_start: Ints
     successor: Ints
@@ -54,7 +54,7 @@ class Batch:
         self._stopped = carry == 0
         component = strong_components(moves.origin, moves.successor, count)
         self.order, sizes = np.argsort(component, kind="stable"), np.bincount(component)
-        self._layout = _Layout(
+        self._layout = _Components(
             *moves[:3], carry, self.order, np.argsort(self.order), offsets(sizes)
         )
         self.largest_component = int(sizes.max())
@@ -106,7 +106,7 @@ class Batch:
         return self._source @ values
 
     def optimum(
-        self, moves: Moves, vertices: Vertices, costs: Floats, clock: Clock
+        self, moves: Moves, vertices: CellVertices, costs: Floats, clock: Clock
     ) -> tuple[Floats, Floats]:
         """Each flow's best values over the vertices, and its policy."""
         shape = len(self.order), costs.shape[1]
@@ -132,7 +132,7 @@ class Batch:
 
 @helper
 def _action_values(
-    layout: _Layout, chance: Floats, costs: Floats, values: Floats, state: int, work: Floats
+    layout: _Components, chance: Floats, costs: Floats, values: Floats, state: int, work: Floats
 ) -> None:
     """Per action: in `work[0]` what it pays and gets elsewhere, in `work[1]` its chance to stay."""
     for row in range(layout.state_start[state], layout.state_start[state + 1]):
@@ -155,8 +155,8 @@ def _action_values(
 
 @compiled(seconds=1.5, per_unit=2e-6)
 def _improve(
-    layout: _Layout,
-    vertices: Vertices,
+    layout: _Components,
+    vertices: CellVertices,
     chance: Floats,
     costs: Floats,
     tie: float,
@@ -236,7 +236,7 @@ def _eliminate(system: Floats, size: int, count: int) -> None:
 
 @helper
 def _along_moves(
-    layout: _Layout,
+    layout: _Components,
     chance: Floats,
     policy: Floats,
     found: Floats,
@@ -274,7 +274,12 @@ def _along_moves(
 
 @compiled(seconds=2.0, per_unit=2e-6, work=lambda *a: a[1].size + a[3].size * len(a[5]) ** 2 / 3)
 def _solve(
-    layout: _Layout, chance: Floats, policy: Floats, found: Floats, transposed: bool, system: Floats
+    layout: _Components,
+    chance: Floats,
+    policy: Floats,
+    found: Floats,
+    transposed: bool,
+    system: Floats,
 ) -> None:
     """`found` holds the right sides at first."""
     parts = len(layout.component_start) - 1

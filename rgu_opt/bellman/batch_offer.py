@@ -12,7 +12,7 @@ from rgu_opt.checker.batch import Lookahead, UndiscountedSteps
 from rgu_opt.checker.steps import Proved
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats, pure_at, sums
-from rgu_opt.model.cells import Vertices
+from rgu_opt.model.cells import CellVertices
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.moves import Moves
 from rgu_opt.problem import Instance
@@ -32,7 +32,7 @@ class Batches:
         return {own: Batch(own, moves) for own in {goal.model for goal in self._instance.goals}}
 
     def optimum(
-        self, model: Model, moves: Moves, vertices: Vertices, costs: Floats
+        self, model: Model, moves: Moves, vertices: CellVertices, costs: Floats
     ) -> tuple[Floats, Floats]:
         return self.of[model].optimum(moves, vertices, costs, self._clock)
 

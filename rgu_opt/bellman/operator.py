@@ -22,12 +22,12 @@ from rgu_opt.bellman.undiscounted_chain import chain_of
 from rgu_opt.checker.arithmetic import step_rounding
 from rgu_opt.checker.steps import Envelope, Proved, RepairedKernel, Steps
 from rgu_opt.clock import Clock, run_is_late
-from rgu_opt.model.arrays import EPSILON, Floats, Ints, dot, frozen, spread, sums
+from rgu_opt.model.arrays import EPSILON, Floats, Ints, dot, frozen, normalised, spread, sums
 from rgu_opt.model.criteria.discounted import Discounted
 from rgu_opt.model.digraph import strong_components
 from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.model.occupancy import Occupancy
-from rgu_opt.model.policy import nth_actions
+from rgu_opt.model.policy import nth_actions, rows_by_action
 from rgu_opt.oracles.deterministic import DeterministicNature
 from rgu_opt.oracles.nature import Multipliers, Nature
 from rgu_opt.oracles.stage import NEGLIGIBLE, OUT_OF_REACH, Response, StageGame
@@ -128,13 +128,33 @@ class Bellman:
         return kernels
 
     def joined(self, played: list[RepairedKernel]) -> Floats:
-        """Action n's rows from kernel n."""
-        model = self.model
-        place = np.minimum(
-            np.arange(model.row_count) - model.state_start[model.row_state], len(played) - 1
-        )
-        kernels = np.array([own.probability for own in played])
-        return kernels[spread(place, model.row_start), np.arange(model.entry_count)]
+        return rows_by_action(self.model, [own.probability for own in played])
+
+    def answers(self, cost: Linear, policy: Floats, values: Floats) -> list[Kernel]:
+        """Nature's answers to every action, in the form of `bounding_kernels`."""
+        if self._updating is None:
+            policies = list(nth_actions(self.model))
+        else:
+            policies = [
+                normalised(policy + (1.0 if self.deterministic else 1e-9), self.model.state_start)
+            ]
+        found = []
+        for own in policies:
+            stage = self._stage(cost.row, cost, values)
+            (self._updating or self.nature).respond(
+                stage, self._states, frozen(own), self._response
+            )
+            found.append(self.saved_kernel())
+        return found
+
+    @property
+    def joins_rows(self) -> bool:
+        """Whether one kernel can hold nature's answers to all actions."""
+        return self._updating is not None
+
+    def all_witnessed(self, kernels: list[Kernel]) -> list[WitnessedKernel]:
+        nature = self._updating or self.nature
+        return [WitnessedKernel(own, nature.all_witnesses(own.probability)) for own in kernels]
 
     @cached_property
     def lower_bound_checker(self) -> Steps:

@@ -20,7 +20,7 @@ from rgu_opt.checker.criteria import FlowData
 from rgu_opt.checker.fields import Rejected
 from rgu_opt.checker.steps import Cost, Envelope, Proved, RepairedKernel, Steps
 from rgu_opt.model.arrays import EPSILON, Floats, Ints, owners
-from rgu_opt.model.cells import Vertices
+from rgu_opt.model.cells import CellVertices
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.moves import Moves
 
@@ -38,7 +38,7 @@ class Lookahead(NamedTuple):
 
 class BatchOffer(Protocol):
     def optimum(
-        self, model: Model, moves: Moves, vertices: Vertices, costs: Floats
+        self, model: Model, moves: Moves, vertices: CellVertices, costs: Floats
     ) -> tuple[Floats, Floats]:
         """Each flow's best values (states, flows), and its policy (rows, flows)."""
 
@@ -97,7 +97,7 @@ class BatchSteps:
         self.arithmetic.rate *= 4  # chances are also normalised, merged and mixed
         self.convert, self.flow = self.arithmetic.convert, FlowData(model, self.arithmetic)
 
-    def _optimum(self, moves: Moves, vertices: Vertices, costs: Any) -> tuple[Floats, Floats]:
+    def _optimum(self, moves: Moves, vertices: CellVertices, costs: Any) -> tuple[Floats, Floats]:
         if self.arithmetic.exact:
             moves = moves._replace(chance=double(moves.chance), size=None)
             vertices, costs = vertices._replace(share=double(vertices.share)), double(costs)
@@ -106,7 +106,7 @@ class BatchSteps:
             raise Rejected("a number overflows")
         return values, policy
 
-    def levels(self, moves: Moves, vertices: Vertices, costs: Any) -> Levels:
+    def levels(self, moves: Moves, vertices: CellVertices, costs: Any) -> Levels:
         """`costs` are (rows, flows)."""
         values, policy = self._optimum(moves, vertices, costs)
         if not self.model.criterion.contracts:
@@ -134,7 +134,7 @@ class BatchSteps:
         )
 
     def _step(
-        self, moves: Moves, vertices: Vertices, costs: Any, values: Any
+        self, moves: Moves, vertices: CellVertices, costs: Any, values: Any
     ) -> tuple[Any, Any, Any]:
         values, start, error = self.convert(values), moves.row_start[:-1], self.arithmetic.error
         ahead = (self.flow.carry[:, None] * values)[moves.successor]
@@ -148,7 +148,7 @@ class BatchSteps:
         return least, advantages - lowest, size
 
     def _undiscounted(
-        self, moves: Moves, vertices: Vertices, costs: Any, values: Floats
+        self, moves: Moves, vertices: CellVertices, costs: Any, values: Floats
     ) -> tuple[Any, Any]:
         mixed, rate, exact = moves.mixed(vertices), self.arithmetic.rate, self.arithmetic.exact
         size = mixed if moves.size is None else moves._replace(chance=moves.size).mixed(vertices)
@@ -169,7 +169,7 @@ class BatchSteps:
         least, advantages = (np.array(own).T for own in zip(*found, strict=True))
         return least, advantages
 
-    def least_visits(self, moves: Moves, vertices: Vertices) -> Any:
+    def least_visits(self, moves: Moves, vertices: CellVertices) -> Any:
         """(states, flows): below each policy's occupancy, in the states that have a choice."""
         states, count = np.flatnonzero(np.diff(vertices.state_start) > 1), moves.chance.shape[1]
         visits = self.convert(np.zeros((self.model.state_count, count)))

@@ -7,23 +7,25 @@ import json
 import math
 import textwrap
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from rgu_opt.checker.claims import FIRST_RELEASE_ROUNDING, Claims, Offers
+from rgu_opt.checker.classes import with_stated_class
 from rgu_opt.checker.fields import Field, Rejected, Uncheckable
 from rgu_opt.errors import InputError
 from rgu_opt.first_release import first_digest, first_release_could_state, first_tolerance
 from rgu_opt.model.given_policy import policy_weights
+from rgu_opt.model.policy_classes import PolicyClass
 from rgu_opt.problem import Instance, relative_gap
 
 FORMAT = 1
 
 _CHECKED = {"format", "status", "value", "bound", "gap", "absolute_gap", "bound_from_solver"}
-_CHECKED |= {"model_hash", "policy", "certificate"}
+_CHECKED |= {"model_hash", "policy", "certificate", "unrestricted_bound", "price_of_simplicity"}
 _CHECKED_IN_A_CONSTRAINT = {"name", "sense", "limit", "tolerance", "worst_case", "satisfied"}
 _LEVELS = "best_level", "best_level_bound"
 
@@ -65,7 +67,10 @@ def policy_digest(policy: Any) -> str:
     return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
 
 
-def check(instance: Instance, data: Any, exact: bool, offers: Offers) -> Verification:
+def check(
+    instance: Instance, data: Any, exact: bool, offers: Offers, among: PolicyClass | None = None
+) -> Verification:
+    """If a class is given, the result must be of that one."""
     result = Field(data)
     if (version := result["format"].index(10**6)) != FORMAT:
         raise InputError(
@@ -80,7 +85,7 @@ def check(instance: Instance, data: Any, exact: bool, offers: Offers) -> Verific
         return Verification(
             (), ("the model: the result is of another model, or of other settings",), ()
         )
-    checker = _Checker(instance, result, exact, first_release, offers)
+    checker = _Checker(instance, result, exact, first_release, offers, among)
     found: tuple[list[str], ...] = ["the model is the result's"], [], []
     for name, step in checker.steps():
         try:
@@ -103,8 +108,8 @@ class _Checker:
         exact: bool,
         first_release: bool,
         offers: Offers,
+        among: PolicyClass | None,
     ) -> None:
-        deterministic = result["problem"]["deterministic"].one_of(True, False)
         self._result, self._proof, self._first_release = (
             result,
             result["certificate"],
@@ -112,10 +117,12 @@ class _Checker:
         )
         self._status = result["status"].one_of("optimal", "feasible", "infeasible", "unknown")
         self._rows = result["constraints"].items(len(instance.constraints))
-        self._stated = replace(instance, deterministic=deterministic)
+        self._stated = with_stated_class(instance, result)
         if first_release:
             self._stated = self._stated.with_tolerances(partial(first_tolerance, instance))
-        self._present = instance
+        self._present, self._among = instance, None
+        if among is not None:
+            self._among = instance.among(self._stated.deterministic, among)
         self._claims = Claims(self._stated, exact, first_release, offers, self._proof)
         self._has_policy = result["policy"].data is not None
         self._value, self._bound = (result[key].number_or_none() for key in ("value", "bound"))
@@ -136,11 +143,13 @@ class _Checker:
                     f"constraint {stated.name!r}, with a tolerance of {stated.stated_tolerance:.2g}"
                 )
                 yield name, partial(self._constraint, goal)
-        among = " among deterministic policies" * self._stated.deterministic
+        among = f" among {self._stated.among_words}" * bool(self._stated.among_words)
         if self._bound is not None:
             yield f"bound {self._bound}{among}", self._lower_bound
         elif self._status == "infeasible" and not (self._given and False in self._verdicts):
             yield f"infeasibility{among}", self._infeasibility
+        if self._result.get("unrestricted_bound") or self._result.get("price_of_simplicity"):
+            yield "the bound on all policies, and the price of simplicity", self._unrestricted
         if not self._first_release:  # which stored no proofs of these
             for goal, stated in constraints:
                 claimed = any(self._rows[goal - 1][key].data is not None for key in _LEVELS)
@@ -177,6 +186,8 @@ class _Checker:
             if self._result["problem"].data.get(key) != stated:
                 raise Rejected(f"the result has another {key}")
         recorded = self._proof["tolerance"].numbers(len(self._rows))
+        if self._among is not None and self._among.record() != self._stated.record():
+            raise Rejected("the result is among other policies")
         for stated, row, again in zip(self._stated.constraints, self._rows, recorded, strict=True):
             if (
                 row["name"].data != stated.name
@@ -243,6 +254,20 @@ class _Checker:
 
     def _lower_bound(self) -> None:
         self._claims.bound(self._bound_proof(), self._result["bound"])
+
+    def _unrestricted(self) -> None:
+        bound, price = (
+            self._result["unrestricted_bound"],
+            self._result["price_of_simplicity"].number_or_none(),
+        )
+        self._claims.of(self._stated.unrestricted).bound(self._proof["unrestricted"], bound)
+        known = self._feasible and self._value is not None
+        if (price is not None) != known or (
+            self._value is not None
+            and price is not None
+            and not math.isclose(price, abs(self._value - bound.number()))
+        ):
+            raise Rejected("the price is not that of the value and this bound")
 
     def _infeasibility(self) -> None:
         self._claims.infeasibility(self._bound_proof())

@@ -15,6 +15,7 @@ from rgu_opt.checker.context import CheckContext
 from rgu_opt.checker.fields import Field, Rejected
 from rgu_opt.checker.guarantees import guaranteed, violated
 from rgu_opt.checker.induction import InductionReplay, KernelOffer
+from rgu_opt.checker.model_tree import ModelTreeReplay
 from rgu_opt.checker.shared import SharedReplay
 from rgu_opt.model.arrays import Floats, sums
 from rgu_opt.model.mdp import Model
@@ -46,6 +47,7 @@ class Claims:
     ) -> None:
         self._instance, self._exact, self._first_release = instance, exact, first_release
         self._offers, self._certificate = offers, certificate
+        self._unrestricted: Claims | None = None  # whose proof the bound has used
         self._contexts, self._shared = dict[Model, CheckContext](), None
         self._guaranteed, self._violated, self._bounded = guaranteed, violated, bounded
         if not instance.rectangular:
@@ -70,6 +72,10 @@ class Claims:
             raise Rejected("the policy is no distribution")
         if self._instance.deterministic and ((weights > 0) & (weights < 1)).any():
             raise Rejected("the policy is not deterministic")
+        if (state := self._instance.first_outside(weights)) is not None:
+            raise Rejected(
+                f"the policy leaves its class in state {self._instance.model.states[state]!r}"
+            )
         return distributions(self._context(0).convert(weights), start)
 
     def _by_induction(self, proof: Field, replay: Callable[[InductionReplay], Any]) -> Any:
@@ -101,20 +107,33 @@ class Claims:
         ):
             raise Rejected("no stored kernel breaks it")
 
+    def least(self, proof: Field) -> Any:
+        """Of the objective over all policies that count. Infinite if none is feasible."""
+        instance, context = self._instance, self._context(0)
+        if instance.policy_class is not None and proof["kind"].data == "unrestricted":
+            self._unrestricted = self.of(instance.unrestricted)
+            return self._unrestricted.least(self._certificate["unrestricted"])
+        if instance.rectangular and (proof["kind"].data == "models" or instance.policy_class):
+            proof["kind"].one_of("models")
+            return ModelTreeReplay(context, proof, self._offers.batch(instance), float).bound()
+        return self._bounded(context, proof)
+
     def bound(self, proof: Field, claim: Field) -> None:
-        (context := self._context(0)).largest = 0.0
+        self._context(0).largest = 0.0
         if self._instance.by_period:
             proved = self._by_induction(proof, lambda replay: replay.bound(self._offers.kernels))
         else:
-            proved = self._bounded(context, proof)
+            proved = self.least(proof)
         self._compare(0, proved, claim.number(), -1)
 
     def infeasibility(self, proof: Field) -> None:
-        if not self._instance.constraints or self._bounded(self._context(0), proof) != math.inf:
+        if not self._instance.constraints or self.least(proof) != math.inf:
             raise Rejected("the certificate does not rule out every policy")
 
     def leniency(self, goal: int, claim: float) -> float:
         """How much weaker than its proof an honest claim may be. A weaker claim is still true."""
+        if self._unrestricted is not None and not goal:
+            return self._unrestricted.leniency(goal, claim)
         rate = 1e-9 + 100 * self._context(goal).precision
         return rate * self._largest(goal) + 1e-7 * abs(claim) + _NEGLIGIBLE
 

@@ -1,28 +1,31 @@
 """A finite family of the set's kernels, in the checker's numbers, and the goals' costs in each.
 
-It holds all of a set of models. Of shared parameters, it holds the points that it is given.
+It holds all of a set of models. Of another set, it holds the kernels that it is given.
 """
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from rgu_opt.checker.arithmetic import distributions, double
 from rgu_opt.checker.batch import BatchOffer, BatchSteps, Levels
-from rgu_opt.checker.fields import Rejected
-from rgu_opt.checker.sets import Member
-from rgu_opt.checker.steps import Steps
-from rgu_opt.model.arrays import Floats, Ints, offsets, owners, sums
-from rgu_opt.model.cells import Vertices
+from rgu_opt.checker.context import CheckContext
+from rgu_opt.checker.fields import Rejected, Uncheckable
+from rgu_opt.checker.sets import Definition, Member
+from rgu_opt.checker.steps import RepairedKernel, Steps
+from rgu_opt.model.arrays import Floats, Ints, added_up, offsets, owners, sums
+from rgu_opt.model.cells import CellVertices
 from rgu_opt.model.mdp import Kernel, Model
-from rgu_opt.model.moves import Moves, added_up
+from rgu_opt.model.moves import Moves
+from rgu_opt.model.policy import rows_by_action
 from rgu_opt.problem import Goal, Instance
 from rgu_opt.terms.function import Linear
 
 
-class Family:
+class KernelFamily:
     """The members' entries and chances lie end to end, each member's row by row."""
 
     def __init__(self, instance: Instance, exact: bool, offer: BatchOffer) -> None:
@@ -31,7 +34,6 @@ class Family:
         self.arithmetic = self.steps[model].arithmetic
         self.moves, self._move = Moves.of(model)
         if instance.model_names is None:
-            self._definition = Steps(model, instance.nature.descriptions, exact)
             self._entry, self._start = np.empty(0, dtype=np.int64), np.zeros(1, dtype=np.int64)
             self._chance = self._size = self.arithmetic.convert(np.empty(0))
             self.moves = self.moves._replace(size=self.moves.chance)
@@ -46,12 +48,45 @@ class Family:
         chance = self._added(place, self._chance, size)
         self.moves = self.moves._replace(chance=chance.reshape(-1, count))
 
+    @cached_property
+    def _definition(self) -> Definition:
+        return Steps(self.instance.model, self.instance.nature.descriptions, self.exact).parts[0]
+
     def __len__(self) -> int:
         return int(self.moves.chance.shape[1])
 
     def at_parameters(self, parameters: Floats) -> Member:
         """They are moved into the region first."""
-        return self._definition.parts[0].inside(self.instance.model.probability, parameters)
+        return self._definition.inside(self.instance.model.probability, parameters)
+
+    def context(self, count: int) -> CheckContext:
+        """For reading a member of a rectangular set from so many kernels.
+
+        A deterministic policy plays one row of a state. So a member may join the rows of several
+        kernels, or give each row the state's whole budget.
+        """
+        instance, models = self.instance, list(self.steps)
+        if not instance.model.support_complete:
+            raise Rejected("a family of kernels needs every successor listed")
+        if count not in (1, instance.model.most_actions if instance.deterministic else 1):
+            raise Rejected("a member of the family joins a wrong number of kernels")
+        model = min(models, key=lambda own: own.criterion.contracts)
+        return CheckContext(instance, self.exact, model, instance.deterministic and count == 1)
+
+    def add_joined(self, kernels: list[RepairedKernel]) -> None:
+        """Action n's rows are from kernel n."""
+        model = self.instance.model
+        probability, size, doubt = (
+            rows_by_action(
+                model, [np.broadcast_to(own[part], model.entry_count) for own in kernels]
+            )
+            for part in (0, 2, 3)
+        )
+        if doubt.any():
+            if self.exact:
+                raise Uncheckable("a family from a set in conic form, in exact arithmetic")
+            size = size + 4 * doubt / self.arithmetic.rate
+        self.add(probability, size)
 
     def add(self, probability: Any, size: Any) -> None:
         """Each chance is right to a rounding of its size."""
@@ -114,7 +149,7 @@ class Family:
     def highest(self, goal: Goal, policy: Any) -> tuple[Any, Floats]:
         """Per member: a level that the policy does not pass, and its `Levels.roundoff`."""
         steps, found = self.steps[goal.model], []
-        vertices = Vertices.of_policy(policy, goal.model.state_start)
+        vertices = CellVertices.of_policy(policy, goal.model.state_start)
         for case in goal.function.cases():
             linear = case.as_linear()
             assert linear is not None
@@ -147,17 +182,17 @@ class Flows:
     def __init__(self, groups: list[tuple[BatchSteps, Moves, slice]], members: Ints) -> None:
         self.groups, self.members = groups, members
 
-    def levels(self, vertices: Vertices, costs: Any) -> Levels:
+    def levels(self, vertices: CellVertices, costs: Any) -> Levels:
         found = [
             steps.levels(moves, vertices, np.ascontiguousarray(costs[:, own]))
             for steps, moves, own in self.groups
         ]
         return found[0] if len(found) == 1 else Levels(*map(np.hstack, zip(*found, strict=True)))
 
-    def least_visits(self, vertices: Vertices) -> Any:
+    def least_visits(self, vertices: CellVertices) -> Any:
         return np.hstack([steps.least_visits(moves, vertices) for steps, moves, _ in self.groups])
 
-    def sure_flow(self, vertices: Vertices) -> tuple[Moves, Any]:
+    def sure_flow(self, vertices: CellVertices) -> tuple[Moves, Any]:
         """With a row for each vertex, and the source."""
         found = [steps.sure_flow(moves) for steps, moves, _ in self.groups]
         source, chance = map(np.hstack, zip(*found, strict=True))

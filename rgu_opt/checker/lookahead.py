@@ -18,14 +18,16 @@ import numpy as np
 
 from rgu_opt.checker.batch import Lookahead
 from rgu_opt.checker.fields import Rejected
-from rgu_opt.model.arrays import Ints, minima, offsets, owners, runs
-from rgu_opt.model.moves import Moves, added_up
+from rgu_opt.model.arrays import Ints, added_up, minima, offsets, owners, runs
+from rgu_opt.model.cells import Ties
+from rgu_opt.model.moves import Moves
 
 MOST_LAYERS = 100
 
 
-def loss_at(visits: Any, advantages: Any, state_start: Ints) -> Any:
-    return minima((visits[owners(state_start)] * advantages).sum(axis=1), state_start).sum()
+def loss_at(visits: Any, advantages: Any, state_start: Ints, ties: Ties) -> Any:
+    losses = (visits[owners(state_start)] * advantages).sum(axis=1)
+    return minima(ties.pooled(losses), ties.start).sum()
 
 
 def loss_ahead(moves: Moves, source: Any, advantages: Any, found: Lookahead) -> Any:

@@ -1,4 +1,4 @@
-"""Replays a tree over policies, under a set that all states share. See docs/family-tree.md.
+"""Replays a tree whose bounds come from a family of kernels. See docs/family-tree.md.
 
 A *cut* is a tangent of one goal in one member of a family. Take weights on cuts, such that each
 goal's weights are a multiple of some that its risk allows, and the objective's sum to 1. Then
@@ -13,7 +13,7 @@ has no weight and the result is positive, the node holds no feasible policy.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -22,15 +22,21 @@ import numpy as np
 from rgu_opt.checker.arithmetic import UNDERFLOW, distributions, double, rational
 from rgu_opt.checker.batch import SAFE_SHARE, BatchOffer
 from rgu_opt.checker.context import CheckContext
-from rgu_opt.checker.family import Family, Flows
+from rgu_opt.checker.family import Flows, KernelFamily
 from rgu_opt.checker.fields import Field, Rejected
 from rgu_opt.checker.lookahead import loss_ahead, loss_at
 from rgu_opt.checker.walk import leaves
-from rgu_opt.model.arrays import EPSILON, Ints
-from rgu_opt.model.cells import WHOLE, ActionSplit, Cells, ProbabilitySplit, Vertices
-from rgu_opt.model.moves import added_up
+from rgu_opt.model.arrays import EPSILON, Ints, added_up
+from rgu_opt.model.cells import (
+    WHOLE,
+    ActionSplit,
+    CellVertices,
+    PolicyCells,
+    ProbabilitySplit,
+    Ties,
+)
 
-MOST_POINTS = 200  # of shared parameters
+MOST_POINTS = 200  # kernels of a set that is not finite
 MOST_NUMBERS_FOR_LEAST_VISITS = 20_000_000  # moves times states times flows
 
 
@@ -51,12 +57,21 @@ class ModelTreeReplay:
     ) -> None:
         """`own_optimum` gives a level that a policy reaches in one model, for a regret."""
         self._context, self._proof, self._own_optimum = context, proof, own_optimum
-        self._family = Family(context.instance, context.exact, offer)
-        if (region := context.instance.region) is not None:
+        self._family = KernelFamily(context.instance, context.exact, offer)
+        self._space, region = context.instance.space, context.instance.region
+        if context.instance.model_names is None:
             if len(points := list(proof["parameters"])) > MOST_POINTS:
                 proof["parameters"].malformed(f"at most {MOST_POINTS} points")
             for point in points:
-                self._family.add(*self._family.at_parameters(point.numbers(len(region.center)))[:2])
+                if region is None:
+                    kernels = list(point)
+                    self._family.add_joined(
+                        list(map(self._family.context(len(kernels)).kernel, kernels))
+                    )
+                else:
+                    self._family.add(
+                        *self._family.at_parameters(point.numbers(len(region.center)))[:2]
+                    )
         self._cuts, self._weightings = list(proof["cuts"]), list(proof["weightings"])
         self._anchors, self._tables = list(proof["anchors"]), dict[int, Any]()
         cutoff = proof["cutoff"].number_or_none()
@@ -122,37 +137,50 @@ class ModelTreeReplay:
 
     def bound(self) -> Any:
         """Infinite if it proves that no policy meets the constraints."""
-        deterministic = self._context.instance.deterministic
-        splits = (
-            {"actions": self._split_actions}
-            if deterministic
-            else {"probability": self._split_probability}
-        )
-        found = leaves(self._proof["steps"], Cells.whole(self._context.model.state_start), splits)
-        for cells, step in found:
-            self._cutoff = min(self._cutoff, self._leaf(cells, step))
+        for vertices, ties, step in self._leaves():
+            if (bound := self._leaf(vertices, ties, step)) != bound:
+                raise Rejected("a number overflows")
+            self._cutoff = min(self._cutoff, bound)
         return self._cutoff
 
+    def _leaves(self) -> Iterator[tuple[CellVertices, Ties, Field]]:
+        """Those that hold a policy, with their vertices in the checker's numbers."""
+        space, convert, steps = self._space, self._context.convert, self._proof["steps"]
+        if space.members is not None:  # each has a leaf
+            for place, step in enumerate(steps.items(space.members.shape[0])):
+                policy = distributions(convert(space.member(place)), space.state_start)
+                yield (
+                    (own := CellVertices.of_policy(policy, space.state_start)),
+                    Ties(None, own.state_start),
+                    step,
+                )
+            return
+        splits = {"probability": self._split_probability}
+        if self._context.instance.deterministic:
+            splits = {"actions": self._split_actions}
+        for cells, step in leaves(steps, space.cells, splits):
+            if not cells.empty:
+                own, ties = space.vertices(cells)
+                yield own._replace(share=convert(own.share)), ties, step
+
     def _state(self, step: Field) -> tuple[int, int]:
-        """With its number of actions."""
-        model = self._context.model
-        return (state := step[1].index(model.state_count)), len(model.rows_of(state))
+        """A group of states, with its number of options."""
+        start = self._space.start
+        return (group := step[1].index(len(start) - 1)), int(start[group + 1] - start[group])
 
-    def _split_actions(self, cells: Cells, step: Field) -> list[Cells]:
+    def _split_actions(self, cells: PolicyCells, step: Field) -> list[PolicyCells]:
         state, count = self._state(step)
-        return cells.halves(ActionSplit(state, step[2].indices(count).tolist()))
+        halves = cells.halves(ActionSplit(state, step[2].indices(count).tolist()))
+        return list(map(self._space.narrowed, halves))
 
-    def _split_probability(self, cells: Cells, step: Field) -> list[Cells]:
+    def _split_probability(self, cells: PolicyCells, step: Field) -> list[PolicyCells]:
         state, count = self._state(step)
         if not cells.can_split(state, action := step[2].index(count)):
             raise Rejected("a state has too many vertices")
         return cells.halves(ProbabilitySplit(state, action, step[3].index(WHOLE + 1)))
 
-    def _leaf(self, cells: Cells, step: Field) -> Any:
-        if cells.empty:
-            return math.inf
-        context, vertices = self._context, cells.vertices()
-        vertices = vertices._replace(share=context.convert(vertices.share))
+    def _leaf(self, vertices: CellVertices, ties: Ties, step: Field) -> Any:
+        context = self._context
         flows, costs, constant, optimising = self._weighted(step[1].index(len(self._weightings)))
         levels = flows.levels(vertices, costs)
         if (levels.least == -math.inf).any():
@@ -163,19 +191,27 @@ class ModelTreeReplay:
         )
         wanted = self._cutoff if optimising else UNDERFLOW
         if bound < wanted and step[2].data is not None:
-            bound += self._loss(flows, vertices, levels.advantages, step[2], float(wanted - bound))
+            bound += self._loss(
+                flows, vertices, ties, levels.advantages, step[2], float(wanted - bound)
+            )
             bound -= context.doubt(EPSILON * abs(float(bound)))
         return bound if optimising else math.inf if bound > 0 else -math.inf
 
     def _loss(
-        self, flows: Flows, vertices: Vertices, advantages: Any, how: Field, wanted: float
+        self,
+        flows: Flows,
+        vertices: CellVertices,
+        ties: Ties,
+        advantages: Any,
+        how: Field,
+        wanted: float,
     ) -> Any:
         convert, model = self._context.convert, self._context.model
         if how.data == "visits":
             size = len(self._family.moves.successor) * model.state_count * len(flows.members)
             if size > MOST_NUMBERS_FOR_LEAST_VISITS:
                 how.malformed("a threshold, on a model of this size")
-            loss = loss_at(flows.least_visits(vertices), advantages, vertices.state_start)
+            loss = loss_at(flows.least_visits(vertices), advantages, vertices.state_start, ties)
             return loss * convert(SAFE_SHARE)
         (moves, source), loss = flows.sure_flow(vertices), 0
         rounded = moves._replace(chance=double(moves.chance)), double(source), double(advantages)
@@ -183,10 +219,8 @@ class ModelTreeReplay:
         for threshold in how.number() / 4.0 ** np.arange(3):
             found = self._family.offer.lookahead(*rounded, threshold)
             found = found._replace(visits=convert(found.visits))
-            if (
-                loss := max(
-                    loss, loss_ahead(moves, source, advantages, found) * convert(SAFE_SHARE)
-                )
-            ) >= wanted:
+            ahead = loss_ahead(moves, source, advantages, found)  # it checks the visits too
+            tied = loss_at(found.visits, advantages, vertices.state_start, ties)
+            if (loss := max(loss, max(ahead, tied) * convert(SAFE_SHARE))) >= wanted:
                 break
         return loss

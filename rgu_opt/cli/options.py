@@ -93,6 +93,11 @@ Tolerance = Annotated[
     float | None, _model_option(help="By how much any constraint may pass its limit.")
 ]
 
+Kind = Annotated[str | None, _model_option(help="A class of policies: monotone or tied.")]
+Order = Annotated[str | None, _model_option(help="For monotone: the actions, as wait,start.")]
+Increasing = Annotated[str | None, _model_option(help="The fields that the action rises with.")]
+Decreasing = Annotated[str | None, _model_option(help="The fields that the action falls with.")]
+By = Annotated[str | None, _model_option(help="For tied: the fields that decide, as age,risk.")]
 TimeLimit = Annotated[float, typer.Option(help="Seconds. The best answer so far then comes back.")]
 Gap = Annotated[float, typer.Option(help="The relative gap that is good enough.")]
 AbsoluteGap = Annotated[
@@ -161,6 +166,11 @@ _MODEL_FLAGS = {
     "maximize": Maximize,
     "subject_to": SubjectTo,
     "tolerance": Tolerance,
+    "kind": Kind,
+    "order": Order,
+    "increasing": Increasing,
+    "decreasing": Decreasing,
+    "by": By,
 }
 
 
@@ -237,6 +247,8 @@ def overrides(flags: Mapping[str, Any]) -> dict[str, Any]:
     given = {key: value for key, value in flags.items() if value not in (None, (), [])}
     if "column" in given:
         given["columns"] = pairs(given.pop("column"), "--column", "--column state=before")
+    for key in given.keys() & {"order", "increasing", "decreasing", "by"}:
+        given[key] = [name.strip() for name in given[key].split(",") if name.strip()]
     if "radius" in given:
         given["radius"] = number_or_text(given["radius"])
     for key, example in ("initial", "new=0.7,worn=0.3"), ("weights", "new=1,worn=2"):

@@ -23,6 +23,7 @@ from rgu_opt.formats.transitions import model_from_table
 from rgu_opt.model.checks import check_choice
 from rgu_opt.model.labels import header_key
 from rgu_opt.model.mdp import Model
+from rgu_opt.model.policy_classes import PolicyClass, class_from
 from rgu_opt.sets.base import AmbiguitySet, check_shape
 from rgu_opt.sets.polyhedron import LinearRows
 from rgu_opt.sets.registry import SETS, implied_set
@@ -77,6 +78,13 @@ _KEYS: dict[str, dict[str, tuple[tuple[type, ...], str]]] = {
         "subject_to": ((list, dict, str), '["total(downtime) <= 4"]'),
         "tolerance": (_NUMBER, "1e-9"),
     },
+    "policy": {
+        "kind": ((str,), '"monotone" or "tied"'),
+        "order": ((list,), '["wait", "start"]'),
+        "increasing": ((list, str), '["age"]'),
+        "decreasing": ((list, str), '["stock"]'),
+        "by": ((list, str), '["risk"]'),
+    },
 }
 _SECTION = {key: section for section, keys in _KEYS.items() for key in keys}
 _SET_KEYS = {
@@ -97,6 +105,7 @@ class Declaration(NamedTuple):
     tolerance: float | None
     files: list[str]
     notes: list[str]
+    policy_class: PolicyClass | None
 
 
 def is_bare_table(path: PathLike) -> bool:
@@ -130,7 +139,9 @@ def read_model(
         as_fitted = not bare and all(_SECTION[key] != "ambiguity" for key in overrides)
         notes = _fitting_notes(path) if as_fitted else []
         tolerance = sections["problem"].get("tolerance")
-        return Declaration(model, ambiguity, *goals, tolerance, files, notes)
+        with located("[policy]"):
+            policies = class_from(sections["policy"]) if sections["policy"] else None
+        return Declaration(model, ambiguity, *goals, tolerance, files, notes, policies)
 
 
 def _read_sections(path: Path) -> Sections:
@@ -185,6 +196,8 @@ def _override(sections: Sections, overrides: Mapping[str, Any]) -> None:
     if (name := str(overrides.get("set", "")).lower()) in _SET_KEYS:
         kept = sections["ambiguity"].items()
         sections["ambiguity"] = {key: value for key, value in kept if key in _SET_KEYS[name]}
+    if overrides.get("kind", sections["policy"].get("kind")) != sections["policy"].get("kind"):
+        sections["policy"] = {}
     for key, value in overrides.items():
         _check_key(key, _SECTION, "setting")
         sections[_SECTION[key]][key] = value

@@ -116,3 +116,21 @@ def _halves(values: Any) -> tuple[Any, Any]:
     scaled = values * (2.0**27 + 1)
     high = scaled - (scaled - values)
     return high, values - high
+
+
+def sorted_runs(keys: Ints) -> tuple[Ints, Ints, Ints]:
+    """The order that sorts the keys, where each run of equal ones then begins, and their key."""
+    order = np.argsort(keys, kind="stable")
+    keys = keys[order]
+    opens = np.ones(len(keys), dtype=bool)
+    opens[1:] = keys[1:] != keys[:-1]
+    return order, (first := np.flatnonzero(opens)), keys[first]
+
+
+def added_up(places: Ints, terms: Floats, count: int) -> Floats:
+    """As `np.bincount`, for lines of any kind of number."""
+    totals = np.zeros((count, *terms.shape[1:]), dtype=terms.dtype)
+    if len(places):
+        order, first, places = sorted_runs(places)
+        totals[places] = np.add.reduceat(terms[order], first, axis=0)
+    return totals

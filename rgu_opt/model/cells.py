@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rgu_opt.model.arrays import Bools, Floats, Ints, offsets, spread, sums
+from rgu_opt.model.arrays import Bools, Floats, Ints, added_up, offsets, spread, sums
 
 WHOLE = 2**40  # ranges end at multiples of its inverse, so that every vertex is exact
 MOST_CAPPED = 6  # actions of one state with an upper limit. Each may double its vertices
@@ -36,7 +36,7 @@ class ProbabilitySplit(NamedTuple):
     at: int
 
 
-class Vertices(NamedTuple):
+class CellVertices(NamedTuple):
     """A sparse matrix of vertices by rows."""
 
     state_start: Ints  # offsets of the states into the vertices
@@ -45,10 +45,10 @@ class Vertices(NamedTuple):
     share: Floats
 
     @staticmethod
-    def of_policy(policy: Floats, state_start: Ints) -> Vertices:
+    def of_policy(policy: Floats, state_start: Ints) -> CellVertices:
         rows = np.flatnonzero(policy > 0)
         start = np.searchsorted(rows, state_start)
-        return Vertices(np.arange(len(state_start)), start, rows, policy[rows])
+        return CellVertices(np.arange(len(state_start)), start, rows, policy[rows])
 
     @property
     def pure(self) -> bool:
@@ -65,14 +65,29 @@ class Vertices(NamedTuple):
         return np.bincount(self.row, spread(weights, self.start) * self.share, row_count)
 
 
-class Cells(NamedTuple):
+class Ties(NamedTuple):
+    """The vertices of groups of states that must choose alike."""
+
+    shared: Ints | None  # per vertex of a state: its group's. None: each state is a group
+    start: Ints  # offsets of the groups into theirs
+
+    def pooled(self, by_vertex: Floats) -> Floats:
+        return (
+            by_vertex if self.shared is None else added_up(self.shared, by_vertex, self.start[-1])
+        )
+
+    def by_state(self, by_group: Floats) -> Floats:
+        return by_group if self.shared is None else by_group[self.shared]
+
+
+class PolicyCells(NamedTuple):
     state_start: Ints
     allowed: Bools  # per row
     ranges: Mapping[int, Ranges]  # of the states whose probabilities were split
 
     @staticmethod
-    def whole(state_start: Ints) -> Cells:
-        return Cells(state_start, np.ones(state_start[-1], dtype=bool), {})
+    def whole(state_start: Ints) -> PolicyCells:
+        return PolicyCells(state_start, np.ones(state_start[-1], dtype=bool), {})
 
     @property
     def empty(self) -> bool:
@@ -88,7 +103,7 @@ class Cells(NamedTuple):
         ranges = enumerate(zip(*self.ranges_of(state), strict=True))
         return sum(low < high < WHOLE or a == action for a, (low, high) in ranges) <= MOST_CAPPED
 
-    def halves(self, split: ActionSplit | ProbabilitySplit) -> list[Cells]:
+    def halves(self, split: ActionSplit | ProbabilitySplit) -> list[PolicyCells]:
         """One tree has splits of one kind."""
         state = split.state
         if isinstance(split, ActionSplit):
@@ -102,12 +117,12 @@ class Cells(NamedTuple):
         parts = (lower, lowered), (raised, upper)
         return [self._replace(ranges={**self.ranges, state: own}) for own in parts]
 
-    def vertices(self) -> Vertices:
+    def vertices(self) -> CellVertices:
         """Of cells that are not empty."""
         if not self.ranges:
             rows = np.flatnonzero(self.allowed)
             state_start = np.searchsorted(rows, self.state_start)
-            return Vertices(state_start, np.arange(len(rows) + 1), rows, np.ones(len(rows)))
+            return CellVertices(state_start, np.arange(len(rows) + 1), rows, np.ones(len(rows)))
         counts, parts, done = np.diff(self.state_start), [], 0
         for state in sorted(self.ranges):
             first, (lengths, actions, shares) = self.state_start[state], _listed(self.ranges[state])
@@ -115,7 +130,7 @@ class Cells(NamedTuple):
             counts[state], done = len(lengths), self.state_start[state + 1]
         parts.append(_pure(done, self.state_start[-1]))
         lengths, rows, shares = map(np.concatenate, zip(*parts, strict=True))
-        return Vertices(offsets(counts), offsets(lengths), rows, shares)
+        return CellVertices(offsets(counts), offsets(lengths), rows, shares)
 
 
 def _pure(first: int, last: int) -> tuple[Ints, Ints, Floats]:

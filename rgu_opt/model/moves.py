@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rgu_opt.model.arrays import Floats, Ints, offsets, owners, runs
-from rgu_opt.model.cells import Vertices
+from rgu_opt.model.arrays import Floats, Ints, offsets, owners, runs, sorted_runs
+from rgu_opt.model.cells import CellVertices
 from rgu_opt.model.mdp import Model
 
 
@@ -36,7 +36,7 @@ class Moves(NamedTuple):
         size = None if self.size is None else self.size.take(models, axis=1)
         return self._replace(chance=self.chance.take(models, axis=1), size=size)
 
-    def mixed(self, vertices: Vertices) -> Moves:
+    def mixed(self, vertices: CellVertices) -> Moves:
         """With a row for each vertex, and without `size`."""
         lengths = np.diff(self.row_start)[vertices.row]
         picked = runs(self.row_start[vertices.row], lengths)
@@ -46,7 +46,7 @@ class Moves(NamedTuple):
         count = len(self.state_start) - 1
         chance = chance * np.repeat(vertices.share, lengths)[:, None]
         keys = np.repeat(owners(vertices.start), lengths) * count + successor
-        order, first, keys = _sorted_runs(keys)
+        order, first, keys = sorted_runs(keys)
         row_start = np.searchsorted(keys, np.arange(len(vertices.start)) * count)
         chance = np.add.reduceat(chance[order], first, axis=0)
         return Moves(vertices.state_start, row_start, keys % count, chance)
@@ -54,7 +54,7 @@ class Moves(NamedTuple):
     def least(self) -> tuple[Moves, Ints]:
         """One row per state, with each next state's least chance; and each move's place in it."""
         count = len(self.state_start) - 1
-        order, first, keys = _sorted_runs(self.origin * count + self.successor)
+        order, first, keys = sorted_runs(self.origin * count + self.successor)
         lengths = np.diff(first, append=len(order))
         in_all = lengths == np.diff(self.state_start)[keys // count]
         chance = np.minimum.reduceat(self.chance[order], first, axis=0) * in_all[:, None]
@@ -77,21 +77,3 @@ class Moves(NamedTuple):
             origin=None,
             chosen_criterion=like.criterion,
         )
-
-
-def _sorted_runs(keys: Ints) -> tuple[Ints, Ints, Ints]:
-    """The order that sorts the keys, where each run of equal ones then begins, and their key."""
-    order = np.argsort(keys, kind="stable")
-    keys = keys[order]
-    opens = np.ones(len(keys), dtype=bool)
-    opens[1:] = keys[1:] != keys[:-1]
-    return order, (first := np.flatnonzero(opens)), keys[first]
-
-
-def added_up(places: Ints, terms: Floats, count: int) -> Floats:
-    """As `np.bincount`, for lines of any kind of number."""
-    totals = np.zeros((count, *terms.shape[1:]), dtype=terms.dtype)
-    if len(places):
-        order, first, places = _sorted_runs(places)
-        totals[places] = np.add.reduceat(terms[order], first, axis=0)
-    return totals

@@ -162,6 +162,14 @@ def nth_actions(model: Model) -> Iterator[Floats]:
     return ((np.minimum(n, last) == place).astype(float) for n in range(model.most_actions))
 
 
+def rows_by_action(model: Model, kernels: list[Floats]) -> Floats:
+    """One kernel, with action n's rows from kernel n, or from the last."""
+    place = np.minimum(
+        np.arange(model.row_count) - model.state_start[model.row_state], len(kernels) - 1
+    )
+    return np.array(kernels)[place[model.entry_row], np.arange(model.entry_count)]
+
+
 def stages_of(policy: Policy) -> list[PolicyStage]:
     periods = policy.periods if isinstance(policy, PolicyByPeriod) else {"": policy}
     return [PolicyStage(period_key(now), own._model, own._weights) for now, own in periods.items()]

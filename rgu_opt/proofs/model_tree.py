@@ -6,6 +6,7 @@ from typing import Any
 
 from rgu_opt.checker.fields import packed
 from rgu_opt.model.cells import ActionSplit
+from rgu_opt.proofs.parts import WitnessedKernel
 from rgu_opt.proofs.tree import ModelCut, ModelTreeProof, WeightedBound, Weighting, depth_first
 
 
@@ -22,7 +23,12 @@ class _Listing:
         return self._places.get(id(item))
 
 
-def model_tree_record(proof: ModelTreeProof) -> dict[str, Any]:
+def model_tree_record(
+    proof: ModelTreeProof, kernel: Callable[[WitnessedKernel], Any]
+) -> dict[str, Any]:
+    def point(own: Any) -> list[Any]:
+        return list(map(kernel, own)) if isinstance(own, list) else own.tolist()
+
     def cut(own: ModelCut) -> list[Any]:
         member = points.place(proof.points[own.member]) if proof.points else own.member
         return [own.goal, member, own.dual_point.tolist(), anchors.place(own.anchor)]
@@ -30,14 +36,14 @@ def model_tree_record(proof: ModelTreeProof) -> dict[str, Any]:
     def weighting(own: Weighting) -> dict[str, Any]:
         return {"cuts": list(map(cuts.place, own.cuts)), "weights": own.weights.tolist()}
 
-    points, anchors = _Listing(lambda own: own.tolist()), _Listing(packed)
+    points, anchors = _Listing(point), _Listing(packed)
     cuts, weightings, steps = _Listing(cut), _Listing(weighting), list[Any]()
     for node in depth_first(proof.root):
-        if node.split is None:
+        if not node.halves:
             (step,) = node.steps
             assert isinstance(step, WeightedBound)
             steps.append(["leaf", weightings.place(step.weighting), step.loss])
-        else:
+        elif node.split is not None:  # a family of policies has a leaf for each, and no split
             kind = "actions" if isinstance(node.split, ActionSplit) else "probability"
             steps.append([kind, *node.split])
     return {

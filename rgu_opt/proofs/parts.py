@@ -91,6 +91,10 @@ class ByInduction(NamedTuple):
     """The checker repeats the backward induction, and needs nothing stored."""
 
 
+class Unrestricted(NamedTuple):
+    """The run's bound on all policies holds for its class too."""
+
+
 class Tangent(NamedTuple):
     goal: int  # 0 is the objective, and the constraints follow
     weight: float

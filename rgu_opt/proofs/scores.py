@@ -15,6 +15,7 @@ from rgu_opt.proofs.parts import (
     ModelGuarantees,
     ModelViolations,
     ParameterGuarantees,
+    Unrestricted,
     Violation,
 )
 from rgu_opt.proofs.tree import ModelTreeProof, TreeProof
@@ -55,7 +56,7 @@ class Bound(NamedTuple):
 
     value: float
     # None: it rests on another solver's word.
-    proof: LagrangianBound | TreeProof | ModelTreeProof | ByInduction | None
+    proof: LagrangianBound | TreeProof | ModelTreeProof | ByInduction | Unrestricted | None
 
 
 class BestLevel(NamedTuple):

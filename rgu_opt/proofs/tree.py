@@ -124,7 +124,8 @@ class TreeProof(NamedTuple):
 class ModelTreeProof(NamedTuple):
     """Of a tree whose bounds come from a finite family of the set's kernels."""
 
-    points: list[Floats]  # the family's parameters. None are listed for a set of models
+    # Per member: its parameters, or the kernels that it joins. A set of models lists none.
+    points: list[Floats | list[WitnessedKernel]]
     cutoff: float  # the bound that it claims
     root: TreeNode
 

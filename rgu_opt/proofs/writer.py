@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from rgu_opt.proofs.parts import (
     ModelGuarantees,
     ModelViolations,
     ParameterGuarantees,
+    Unrestricted,
     Violation,
     WitnessedKernel,
 )
@@ -41,16 +43,33 @@ def certificate_record(
     better: Scored | None,
     alone: Sequence[BestLevel] | None,
     own_optima: Sequence[BestLevel] | None,
+    unrestricted: Bound | None,
 ) -> Record:
     levels = [_best_level(instance.alone(goal), own) for goal, own in enumerate(alone or (), 1)]
-    return {
-        "tolerance": [goal.stated_tolerance for goal in instance.constraints],
-        **_scores(instance, best),
-        "breaches": [_violation(instance, s.violation) for s in (best.scores[1:] if best else ())],
-        "bound": _bound(instance, bound),
-        "better": None if better is None else _scores(instance, better),
-        "best_levels": None if alone is None else levels,
-    } | _own_optima(instance, own_optima)
+    return (
+        {
+            "tolerance": [goal.stated_tolerance for goal in instance.constraints],
+            **_scores(instance, best),
+            "breaches": [
+                _violation(instance, s.violation) for s in (best.scores[1:] if best else ())
+            ],
+            "bound": _bound(instance, bound),
+            "better": None if better is None else _scores(instance, better),
+            "best_levels": None if alone is None else levels,
+        }
+        | _own_optima(instance, own_optima)
+        | _policy_class(instance, unrestricted)
+    )
+
+
+def _policy_class(instance: Instance, unrestricted: Bound | None) -> Record:
+    if instance.policy_class is None:
+        return {}
+    record = {"unrestricted": _bound(instance, unrestricted)}
+    if (members := instance.policy_class.members) is not None:
+        listed = {"rows": packed(members.indices), "shares": packed(members.data)}
+        record["members"] = {"lengths": np.diff(members.indptr).tolist(), **listed}
+    return record
 
 
 def _own_optima(instance: Instance, optima: Sequence[BestLevel] | None) -> Record:
@@ -185,7 +204,9 @@ def _bound(instance: Instance, bound: Bound | None) -> Record | None:
     if isinstance(bound.proof, tree.TreeProof):
         return _tree(bound.proof)
     if isinstance(bound.proof, tree.ModelTreeProof):
-        return model_tree_record(bound.proof)
+        return model_tree_record(bound.proof, partial(_kernel, instance.model))
+    if isinstance(bound.proof, Unrestricted):
+        return {"kind": "unrestricted"}
     if isinstance(bound.proof, ByInduction):
         return {"kind": "induction"}
     return {"kind": "solver"} if bound.proof is None else _lagrangian(instance, bound.proof)

@@ -15,6 +15,7 @@ from rgu_opt.model.labels import label_of
 from rgu_opt.model.policy import Policy, stages_of
 from rgu_opt.model.policy_grid import Mixture, field_values, places
 from rgu_opt.results.result import Result
+from rgu_opt.results.rules import rule_table
 from rgu_opt.results.visits import reached_states
 
 MOST_LISTED, _MOST_VISITED, _SPELLS_SHOWN = 30, 10, 6
@@ -166,9 +167,49 @@ def _by_action(result: Result) -> Section:
 
 
 def policy_sections(
-    result: Result, others: dict[str, Policy] | None = None, most: int = MOST_LISTED
+    result: Result,
+    others: dict[str, Policy] | None = None,
+    most: int = MOST_LISTED,
+    most_lines: int = 0,
 ) -> list[Section]:
-    """`others` are policies by name, to list side by side in the place of this one."""
+    """`others` are policies by name, to list side by side in the place of this one.
+
+    `most` counts states, and also the lines of a rule unless `most_lines` does.
+    """
+    assert result.policy is not None
+    rules = [] if result.instance.policy_class is None else [_rule(result, most_lines or most)]
+    if rules and rules[0].whole and not others:
+        return rules
+    return rules + _by_state(result, others, most)
+
+
+def _rule(result: Result, most: int) -> Section:
+    caption, columns = rule_table(result)
+    lines, blank = list(zip(*columns.values(), strict=True)), "never"
+    if (parameters := result.parameters) is not None:
+        order, sign = (
+            ["returned", "about as good", "not decided", "no better"],
+            result.instance.objective.sign,
+        )
+        if result.outcome.members is not None:
+            lines.sort(
+                key=lambda own: ([*order, own[-1]].index(own[-1]), sign * own[len(parameters)])
+            )
+        chosen = ", ".join(f"{name} = {label_of(own)}" for name, own in parameters.items())
+        caption, blank = f"The rule has {chosen}. The family's members, best first.", "None"
+    if len(lines) > most:
+        caption += f" These are the first {most} of {len(lines):,} lines."
+
+    def text(cell: Any) -> str:
+        return (
+            blank if cell is None else f"{cell:.7g}" if isinstance(cell, float) else label_of(cell)
+        )
+
+    rows = [tuple(map(text, own)) for own in lines[:most]]
+    return Section(caption, [tuple(columns), *rows], len(lines) <= most or parameters is not None)
+
+
+def _by_state(result: Result, others: dict[str, Policy] | None, most: int) -> list[Section]:
     assert result.policy is not None
     model, grids = result.instance.formulation.policy_model, list(_grid(result))
     states, reached, sections = deciding_states(result), reached_states(result), grids

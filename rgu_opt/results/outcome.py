@@ -57,6 +57,13 @@ class Analysis(Protocol):
         """A linear goal's level under the kernel that favours it most, and that kernel."""
 
 
+class MemberLevels(NamedTuple):
+    """Of a family of policies: (members, goals). NaN where there was no time."""
+
+    worst_found: Floats
+    proved: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class Outcome:
     best: Scored | None
@@ -73,3 +80,5 @@ class Outcome:
     alone: list[BestLevel] | None = None  # per constraint, when no policy is known to meet them all
     better: "Outcome | None" = None
     own_optima: list[BestLevel] | None = None  # per model, for a regret
+    unrestricted: Bound | None = None  # beside a class: the bound on all policies
+    members: MemberLevels | None = None  # of a family

@@ -22,9 +22,12 @@ def result_record(result: Result) -> dict[str, Any]:
     if policy is not None:
         objective, *constraints = map(result.moved_transitions, range(len(instance.goals)))
         kernels = {"objective": objective, "constraints": constraints}
+    of_class = ("unrestricted_bound", "price_of_simplicity", "parameters") * bool(
+        instance.policy_class
+    )
     return {
         "format": FORMAT,
-        **{name: getattr(result, name) for name in numbers},
+        **{name: getattr(result, name) for name in (*numbers, *of_class)},
         "constraints": [asdict(own) for own in result.constraints_with_best_cases],
         "bound_from_solver": result.bound_from_solver,
         "better": None

@@ -12,6 +12,7 @@ import numpy as np
 from rgu_opt.errors import InputError, InternalError
 from rgu_opt.model.arrays import Floats, spread
 from rgu_opt.model.digraph import reached_from, recurrent_states, strong_components
+from rgu_opt.model.policy_classes import combinations
 from rgu_opt.problem import Instance, relative_gap
 from rgu_opt.proofs.scores import Scored
 from rgu_opt.proofs.writer import certificate_record
@@ -61,6 +62,11 @@ class Result:
                 raise InternalError(f"the bound {bound.value!r} passes the value {high!r}")
             self.gap = float(relative_gap(high, bound.value))
             self.absolute_gap = float(high - bound.value)
+        self.unrestricted_bound = self.price_of_simplicity = None
+        if outcome.unrestricted is not None:
+            self.unrestricted_bound = _signed(sign, outcome.unrestricted.value)
+        if self._feasible and self.value is not None and self.unrestricted_bound is not None:
+            self.price_of_simplicity = abs(self.value - self.unrestricted_bound)
         self.status: Status = self._status()
         self.bound_from_solver = bound is not None and bound.proof is None
         self.better = None if outcome.better is None else Result(instance, outcome.better)
@@ -98,12 +104,22 @@ class Result:
         found, own = other.outcome.best, self.outcome.best
         if found is None or other.status not in ("optimal", "feasible"):
             return self
-        if self.instance.deterministic and not np.isin(found.policy, (0, 1)).all():
+        if other.instance.model is not self.instance.model and self.instance.policy_class:
+            return self  # its proofs are of another form of the model
+        if self.instance.first_outside(found.policy) is not None:
             return self
         if own is not None and self._feasible and own.scores[0].high <= found.scores[0].high:
             return self
         outcome = replace(self.outcome, best=found, analysis=other.analysis, optimising=True)
         return Result(self.instance, replace(outcome, prices=None, alone=None, better=None))
+
+    @property
+    def parameters(self) -> dict[str, Any] | None:
+        """Of a family's member."""
+        space, best = self.instance.policy_class, self.outcome.best
+        if space is None or space.members is None or best is None:
+            return None
+        return combinations(space.settings["parameters"])[space.nearest_member(best.policy)]
 
     def nominal_level(self, goal: int) -> float | None:
         if self.policy is None:
@@ -210,5 +226,11 @@ class Result:
         outcome = self.outcome
         better = None if outcome.better is None else outcome.better.best
         return certificate_record(
-            self.instance, outcome.best, outcome.bound, better, outcome.alone, outcome.own_optima
+            self.instance,
+            outcome.best,
+            outcome.bound,
+            better,
+            outcome.alone,
+            outcome.own_optima,
+            outcome.unrestricted,
         )

@@ -62,7 +62,8 @@ def rounded_up(number: float, digits: int) -> float:
 def headline(result: Result) -> str:
     status, outcome = result.status, result.outcome
     kind = "stationary" if result.instance.specification.model.horizon is None else "Markov"
-    kind = "deterministic" if result.instance.deterministic else kind
+    kind = "deterministic policy" if result.instance.deterministic else f"{kind} policy"
+    kind = "policy of its class" if result.instance.policy_class else kind
     pooled = any(goal.risk.weights is not None for goal in result.instance.constraints)
     where = f"in {result.instance.constraints[0].risk.words()}" if pooled else "in the worst case"
     meets = f" meets every constraint {where}" if result.constraints else ""
@@ -72,7 +73,7 @@ def headline(result: Result) -> str:
             where = where if pooled else "under a kernel in the set"
             return f"Infeasible: {where}, this policy breaks {broken}."
         return (
-            f"Infeasible: it is proved that no {kind} policy meets the constraints "
+            f"Infeasible: it is proved that no {kind} meets the constraints "
             f"{where if pooled else 'under every kernel in the set'}. Loosen a limit, or shrink "
             "the set."
         )
@@ -95,7 +96,7 @@ def headline(result: Result) -> str:
         )
     if result.gap is None:
         return f"Feasible: this policy{meets or ' was scored'}. It was not compared with others."
-    distance = f"no {kind} policy beats it by more than {_distance(result)}"
+    distance = f"no {kind} beats it by more than {_distance(result)}"
     if result.bound_from_solver:
         return f"{status.capitalize()}, on the outside solver's word that {distance}."
     opening = f"this policy{meets}, and " if meets else "this policy is returned with proof that "
@@ -104,6 +105,9 @@ def headline(result: Result) -> str:
 
 def criterion_notes(result: Result) -> Iterator[str]:
     instance, criterion = result.instance, result.instance.model.criterion
+    if (price := result.price_of_simplicity) is not None:
+        gain = rounded_up(price, 3)
+        yield f"The price of simplicity: a policy outside the class gains at most {gain:g}."
     if (state := result.idling_state) is not None:
         yield f"A run may never end: it can idle at no cost, in or around state {state!r}."
     if (
@@ -112,7 +116,7 @@ def criterion_notes(result: Result) -> Iterator[str]:
         or result.outcome.stopped != "method finished"
     ):
         return
-    if not instance.rectangular:
+    if not instance.rectangular or instance.policy_class:
         return
     if not instance.has_one_criterion:
         yield "The bound is loose, as it must put a chance and a discounted goal on one footing."
@@ -148,6 +152,8 @@ def figures(result: Result) -> list[tuple[str, ...]]:
     worse, better = ("at most", "at least")[:: instance.objective.sign]
     rows: list[tuple[str, ...]] = [("Objective", f"{verb} {expression}")]
     value = _RISKS.get(instance.objective.risk.name, "Worst case")
+    if instance.policy_class is not None:
+        rows.append(("Among", instance.among_words))
     if instance.model_names is not None:
         rows.append(("What counts", instance.objective.risk.words()))
     if result.policy is not None:
@@ -168,6 +174,13 @@ def figures(result: Result) -> list[tuple[str, ...]]:
     if result.bound is not None:
         basis = "on the solver's word" if result.bound_from_solver else "proved"
         rows.append(("Best possible (bound)", f"{better} {figure(result.bound)}, {basis}"))
+    if result.unrestricted_bound is not None:
+        rows.append(
+            (
+                "Best possible for any policy",
+                f"{better} {figure(result.unrestricted_bound)}, proved",
+            )
+        )
     if result.gap is not None and _near_zero(result):
         rows.append(("Absolute gap", f"{result.absolute_gap:.2g}"))
     elif result.gap is not None:

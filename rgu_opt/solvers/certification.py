@@ -9,10 +9,10 @@ from rgu_opt.model.arrays import Floats
 from rgu_opt.proofs.scores import Score, Scored
 from rgu_opt.solvers.automatic import best_method
 from rgu_opt.solvers.cycles import refuse_infinite_scores
-from rgu_opt.solvers.method import run_method
 from rgu_opt.solvers.scoring.scorer import StoppingRule
 from rgu_opt.solvers.search import Search
 from rgu_opt.solvers.settings import TUNING
+from rgu_opt.solvers.unrestricted import run_within_class
 
 
 def score_in_full(search: Search, policy: Floats, clock: Clock) -> list[Score]:
@@ -55,8 +55,9 @@ def certify_policy(search: Search, policy: Floats, bounding_seconds: float = mat
     refuse_infinite_scores(search.instance, scored)
     rival = search.sibling(search.clock.share(1, bounding_seconds))
     rival.adopt(scored)
-    run_method(best_method(search.instance), rival, policy)
+    run_within_class(best_method(search.instance), rival, policy)
     if rival.best is not None and np.array_equal(rival.best.policy, policy):
         search.adopt(rival.best)  # the same policy, scored more exactly
     search.bound, search.cut_short = rival.bound, search.cut_short or clock.expired
+    search.unrestricted, search.members = rival.unrestricted, rival.members
     return rival

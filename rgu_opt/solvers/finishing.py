@@ -41,7 +41,13 @@ def lagrangian_cost(instance: Instance, tangents: Sequence[Tangent]) -> Linear:
     return rounded_sum(parts, -1)
 
 
-def finished_bound(instance: Instance, bellman: Bellman, bound: Bound | None) -> Bound | None:
+def final_bound(search: Search) -> Bound | None:
+    if not search.instance.rectangular:
+        return search.bound
+    return _finished_bound(search.instance, search.bellman, search.bound)
+
+
+def _finished_bound(instance: Instance, bellman: Bellman, bound: Bound | None) -> Bound | None:
     if bound is None or not isinstance(proof := bound.proof, LagrangianBound) or proof.members:
         return bound
     if bound.value == -math.inf:

@@ -6,7 +6,7 @@ from rgu_opt.problem import Instance
 from rgu_opt.proofs.scores import BestLevel
 from rgu_opt.results.outcome import Gaps
 from rgu_opt.solvers.automatic import best_method
-from rgu_opt.solvers.finishing import finished_bound
+from rgu_opt.solvers.finishing import final_bound
 from rgu_opt.solvers.method import run_method
 from rgu_opt.solvers.search import Search
 from rgu_opt.solvers.settings import TUNING
@@ -24,5 +24,5 @@ def own_optima(instance: Instance, clock: Clock) -> list[BestLevel]:
         search.clock = clock.share(min(2 / (len(names) - place), 1.0))
         with located(f"model {name!r}"):
             run_method(best_method(model), search, None)
-        found.append(BestLevel(search.best, finished_bound(model, search.bellman, search.bound)))
+        found.append(BestLevel(search.best, final_bound(search)))
     return found

@@ -14,7 +14,7 @@ from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import number, whole_number
 from rgu_opt.problem import Instance
-from rgu_opt.proofs.scores import BestLevel, Bound, Scored
+from rgu_opt.proofs.scores import BestLevel, Scored
 from rgu_opt.results.outcome import Gaps, Outcome, Progress
 from rgu_opt.solvers.analysis import analysis_of
 from rgu_opt.solvers.automatic import best_method
@@ -25,12 +25,13 @@ from rgu_opt.solvers.cycles import (
     refuse_infinite_scores,
 )
 from rgu_opt.solvers.descent_ascent.sampling import Sampling
-from rgu_opt.solvers.finishing import finished_bound, finished_scores
+from rgu_opt.solvers.finishing import final_bound, finished_scores
 from rgu_opt.solvers.method import Method, rounds_off, run_method
 from rgu_opt.solvers.own_optima import own_optima
 from rgu_opt.solvers.rounding import drop_slight_randomisation
 from rgu_opt.solvers.search import Search
 from rgu_opt.solvers.settings import TUNING
+from rgu_opt.solvers.unrestricted import run_within_class
 
 ABSOLUTE_GAP = 1e-9
 
@@ -90,7 +91,7 @@ def _outcome(
     search: Search, method: str, settled: bool, optimising: bool, settings: dict[str, Any]
 ) -> Outcome:
     instance, history = search.instance, search.history or search.final_trace()
-    best, bound = finished_scores(search, search.best), _final_bound(search)
+    best, bound = finished_scores(search, search.best), final_bound(search)
     return Outcome(
         best,
         bound,
@@ -104,13 +105,9 @@ def _outcome(
         history,
         search.prices,
         own_optima=search.shared.own_optima,
+        unrestricted=search.unrestricted,
+        members=search.members,
     )
-
-
-def _final_bound(search: Search) -> Bound | None:
-    if not search.instance.rectangular:
-        return search.bound
-    return finished_bound(search.instance, search.bellman, search.bound)
 
 
 def _plain(setting: Any) -> Any:
@@ -125,7 +122,7 @@ def _plain(setting: Any) -> Any:
 def solve(instance: Instance, method: Method, start: Floats | None, request: Request) -> Outcome:
     with request.running(instance) as search:
         given = None if start is None else _scored_start(search, start)
-        run_method(method, search, start)
+        run_within_class(method, search, start)
         if rounds_off(method):
             drop_slight_randomisation(search)
         if given is not None:
@@ -146,7 +143,7 @@ def solve(instance: Instance, method: Method, start: Floats | None, request: Req
 
 def _scored_start(search: Search, start: Floats) -> Scored:
     """Before all else, so that no time limit can lose it."""
-    policy, linear = search.admissible(start), search.instance.is_piecewise_linear
+    policy, linear = search.admissible(start), search.instance.is_scored_exactly
     clock = Clock(
         max(
             search.clock.remaining * (1 if linear else TUNING.start_scoring_share),
@@ -167,7 +164,7 @@ def _each_alone(search: Search) -> list[BestLevel] | None:
             return None
         own = search.sibling(clock.share(1 / (count + 1 - goal)), alone=goal)
         run_method(best_method(own.instance), own, None)
-        level = BestLevel(own.best, _final_bound(own))
+        level = BestLevel(own.best, final_bound(own))
         # A ratio's excess over its limit would mean nothing to the reader.
         found.append(BestLevel(None, None) if own.instance.objective.ratio else level)
         # Where a limit is the best level that can be reached, little else meets it.

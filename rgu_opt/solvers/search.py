@@ -16,7 +16,7 @@ from rgu_opt.oracles.deterministic import DeterministicNature
 from rgu_opt.problem import Goal, Instance, relative_gap
 from rgu_opt.proofs.parts import LagrangianBound
 from rgu_opt.proofs.scores import Bound, Score, Scored
-from rgu_opt.results.outcome import Gaps, Progress, Stop
+from rgu_opt.results.outcome import Gaps, MemberLevels, Progress, Stop
 from rgu_opt.solvers.backward_induction import InductionScorer
 from rgu_opt.solvers.scales import Scales
 from rgu_opt.solvers.scoring.rectangular import RectangularScorer
@@ -45,6 +45,9 @@ class Search:
         self.bound: Bound | None = None
         self.weights = np.eye(len(instance.goals))[0]  # of the goals, in the best Lagrangian
         self.prices: Floats | None = None  # per goal
+        self.unrestricted: Bound | None = None  # beside a class: the bound on all policies
+        self.hints: list[Floats] = []  # policies to start from
+        self.members: MemberLevels | None = None  # of a family of policies
         self.cut_short = False  # a phase ran out of its share of the time
         # The policies that may yet turn out best, once their objective is scored more exactly.
         self._contenders: list[tuple[Scored, Scorer]] = []
@@ -62,9 +65,15 @@ class Search:
         if alone is not None:
             other.instance, other.weights = self.instance.alone(alone), np.ones(1)
             other._bellman = self._bellman and self._bellman.under(other.instance.model)
-            other.shared = SharedScoring(other.instance)
+            other.shared, other.hints = SharedScoring(other.instance), []
             other._progress, other._trace, other.scales = None, [], Scales(other.instance)
             other.gaps = self.gaps._replace(absolute=0.0)  # that one is in the objective's units
+        return other
+
+    def among_all(self, clock: Clock, gap: float) -> Search:
+        """A silent search among all policies, whatever this one's class."""
+        other = Search(self.instance.unrestricted, 0.0, self.gaps._replace(relative=gap), 0, None)
+        other.clock, other.shared = clock, self.shared
         return other
 
     def among_rows(self, rows: Bools, clock: Clock) -> Search:
@@ -131,9 +140,12 @@ class Search:
         )
 
     def admissible(self, policy: Floats) -> Floats:
-        """The policy, or its likeliest actions where it must be deterministic."""
+        """The policy, or a near one among those that count."""
         instance = self.instance
-        return pure_at(policy, instance.state_start) if instance.deterministic else policy
+        if instance.policy_class is None:
+            return pure_at(policy, instance.state_start) if instance.deterministic else policy
+        inside = instance.first_outside(policy) is None
+        return policy if inside else instance.space.rounded(policy, instance.deterministic)
 
     def offer(
         self,

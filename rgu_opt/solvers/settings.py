@@ -47,16 +47,9 @@ class RunTuning:
     advantage_cap: float = 1e6  # the largest advantage that a program sees
     misjudged_size: float = 100.0  # a size that is off by more is corrected
 
-    # Mirror descent.
-    mirror_gap: float = 1e-6  # of each robust evaluation
-    first_blur: float = 0.05  # the share of the uniform policy in its start
-    logit_range: float = 16.0
-    price_bisections: int = 30
-    price_rounds: int = 3
-    mirror_patience: int = 8  # steps, which must gain this share of the requested gap:
-    mirror_gain: float = 0.02
-    mirror_offer_effort: float = 0.2  # the share of its time for proving the policies on its way
-    mirror_dust: float = 1e-4  # probabilities that are dropped at its end, if the limits allow
+    # The bound on all policies, beside a class.
+    unrestricted_share: float = 0.2
+    unrestricted_gap: float = 1e-3  # unless it is a convex problem
 
 
 TUNING = RunTuning()

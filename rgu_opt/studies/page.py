@@ -15,6 +15,7 @@ import numpy as np
 from rgu_opt.api.solution import Solution
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats, sums
+from rgu_opt.model.policy_classes import MOST_MEMBERS
 from rgu_opt.results import summary
 from rgu_opt.results.decisions import policy_sections
 from rgu_opt.results.kernels import named_moves
@@ -125,7 +126,8 @@ def _verdict(result: Result) -> Iterator[str]:
         if not (instance.unambiguous or risk.is_regret):
             words += f" If the estimates are exact, it is {_number(result.nominal)}."
         if result.gap is not None:
-            words += f" No policy can guarantee better than {_promise(result.bound, -sign)}."
+            among = f" among {instance.among_words}" * bool(instance.among_words)
+            words += f" No policy{among} can guarantee better than {_promise(result.bound, -sign)}."
         yield tag("p", words)
     notes = (*summary.criterion_notes(result), *summary.constraint_notes(result))
     yield from (tag("p", note) for note in notes)
@@ -185,7 +187,9 @@ def _decisions(result: Result, rules: dict[str, Result]) -> Iterator[str]:
     if result.policy is None:
         return
     policies = {name: rule.policy for name, rule in rules.items() if rule.policy is not None}
-    sections = policy_sections(result, policies if len(policies) > 1 else None, _MOST_STATES)
+    sections = policy_sections(
+        result, policies if len(policies) > 1 else None, _MOST_STATES, MOST_MEMBERS
+    )
     yield from (tag("h2", "What to do"), *map(section, sections))
     if any("%)" in cell for row in sections[-1].rows for cell in row[1:]):
         yield tag("p", "Percentages mean: choose at random with these odds, each time.", "note")

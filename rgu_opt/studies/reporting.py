@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from rgu_opt.api.measures import checked_policies, comparison, listed
-from rgu_opt.api.problem import Problem, instance_of, origin_of, problem_from
+from rgu_opt.api.problem import Problem, instance_of, origin_of, problem_from, set_origin
 from rgu_opt.api.solution import Solution, result_of
 from rgu_opt.clock import Clock
 from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, located, warn
 from rgu_opt.files import PathLike, check_writable, write_text
 from rgu_opt.formats.expressions import parse_measure
+from rgu_opt.model.policy_classes import PolicyClass
 from rgu_opt.sets.nominal import Nominal
 from rgu_opt.solvers.run import ABSOLUTE_GAP, Request
 from rgu_opt.studies.page import Sharing, page
@@ -39,6 +40,7 @@ def report(
     gap: float = 1e-4,
     absolute_gap: float = ABSOLUTE_GAP,
     deterministic: bool = False,
+    policy: PolicyClass | None = None,
     compare: Mapping[str, Any] | None = None,
     measures: Any = (),
 ) -> Solution:
@@ -47,6 +49,7 @@ def report(
     `today` is the policy now in use; if it is feasible, nothing worse is recommended. `frontier`
     is a table from `sweep`; True makes one over the first constraint's limit, or else the radius.
     `compare` names more policies to show, and `measures` lists more expressions to show them by.
+    `policy` is a class, as in `solve`, and then today's rule must belong to it to be recommended.
     `time_limit` covers all the solves, and writing the page.
     """
     stated, clock = (
@@ -61,6 +64,10 @@ def report(
             "the solution is not of this problem. Leave it out, and it is solved anew."
         )
 
+    if policy is not None:
+        origin, stated = origin_of(problem), stated._replace(policy_class=policy)
+        set_origin(problem := problem_from(stated), origin)
+
     def within(share: float) -> dict[str, Any]:
         seconds = min(max(share * clock.remaining, _LEAST_SECONDS), 1e9)
         return {"time_limit": seconds, "gap": gap, "absolute_gap": absolute_gap}
@@ -68,9 +75,9 @@ def report(
     solving = max(clock.remaining - _PAGE_SECONDS, clock.remaining / 2)
     clock = clock.share(_SOLVING_SHARE, at_most=solving)
     rules = {} if today is None else {"Today's rule": problem.evaluate(today, **within(0.2))}
-    for name, policy in (checked_policies(compare) if compare else {}).items():
+    for name, other in (checked_policies(compare) if compare else {}).items():
         with located(f"policy {name!r}"):
-            rules[name] = problem.evaluate(policy, **within(0.2 / len(compare or ())))
+            rules[name] = problem.evaluate(other, **within(0.2 / len(compare or ())))
     base, measures = next(iter(rules), None), list(map(parse_measure, listed(measures)))
     stopped = any(rule.stopped == "interrupted" for rule in rules.values())
     if solution is None:
@@ -103,8 +110,14 @@ def report(
                 information = solution.value_of_information(time_limit=within(0.3)["time_limit"])
                 sharing = Sharing(information)
             with suppress(InputError):  # the larger set may pass a limit of size, or be infinite
-                other = problem.rectangular().solve(deterministic=deterministic, **within(0.4))
-                sharing = sharing._replace(rectangular=result_of(other))
+                loose = problem.rectangular().solve(deterministic=deterministic, **within(0.4))
+                sharing = sharing._replace(rectangular=result_of(loose))
+        if (
+            frontier is True
+            and result_of(solution).instance.policy_class
+            and not stated.policy_class
+        ):
+            frontier = False  # the given solution is of a class that the other points would lack
         if frontier is True and not stopped:
             settings = within(0) | {"gap": max(gap, 1e-3), "deterministic": deterministic}
             frontier = _usual_frontier(problem, solution, rules, settings, clock)

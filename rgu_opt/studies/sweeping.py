@@ -17,6 +17,7 @@ from rgu_opt.errors import InputError, ModelWarning, warn
 from rgu_opt.files import PathLike
 from rgu_opt.model.checks import whole_number
 from rgu_opt.model.policy import policy_texts
+from rgu_opt.model.policy_classes import PolicyClass
 from rgu_opt.problem import Specification
 from rgu_opt.results.summary import limit_advice
 from rgu_opt.sets.base import settings_of
@@ -44,6 +45,7 @@ def sweep(
     absolute_gap: float = ABSOLUTE_GAP,
     method: str | Method = "auto",
     deterministic: bool = False,
+    policy: PolicyClass | None = None,
     seed: int = 0,
     progress: bool = False,
 ) -> pd.DataFrame:
@@ -52,17 +54,19 @@ def sweep(
     Points run in `jobs` processes (None: one per core), or on a Dask `cluster`: a client, a
     cluster or an address. With a folder to `save` in, each finished point is kept there, and a
     later call solves only the others. A point that fails has the status "error". Where no
-    policy was found, `advice` says which limit would be feasible.
+    policy was found, `advice` says which limit would be feasible. `policy` is a class, as
+    in `solve`.
     """
 
     base = instance_of(problem).specification
+    base = base if policy is None else base._replace(policy_class=policy)
     listed = values if isinstance(values, Iterable) and not isinstance(values, str) else ()
     points = list(islice(listed, MOST_POINTS + 1))  # it may be endless
     if not 0 < len(points) <= MOST_POINTS:
         raise InputError(f"a sweep takes from 1 to {MOST_POINTS:,} values, as in [0.1, 0.2].")
     variants = [varied(base, over, value, constraint) for value in points]
     Request(time_limit, gap, absolute_gap, seed)
-    choose(method, instance_of(problem).among(deterministic))
+    choose(method, restricted := instance_of(problem).among(deterministic, base.policy_class))
     settings = {
         "gap": gap,
         "method": method,
@@ -72,7 +76,8 @@ def sweep(
         "absolute_gap": absolute_gap,
     }
     which = constraint_place(base, constraint) if over == "limit" else None
-    store = SavedPoints(save, problem, over, which, settings)
+    named = {"policy": restricted.policy_class.settings} if restricted.policy_class else {}
+    store = SavedPoints(save, problem, over, which, settings | named)
     rows = [store.load(float(value)) for value in points]
     waiting = (place for place, row in enumerate(rows) if row is None)
     tasks = {place: partial(_solved, variants[place], settings) for place in waiting}

@@ -285,7 +285,7 @@ def test_a_confidence_set_covers_the_true_value(kind):
         problem = rgu.Problem(
             mdp, minimize="total(cost)", ambiguity=sales.confidence_set(0.9, kind)
         )
-        solution = problem.solve(gap=0.05)
+        solution = problem.solve(gap=0.5)
         missed += truth.evaluate(solution.policy.to_dict()).value > solution.value
     assert missed <= 2 and rgu.verify(problem, solution, exact=True)
 

@@ -13,6 +13,7 @@ from rgu_opt.problem import Instance
 from rgu_opt.solvers.global_solver.branching import BranchAndBound
 from rgu_opt.solvers.global_solver.settings import TUNING
 from rgu_opt.solvers.lagrangian.first_bounds import first_bounds
+from rgu_opt.solvers.local_search.deterministic import restart_swaps
 from rgu_opt.solvers.local_search.method import estimate_prices, search_locally
 from rgu_opt.solvers.method import Method
 from rgu_opt.solvers.multi_model.method import solve_over_family
@@ -33,8 +34,13 @@ class Global(Method):
         whole_number(self.restarts, "restarts")
 
     def _run(self, search: Search, start: Floats | None) -> None:
-        if not search.instance.rectangular:
-            solve_over_family(search, start, self.restarts, branching=True)
+        if not search.instance.rectangular or search.instance.policy_class:
+            solve_over_family(
+                search,
+                [*search.hints, *([] if start is None else [start])],
+                self.restarts,
+                branching=True,
+            )
             return
         clock, small = search.clock, _suits_a_tree(search.instance)
         local_share, scoring_share = TUNING.local_search_share, TUNING.incumbent_scoring_share
@@ -50,8 +56,21 @@ class Global(Method):
             with suppress(Uncheckable):
                 _decide_feasibility(search, lagrangian.policy)
                 _close_gap(search)
+        if search.instance.deterministic and not search.over:
+            _keep_swapping(search)
         search.finish_scoring()
         estimate_prices(search)
+
+
+def _keep_swapping(search: Search) -> None:
+    """The time that the tree over shares cannot use goes to that over a family, or to restarts."""
+    if search.instance.model.support_complete:
+        with suppress(Uncheckable):
+            solve_over_family(
+                search, [search.best.policy] if search.best else [], 0, branching=True
+            )
+    elif not _suits_a_tree(search.instance):
+        restart_swaps(search)
 
 
 def _suits_a_tree(instance: Instance) -> bool:

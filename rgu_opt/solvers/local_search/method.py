@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import whole_number
 from rgu_opt.model.criteria.base import UNBOUNDED
+from rgu_opt.solvers.first_order.mirror import descend_by_mirror, mirror_optimum
 from rgu_opt.solvers.lagrangian.bound import Lagrangian
 from rgu_opt.solvers.lagrangian.first_bounds import first_bounds
+from rgu_opt.solvers.local_search.deterministic import offer_lagrangian_policies
 from rgu_opt.solvers.local_search.iterate import Linearizer
 from rgu_opt.solvers.local_search.settings import TUNING
 from rgu_opt.solvers.local_search.starts import descend, descend_from_each, random_policies
@@ -34,8 +37,13 @@ class LocalSearch(Method):
         whole_number(self.restarts, "restarts")
 
     def _run(self, search: Search, start: Floats | None) -> None:
-        if not search.instance.rectangular:
-            solve_over_family(search, start, self.restarts, branching=False)
+        if not search.instance.rectangular or search.instance.policy_class:
+            solve_over_family(
+                search,
+                [*search.hints, *([] if start is None else [start])],
+                self.restarts,
+                branching=False,
+            )
             return
         lagrangian = first_bounds(search, start)
         exact = search.instance.objective.function.as_linear() is not None
@@ -63,10 +71,23 @@ def search_locally(
             return None
         restarts = TUNING.restarts_without_ambiguity
     first = [] if start is None else [start]
+    if search.instance.deterministic:
+        offer_lagrangian_policies(search, clock.share(TUNING.first_start_share))
+    if search.instance.model.state_count > TUNING.mirror_from_states and not search.over:
+        first.insert(0, _by_mirror(search, shared, clock.share(TUNING.mirror_share)))
     first += [_nearly_feasible(search, lagrangian, clock.share(TUNING.first_start_share)), shared]
     others = [search.instance.model.uniform_policy(), *lagrangian.extremes]
     policies = itertools.chain(first, others, random_policies(search, restarts))
     return descend_from_each(search, policies, clock)
+
+
+def _by_mirror(search: Search, policy: Floats, clock: Clock) -> Floats:
+    """The randomised optimum, which a deterministic search then rounds."""
+    instance = search.instance
+    if not instance.deterministic:
+        return descend_by_mirror(search, search.bellman, policy, clock)
+    gap = max(search.gap, TUNING.rounding_gap)
+    return mirror_optimum(instance, Bellman(instance.nature, instance.model), policy, gap, clock)
 
 
 def _nearly_feasible(search: Search, lagrangian: Lagrangian, clock: Clock) -> Floats:

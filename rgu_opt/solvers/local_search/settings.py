@@ -61,9 +61,11 @@ class LocalSearchTuning:
     most_pieces: int = 40
 
     # Among deterministic policies.
-    swap_penalty: float = 100.0  # of a violation, with each goal scaled to a range of 1
-    paired_swaps: int = 150  # the most promising single changes, of which pairs are formed
-    swaps_tried: int = 8
+    # On a model with more states than these, mirror descent comes first.
+    mirror_from_states: int = 200
+    mirror_share: float = 0.5
+    rounding_gap: float = 1e-2  # of a policy that will be rounded
+    lagrangian_bisections: int = 12  # for the least prices whose deterministic policy is feasible
 
     # Prices of the constraints, from one step's program at the best policy.
     pricing_seconds: float = 0.5

@@ -7,9 +7,9 @@ import numpy as np
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats, normalised
 from rgu_opt.solvers.local_search.descent import Descent
+from rgu_opt.solvers.local_search.deterministic import descend_by_swaps
 from rgu_opt.solvers.local_search.iterate import Linearizer
 from rgu_opt.solvers.local_search.settings import TUNING
-from rgu_opt.solvers.local_search.swaps import descend_by_swaps
 from rgu_opt.solvers.search import Search
 
 

@@ -10,48 +10,63 @@ import math
 import numpy as np
 
 from rgu_opt.clock import Clock
-from rgu_opt.model.arrays import Floats
+from rgu_opt.model.arrays import Floats, normalised
 from rgu_opt.problem import relative_gap
 from rgu_opt.proofs.scores import Score
-from rgu_opt.solvers.multi_model.cuts import Members, Point
-from rgu_opt.solvers.multi_model.descent import Limits, descend
+from rgu_opt.solvers.first_order.descent import descend
+from rgu_opt.solvers.first_order.linear_model import Evaluated, Evaluator, Limits
+from rgu_opt.solvers.first_order.robust import RobustEvaluator
+from rgu_opt.solvers.first_order.swaps import kicked, swap
+from rgu_opt.solvers.multi_model.members import Members
 from rgu_opt.solvers.multi_model.settings import TUNING
-from rgu_opt.solvers.multi_model.swaps import swap
 from rgu_opt.solvers.scoring.scorer import StoppingRule
 from rgu_opt.solvers.search import Search
 
 
 class Incumbents:
     def __init__(self, search: Search, members: Members) -> None:
-        self._search, self._members = search, members
-        self.last: Point | None = None  # where the best descent ended, be it feasible or not
-        self._error = 0.0 if members.complete else 1.0  # relative, of the family's last estimate
+        self._search, self._members, instance = search, members, search.instance
+        # A descent against a few kernels of a rectangular set would exploit them.
+        self._robust = instance.rectangular and not members.complete
+        self._evaluator: Evaluator = members
+        if self._robust:
+            self._evaluator = RobustEvaluator(instance, search.bellman, search.clock)
+        self.last: Evaluated | None = None  # where the best descent ended, be it feasible or not
+        self._error = 0.0 if members.complete or self._robust else 1.0  # of the last estimate
         self.be_patient(TUNING.first_proof_seconds)
 
     def be_patient(self, seconds: float) -> None:
         """With more time for each guarantee, the margins so far are too wide."""
         self._proof_seconds, self._margins = seconds, np.zeros(len(self._members.allowed))
 
-    def promises(self, point: Point, level: float) -> bool:
+    def promises(self, point: Evaluated, level: float) -> bool:
         return point.levels[0] < level and bool((point.levels <= self._members.allowed)[1:].all())
 
-    def improve(self, policy: Floats, clock: Clock) -> None:
-        search, members = self._search, self._members
+    def improve(self, policy: Floats | None, clock: Clock) -> None:
+        """Without a policy, from one near the best so far."""
+        search, evaluator, instance = self._search, self._evaluator, self._search.instance
+        if policy is None:
+            policy = normalised(
+                search.random.exponential(size=instance.model.row_count) ** 3, instance.state_start
+            )
+            if instance.deterministic and self.last is not None:
+                policy = kicked(evaluator, self.last.policy, search.random)
+        policy = search.admissible(policy)
         for _ in range(TUNING.most_exchanges):
-            limits, prices, value = Limits(members, self._margins), None, search.value
-            timer = clock.share(1 if members.complete else TUNING.descent_share)
-            if search.instance.deterministic:
-                point = swap(members, policy, limits, timer)
+            limits, prices, value = Limits(instance, self._margins), None, search.value
+            timer = clock.share(
+                1 if self._members.complete or self._robust else TUNING.descent_share
+            )
+            if instance.deterministic:
+                point = swap(evaluator, policy, limits, timer)
             else:
                 point, prices = descend(
-                    members, policy, limits, max(search.gap, self._error), timer
+                    evaluator, policy, limits, max(search.gap, self._error), timer
                 )
             if self._margins.any() and not limits.met(point):
                 self._margins /= 4
                 return
-            plain = Limits(members, 0 * self._margins)
-            if self.last is None or plain.rank(point) < plain.rank(members.at(self.last.policy)):
-                self.last = point
+            self._note(point)
             rough, policy = self._error > search.gap, point.policy
             again = self.offer(point) or (rough and self._error <= search.gap)
             if search.best is not None and search.best.policy is policy:
@@ -63,39 +78,60 @@ class Incumbents:
             if not again or clock.expired or search.settled:
                 return
 
-    def offer(self, point: Point) -> bool:
-        """True if the family or a margin has changed."""
-        search, best, goals = self._search, self._search.best, self._search.instance.goals
+    def _note(self, point: Evaluated) -> None:
+        last, limits = self.last, Limits(self._search.instance)
+        if last is not None and self._search.instance.region is not None:
+            last = self._members.at(last.policy)
+        if last is None or limits.rank(point) < limits.rank(last):
+            self.last = point
+
+    def offer(self, point: Evaluated, thoroughly: bool = False) -> bool:
+        """True if a descent would now end elsewhere, as the family or a margin has changed."""
+        search, best = self._search, self._search.best
         self._error = 0.0
         if not self.promises(point, search.value - (2 * best.scores[0].roundoff if best else 0)):
             return False
         if self._members.complete:
             search.offer(point.policy, search.clock)
+            if search.best is not best:
+                self._note(point)
             return False
-        scorers, scores = [search.scorer(goal, point.policy) for goal in goals], []
+        scores = self.score(
+            point.policy, search.clock.remaining if thoroughly else self._proof_seconds
+        )
+        known = self._members.at(point.policy).levels if self._robust else point.levels
+        changed = [
+            self._exchange(point.policy, known[goal], goal, own) for goal, own in enumerate(scores)
+        ]
+        if not self._robust:
+            self._error = min(
+                TUNING.error_factor * relative_gap(scores[0].attained, point.levels[0]), 1.0
+            )
+        elif search.best is not best:
+            self._note(self._evaluator.at(point.policy))
+        return any(changed)
+
+    def score(self, policy: Floats, seconds: float) -> list[Score]:
+        """It is kept if it is better. Each constraint's proof may branch for so many seconds."""
+        search, goals = self._search, self._search.instance.goals
+        scorers, scores = [search.scorer(goal, policy) for goal in goals], []
         for place, (goal, scorer) in enumerate(zip(goals, scorers, strict=True)):
             scores.append(scorer.run(StoppingRule(search.gap), search.random, search.clock, False))
-            if place:
+            if place and scores[-1].meets(goal) is None:
                 stop = StoppingRule(0.0, goal.allowed, goal.allowed)
-                scores[-1] = scorer.run(
-                    stop, search.random, search.clock.share(0.5, self._proof_seconds)
-                )
+                scores[-1] = scorer.run(stop, search.random, search.clock.share(0.2, seconds))
         if all(own.meets(goal) for own, goal in zip(scores[1:], goals[1:], strict=True)):
-            search.keep(point.policy, scores, scorers[0])
-        self._error = min(
-            TUNING.error_factor * relative_gap(scores[0].attained, point.levels[0]), 1.0
-        )
-        return (
-            sum(self._exchange(point.levels[goal], goal, own) for goal, own in enumerate(scores))
-            > 0
-        )
+            search.keep(policy, scores, scorers[0])
+        return scores
 
-    def _exchange(self, known: float, goal: int, score: Score) -> bool:
+    def _exchange(self, policy: Floats, known: float, goal: int, score: Score) -> bool:
         unmet = goal > 0 and not score.high <= self._members.allowed[goal]
         slight = score.roundoff + TUNING.exchange_gap * self._search.gap * abs(known) * (not unmet)
-        added = score.attained > known + slight and self._members.add_worst(score)
+        added = score.attained > known + slight and self._members.add_worst(goal, policy, score)
         if not (unmet and score.high < math.inf):
-            return added and not goal
+            return added and not (goal or self._robust)
+        if self._robust and self._search.instance.is_piecewise_linear:
+            return False
         # The exchange alone would reach the limit from outside, and only in the end.
         margin = TUNING.margin_share * (score.high - known)
         if not added or score.attained <= self._members.allowed[goal]:

@@ -5,37 +5,41 @@ import math
 import numpy as np
 
 from rgu_opt.bellman.operator import Bellman
-from rgu_opt.model.arrays import Floats, normalised
-from rgu_opt.solvers.mirror import descend_by_mirror
+from rgu_opt.model.arrays import Floats
+from rgu_opt.oracles.deterministic import DeterministicNature
+from rgu_opt.solvers.first_order.linear_model import Limits
+from rgu_opt.solvers.first_order.mirror import descend_by_mirror
+from rgu_opt.solvers.first_order.robust import RobustEvaluator
+from rgu_opt.solvers.first_order.swaps import swap
 from rgu_opt.solvers.multi_model.branching import FamilyTree
-from rgu_opt.solvers.multi_model.cuts import Members
+from rgu_opt.solvers.multi_model.enumeration import MemberSearch
 from rgu_opt.solvers.multi_model.incumbents import Incumbents
+from rgu_opt.solvers.multi_model.members import Members
 from rgu_opt.solvers.multi_model.settings import TUNING
 from rgu_opt.solvers.search import Search
 
 
-def solve_over_family(search: Search, start: Floats | None, restarts: int, branching: bool) -> None:
+def solve_over_family(search: Search, starts: list[Floats], restarts: int, branching: bool) -> None:
     with np.errstate(all="ignore"):
-        members, model, clock = Members(search), search.instance.model, search.clock
-        incumbents = Incumbents(search, members)
-        tree, first = (
-            FamilyTree(search, members, incumbents),
-            clock.share(TUNING.first_search_share),
-        )
+        members, instance, clock = Members(search), search.instance, search.clock
+        if instance.space.members is not None:
+            MemberSearch(search, members).run()
+            return
+        incumbents, first = Incumbents(search, members), clock.share(TUNING.first_search_share)
+        tree = FamilyTree(search, members, incumbents)
         nominal = tree.root(first.share(TUNING.root_share))
         incumbents.offer(members.at(nominal))
-        for policy in [nominal] if start is None else [start, nominal]:
+        for policy in (*starts, nominal):
             if not search.settled:
                 incumbents.improve(policy, first)
         candidate = tree.root(clock.share(TUNING.root_share))
         if not (search.settled or first.expired):
             incumbents.improve(candidate, first)
-        if not (members.complete or search.over or search.instance.deterministic):
+        if instance.region is not None and not search.over:
             _improve_statewise(search, candidate)
         for _ in range(restarts):
             if not (search.settled or first.expired):
-                policy = search.random.exponential(size=model.row_count) ** 3
-                incumbents.improve(normalised(policy, model.state_start), first)
+                incumbents.improve(None, first)
         if branching:
             _close_gap(search, members, incumbents, tree)
         search.finish_scoring()
@@ -47,16 +51,24 @@ def _improve_statewise(search: Search, policy: Floats) -> None:
     if search.over:
         return
     assert search.instance.region is not None
-    part = search.instance.within(search.instance.region)
-    descend_by_mirror(
-        search, Bellman(part.nature, part.model), policy, search.clock.share(TUNING.statewise_share)
+    part, clock = (
+        search.instance.within(search.instance.region),
+        search.clock.share(TUNING.statewise_share),
     )
+    if not part.among_words:
+        descend_by_mirror(search, Bellman(part.nature, part.model), policy, clock)
+    elif part.deterministic:
+        bellman = Bellman(DeterministicNature(part.nature.as_rectangular()), part.model)
+        search.offer(
+            swap(RobustEvaluator(part, bellman, clock), policy, Limits(part), clock).policy,
+            search.clock.share(0.2),
+        )
 
 
 def _close_gap(search: Search, members: Members, incumbents: Incumbents, tree: FamilyTree) -> None:
-    """Under shared parameters, the tree takes turns with the guarantees, in growing slices."""
-    seconds = math.inf if members.complete else TUNING.first_slice_seconds
-    count = len(members.family) * members.complete
+    """Unless scoring is exact, the tree takes turns with the guarantees, in growing slices."""
+    exact = members.complete or search.instance.is_scored_exactly
+    seconds, count = math.inf if exact else TUNING.first_slice_seconds, len(members.family) * exact
     while not search.over:
         before = search.value, search.lower
         if len(members.family) > count:  # new members may lift the root above all the tree's work
@@ -66,7 +78,7 @@ def _close_gap(search: Search, members: Members, incumbents: Incumbents, tree: F
             )
             tree = max(tree, fresh, key=lambda own: own.lower)
         tree.grow(search.clock.share(1, seconds))
-        if members.complete:
+        if exact:
             break
         search.refine_scores(timer := search.clock.share(0.5, seconds))
         busy = timer.expired
@@ -78,7 +90,7 @@ def _close_gap(search: Search, members: Members, incumbents: Incumbents, tree: F
         if tree.finished and not busy and before == (search.value, search.lower):
             break
         seconds *= 1.5
-    if search.settled and search.instance.deterministic and members.complete:
+    if search.settled and search.instance.deterministic and exact:
         # The policies are finitely many, so the last digits often take few more nodes.
         tree.gap = min(TUNING.finest_gap, search.gap)
         seconds = min(TUNING.finishing_effort * search.clock.elapsed, TUNING.finishing_seconds)

@@ -17,12 +17,12 @@ from rgu_opt.bellman.lookahead import Explored, Explorer
 from rgu_opt.checker.batch import Levels
 from rgu_opt.checker.lookahead import loss_at
 from rgu_opt.clock import Clock
-from rgu_opt.model.arrays import Floats, minima, normalised, owners, pure_at, sums
-from rgu_opt.model.cells import Vertices
-from rgu_opt.model.moves import added_up
+from rgu_opt.model.arrays import Floats, added_up, minima, normalised, owners, pure_at, sums
+from rgu_opt.model.cells import CellVertices, Ties
 from rgu_opt.proofs.tree import WeightedBound, Weighting
-from rgu_opt.solvers.multi_model.cuts import Cut, Cuts, Members
-from rgu_opt.solvers.multi_model.minimax import Columns
+from rgu_opt.solvers.first_order.minimax import Unknowns
+from rgu_opt.solvers.multi_model.cuts import Cuts, FamilyCut
+from rgu_opt.solvers.multi_model.members import Members
 from rgu_opt.solvers.multi_model.settings import TUNING
 
 _ROUNDING = 1e-12  # of the terms of a bound, which the checker adds up in another order
@@ -42,10 +42,15 @@ class _Priced(NamedTuple):
 
 class Relaxation:
     def __init__(
-        self, members: Members, vertices: Vertices, cuts: Cuts, known: dict[Cut, float]
+        self,
+        members: Members,
+        vertices: CellVertices,
+        ties: Ties,
+        cuts: Cuts,
+        known: dict[FamilyCut, float],
     ) -> None:
         """`known` has weights to start from."""
-        self._members, self.vertices, self.cuts = members, vertices, cuts
+        self._members, self.vertices, self.ties, self.cuts = members, vertices, ties, cuts
         self._model, self._owner = members.instance.model, owners(vertices.state_start)
         self._columns: list[Floats] = []  # occupancies, (rows, flows)
         self._shares: Floats | None = None  # of those, (columns, flows)
@@ -98,7 +103,9 @@ class Relaxation:
         floor = float(terms.sum() - _ROUNDING * np.abs(terms).sum())
         if not math.isfinite(floor):
             return _Priced(weights, mass, levels, -math.inf, -math.inf)
-        loss = loss_at(self.sure_visits * mass, levels.advantages, self.vertices.state_start)
+        loss = loss_at(
+            self.sure_visits * mass, levels.advantages, self.vertices.state_start, self.ties
+        )
         return _Priced(weights, mass, levels, floor, floor + _SURE * float(loss))
 
     @property
@@ -134,9 +141,10 @@ class Relaxation:
             return self._columns[-1]
         return np.einsum("jrf,jf->rf", self._columns[: len(self._shares)], self._shares)
 
-    def _program(self) -> tuple[Floats, Columns]:
-        cuts, start, last = self.cuts, self.vertices.state_start, self._last
+    def _program(self) -> tuple[Floats, Unknowns]:
+        cuts, start, last = self.cuts, self.ties.start, self._last
         losses = self.sure_visits[:, cuts.flow][self._owner] * self.advantages(last.levels)
+        losses, owner = self.ties.pooled(losses), owners(start)
         spare = (
             TUNING.candidate_weight
             * np.bincount(cuts.goal, last.weights)[cuts.goal]
@@ -147,14 +155,20 @@ class Relaxation:
         ) @ (last.weights + spare)
         free = np.zeros(len(conflict), dtype=bool)
         free[np.argsort(-conflict)[: TUNING.most_states_in_program]] = True
-        free = (free & (conflict > 0))[self._owner]
+        free = (free & (conflict > 0))[owner]
         levels = np.array([self._levels_of(own) for own in self._columns])
         base = levels[-1] + (pure_at(-(losses @ (last.weights + spare)), start) * ~free) @ losses
         flows = np.arange(0 if self._separable else cuts.flow_count)
         own = (levels - levels[-1])[:, None] * (cuts.flow == flows[:, None])
         effects = np.r_[own.reshape(-1, len(base)), losses[free]]
-        group = np.r_[np.tile(flows, len(levels)), cuts.flow_count + self._owner[free]]
-        return base, Columns(effects, group, 0.0, np.inf, 1.0)
+        group = np.r_[np.tile(flows, len(levels)), cuts.flow_count + owner[free]]
+        return base, Unknowns(effects, group, 0.0, np.inf, 1.0)
+
+    def rules_out(self, weights: Floats) -> bool:
+        """Whether these weights, on constraints alone, prove that no policy meets them."""
+        if (ray := self._priced(self.cuts.minimax.admissible(weights))).bound > 1e-100:
+            self.infeasible = ray
+        return self.infeasible is not None
 
     def tighten(self, target: float, rounds: int, gap: float, clock: Clock) -> None:
         """Until the bound reaches the target, or a round promises less than a share of the rest."""
@@ -177,9 +191,7 @@ class Relaxation:
                     -1, cuts.flow_count
                 )
             if not found.feasible:
-                ray = self._priced(cuts.minimax.admissible(found.weights * (cuts.goal > 0)))
-                if ray.bound > 1e-100:
-                    self.infeasible = ray
+                if self.rules_out(found.weights * (cuts.goal > 0)):
                     return
                 if (mended := not mended) and not self._separable:
                     continue  # its column may make the program feasible, at sensible prices
@@ -219,7 +231,11 @@ class Relaxation:
                     )
         if gain <= enough:
             return False
-        self.cuts, self._solved, self._of_cuts = Cuts(self._members, cuts.each + added), None, None
+        self.cuts, self._solved, self._of_cuts = (
+            self._members.selected(cuts.each + added),
+            None,
+            None,
+        )
         self.best, self._last = (
             own._replace(weights=np.r_[own.weights, np.zeros(len(added))])
             for own in (self.best, self._last)

@@ -6,8 +6,9 @@ import itertools
 
 import numpy as np
 
-from rgu_opt.model.arrays import Floats, normalised, owners, pure_at, sums
-from rgu_opt.model.cells import WHOLE, ActionSplit, Cells, ProbabilitySplit, corners
+from rgu_opt.model.arrays import Floats, owners, pure_at, sums
+from rgu_opt.model.cells import WHOLE, ActionSplit, PolicyCells, ProbabilitySplit, corners
+from rgu_opt.model.policy_space import PolicySpace
 from rgu_opt.solvers.multi_model.cuts import Point
 from rgu_opt.solvers.multi_model.relaxation import Relaxation
 from rgu_opt.solvers.multi_model.settings import TUNING
@@ -17,42 +18,65 @@ _NARROWEST = 1e-9  # of a probability's range
 _STATES_TRIED = 10
 
 
-def candidate(search: Search, relaxation: Relaxation) -> Floats:
-    cuts, vertices, best = relaxation.cuts, relaxation.vertices, relaxation.best
-    start, occupancy = search.instance.state_start, np.maximum(relaxation.occupancy(), 0.0)
-    if len(cuts.each) > cuts.flow_count:  # they may mix policies, so as to keep a limit
-        mixed = (occupancy + 1e-12 * best.levels.policy) @ (best.mass + 1e-12)
-        return search.admissible(normalised(mixed, start))
-    visits = np.add.reduceat(occupancy, start[:-1])[:, cuts.flow] + 1e-12
-    losses = visits[owners(vertices.state_start)] * relaxation.advantages(best.levels)
-    return vertices.by_row(
-        pure_at(-(losses @ (best.weights + 1e-9)), vertices.state_start), start[-1]
+def candidate(search: Search, relaxation: Relaxation, cells: PolicyCells) -> Floats:
+    cuts, vertices, best, ties = (
+        relaxation.cuts,
+        relaxation.vertices,
+        relaxation.best,
+        relaxation.ties,
     )
+    space, occupancy = search.instance.space, np.maximum(relaxation.occupancy(), 0.0)
+    if len(cuts.each) > cuts.flow_count or space.chains:  # they may mix policies, to keep a limit
+        mixed = (occupancy + 1e-12 * best.levels.policy) @ (best.mass + 1e-12)
+        return space.rounded(np.nan_to_num(mixed), search.instance.deterministic, cells)
+    visits = np.add.reduceat(occupancy, space.state_start[:-1])[:, cuts.flow] + 1e-12
+    losses = visits[owners(vertices.state_start)] * relaxation.advantages(best.levels)
+    choice = pure_at(-np.nan_to_num(ties.pooled(losses @ (best.weights + 1e-9))), ties.start)
+    return vertices.by_row(ties.by_state(choice), space.state_start[-1])
 
 
 def best_split(
-    search: Search, cells: Cells, relaxation: Relaxation, point: Point, target: float
+    search: Search, cells: PolicyCells, relaxation: Relaxation, point: Point, target: float
 ) -> ActionSplit | ProbabilitySplit | None:
     """`point` is the candidate. None if nothing is left to split."""
-    (errors, apart), start = _errors(search, relaxation, point), cells.state_start
-    if relaxation.tight and (split := _narrowing(cells, relaxation, errors, target)):
+    (errors, apart), space, start = (
+        _errors(search, relaxation, point),
+        search.instance.space,
+        cells.state_start,
+    )
+    errors, apart = np.bincount(space.group, errors), space.pooled(apart)
+    if relaxation.tight and (split := _narrowing(space, cells, relaxation, errors, target)):
         return split
-    errors[np.diff(relaxation.vertices.state_start) < 2] = -1.0
-    for state in np.argsort(-errors)[:_STATES_TRIED].tolist():
-        if errors[state] < 0:
+    errors[np.diff(relaxation.ties.start) < 2] = -1.0
+    if space.chains and errors.max() >= 0:
+        return _threshold(space, cells, space.on_options(point.policy), errors, apart)
+    for group in np.argsort(-errors)[:_STATES_TRIED].tolist():
+        if errors[group] < 0:
             break
-        rows = slice(start[state], start[state + 1])
+        own = slice(start[group], start[group + 1])
         if search.instance.deterministic:
-            return ActionSplit(state, [int(point.policy[rows].argmax())])
-        ends = corners(cells.ranges_of(state))
+            return ActionSplit(group, [int(space.on_options(point.policy)[own].argmax())])
+        ends = corners(cells.ranges_of(group))
         low, high = ends.min(axis=0), ends.max(axis=0)
-        promise = (high - low) * (apart[rows] + 0.1 * apart[rows].max() + 1e-300)
+        promise = (high - low) * (apart[own] + 0.1 * apart[own].max() + 1e-300)
         for action in np.argsort(-promise).tolist():
-            if high[action] - low[action] > _NARROWEST and cells.can_split(state, action):
+            if high[action] - low[action] > _NARROWEST and cells.can_split(group, action):
                 return ProbabilitySplit(
-                    state, action, int((low[action] + high[action]) / 2 * WHOLE)
+                    group, action, int((low[action] + high[action]) / 2 * WHOLE)
                 )
     return None
+
+
+def _threshold(
+    space: PolicySpace, cells: PolicyCells, choice: Floats, errors: Floats, apart: Floats
+) -> ActionSplit:
+    """Each half settles other groups too. The best split settles much error in both."""
+    above, below = space.along_chains(np.maximum(errors, 0.0))
+    group = int(np.where(errors < 0, -1.0, np.sqrt(above) * np.sqrt(below)).argmax())
+    own = slice(space.start[group], space.start[group + 1])
+    allowed, played = np.flatnonzero(cells.allowed[own]), int(choice[own].argmax())
+    rival = allowed[np.where(allowed == played, -1.0, apart[own][allowed]).argmax()]
+    return ActionSplit(group, list(range((played + int(rival) + 1) // 2)))
 
 
 def _errors(search: Search, relaxation: Relaxation, point: Point) -> tuple[Floats, Floats]:
@@ -75,7 +99,7 @@ def _errors(search: Search, relaxation: Relaxation, point: Point) -> tuple[Float
 
 
 def _narrowing(
-    cells: Cells, relaxation: Relaxation, errors: Floats, target: float
+    space: PolicySpace, cells: PolicyCells, relaxation: Relaxation, errors: Floats, target: float
 ) -> ProbabilitySplit | None:
     """A split whose far half the loss alone closes, if it is worth more than the best other.
 
@@ -89,7 +113,8 @@ def _narrowing(
     losses = ((relaxation.sure_visits * best.mass)[owners(start)] * best.levels.advantages).sum(
         axis=1
     )
-    visits = sums(relaxation.occupancy() @ best.mass, cells.state_start)
+    losses, start = relaxation.ties.pooled(losses), relaxation.ties.start
+    visits = sums(space.pooled(relaxation.occupancy() @ best.mass), cells.state_start)
     found, reach = [], np.zeros(len(errors))
     for state in np.flatnonzero(np.diff(start) > 1).tolist():
         ends, own = corners(cells.ranges_of(state)), losses[start[state] : start[state + 1]]

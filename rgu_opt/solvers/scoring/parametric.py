@@ -83,6 +83,7 @@ class ParametricScorer(Scorer):
         self._attained, self._worst = -math.inf, self._parameters.start
         self._boxes, self._splits, self._numbers = list[_Box](), dict[Path, ParameterSplit](), 0
         self._root_cut_short = True
+        self._gain, self._last_check = math.inf, (0, math.inf)  # as the boxes last doubled
 
     def run(
         self, stop: StoppingRule, random: np.random.Generator, clock: Clock, branching: bool = True
@@ -101,10 +102,19 @@ class ParametricScorer(Scorer):
             threshold = max(min(close, stop.too_high), stop.low_enough)
             if high <= threshold or self._numbers > TUNING.most_proof_numbers:
                 break
+            if self._is_hopeless(high, threshold):
+                break
             gap = min((high - self._attained) / (4 * abs(self._attained) or 1), 1.0)
             if not self._branch(StoppingRule(max(stop.gap / 2, gap), threshold), random, clock):
                 break
         return self._score()
+
+    def _is_hopeless(self, high: float, threshold: float) -> bool:
+        """With many parameters, twice the boxes may gain a tenth. Then no time is enough."""
+        if len(self._boxes) >= 2 * self._last_check[0]:
+            self._gain, self._last_check = self._last_check[1] - high, (len(self._boxes), high)
+        many = len(self._boxes) >= TUNING.boxes_before_giving_up
+        return many and high - threshold > TUNING.most_doublings * self._gain
 
     def _climb(self, start: Floats, clock: Clock) -> None:
         if (found := self._ascent.run(start, clock))[0] > self._attained:

@@ -46,6 +46,8 @@ class ScoringTuning:
     parameter_ascent_share: float = 0.3
     split_by_width: float = 0.1  # beside 1 for the states' disagreement on a parameter
     narrowest_split: float = 1e-9  # of a parameter's whole range
+    boxes_before_giving_up: int = 128
+    most_doublings: float = 6.0  # of their number, that the last doubling's gain may call for
     box_share: float = 0.2  # for branching over the features of a curved function, in one box
     box_seconds: float = 0.2
 

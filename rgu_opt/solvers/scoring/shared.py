@@ -9,7 +9,7 @@ import numpy as np
 
 from rgu_opt.bellman.batch_offer import Batches
 from rgu_opt.bellman.operator import Bellman
-from rgu_opt.checker.family import Family
+from rgu_opt.checker.family import KernelFamily
 from rgu_opt.clock import Clock, run_is_late
 from rgu_opt.model.arrays import EPSILON, Floats
 from rgu_opt.model.mdp import Kernel
@@ -32,8 +32,8 @@ class SharedScoring:
         self._worst_points, self._bellmen = list[Floats](), dict[int, Bellman]()
 
     @cached_property
-    def family(self) -> Family:
-        return Family(self.instance, False, Batches(self.instance))
+    def family(self) -> KernelFamily:
+        return KernelFamily(self.instance, False, Batches(self.instance))
 
     def scorer(self, goal: Goal, policy: Floats) -> Scorer:
         if self.instance.model_names is None:

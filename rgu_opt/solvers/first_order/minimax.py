@@ -14,13 +14,12 @@ from scipy import sparse
 
 from rgu_opt.clock import Clock
 from rgu_opt.linear_program import LinearProgram
-from rgu_opt.model.arrays import Floats, Ints
-from rgu_opt.model.moves import added_up
+from rgu_opt.model.arrays import Floats, Ints, added_up
 from rgu_opt.model.risk import Risk
-from rgu_opt.solvers.multi_model.settings import TUNING
+from rgu_opt.solvers.first_order.settings import TUNING
 
 
-class Columns(NamedTuple):
+class Unknowns(NamedTuple):
     """Unknowns that move the cuts' levels. Those of each group sum to `total`."""
 
     effects: Floats  # (columns, cuts)
@@ -38,7 +37,7 @@ class Optimum(NamedTuple):
     feasible: bool
 
 
-class _Goal(NamedTuple):
+class _GoalCuts(NamedTuple):
     risk: Risk
     cuts: Ints
     members: Ints
@@ -48,7 +47,7 @@ class _Goal(NamedTuple):
 
 class Minimax:
     def __init__(self, risks: Sequence[Risk], goal: Ints, member: Ints) -> None:
-        self._goal, self._goals = goal, list[_Goal]()
+        self.goal, self._goals = goal, list[_GoalCuts]()
         # Each cut is a share of a line. A mean of linear goals takes one line in all.
         self._line, self._share = np.empty(len(goal), dtype=np.int64), np.ones(len(goal))
         line_goal, excess, self._caps = list[int](), list[int](), list[tuple[int, float]]()
@@ -56,7 +55,7 @@ class Minimax:
             cuts = np.flatnonzero(goal == place)
             members, inverse = np.unique(member[cuts], return_inverse=True)
             caps = risk.caps(members[-1] + 1)[members]
-            self._goals.append(_Goal(risk, cuts, members, inverse, caps))
+            self._goals.append(_GoalCuts(risk, cuts, members, inverse, caps))
             merged = risk.name == "mean" and len(cuts) == len(members)
             self._line[cuts] = len(line_goal) + np.arange(len(cuts)) * (not merged)
             self._share[cuts] = caps[inverse] if merged else 1.0
@@ -113,12 +112,12 @@ class Minimax:
         return weights
 
     def solve(
-        self, base: Floats, columns: Columns, limits: Floats, sizes: Floats, clock: Clock
+        self, base: Floats, columns: Unknowns, limits: Floats, sizes: Floats, clock: Clock
     ) -> Optimum | None:
         """`limits` and `sizes` are per goal. The objective's limit is any level near its own."""
         count, goals, lines = len(columns.group), len(self._goals), len(self._line_goal)
-        factor, most = self._share / sizes[self._goal], TUNING.largest_coefficient
-        block = np.r_[columns.effects, [base - limits[self._goal]]].T * factor[:, None]
+        factor, most = self._share / sizes[self.goal], TUNING.largest_coefficient
+        block = np.r_[columns.effects, [base - limits[self.goal]]].T * factor[:, None]
         block = np.clip(np.nan_to_num(added_up(self._line, block, lines)), -most, most)
         line, column = np.nonzero(block[:, :-1])
         group = np.unique(columns.group, return_inverse=True)[1]
@@ -156,4 +155,4 @@ class Minimax:
             return None
         weights = np.maximum(-found.dual[self._line], 0.0) * factor * sizes[0]
         feasible = not (found.primal[over + 1 : excess] > 1e-9).any()
-        return Optimum(found.primal[:count], weights, np.bincount(self._goal, weights), feasible)
+        return Optimum(found.primal[:count], weights, np.bincount(self.goal, weights), feasible)

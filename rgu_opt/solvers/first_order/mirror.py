@@ -8,23 +8,16 @@ the natural policy gradient (Kakade, 2001). A step is kept if it lowers an exact
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
-from rgu_opt.model.arrays import Floats, maxima, normalised, spread, sums
+from rgu_opt.model.arrays import Floats, maxima, normalised, spread
 from rgu_opt.problem import Instance
-from rgu_opt.solvers.scoring.ascent import BadKernel, respond_to
+from rgu_opt.solvers.first_order.robust import RobustEvaluator, RobustPoint
+from rgu_opt.solvers.first_order.settings import TUNING
 from rgu_opt.solvers.search import Search
-from rgu_opt.solvers.settings import TUNING
-
-
-class _Point(NamedTuple):
-    policy: Floats
-    worst: list[BadKernel]  # per goal
-    levels: Floats
 
 
 def descend_by_mirror(search: Search, bellman: Bellman, policy: Floats, clock: Clock) -> Floats:
@@ -39,7 +32,7 @@ def descend_by_mirror(search: Search, bellman: Bellman, policy: Floats, clock: C
             proving += timer.elapsed
         return search.settled
 
-    best = _MirrorDescent(search.instance, bellman, found).run(policy, search.gap, clock)
+    best = mirror_optimum(search.instance, bellman, policy, search.gap, clock, found)
     plain = normalised(best * (best > TUNING.mirror_dust), search.instance.state_start)
     for own in plain, best:
         if not search.over and (search.best is None or search.best.policy is not plain):
@@ -47,47 +40,45 @@ def descend_by_mirror(search: Search, bellman: Bellman, policy: Floats, clock: C
     return plain
 
 
+def mirror_optimum(
+    instance: Instance,
+    bellman: Bellman,
+    policy: Floats,
+    gap: float,
+    clock: Clock,
+    found: Callable[[Floats, float], bool] = lambda policy, level: False,
+) -> Floats:
+    """Among all policies, whatever the instance's class."""
+    with np.errstate(all="ignore"):
+        return _MirrorDescent(
+            RobustEvaluator(instance.unrestricted, bellman, clock, TUNING.mirror_gap), found
+        ).run(policy, gap, clock)
+
+
 class _MirrorDescent:
     """`found` is given each policy that meets the limits, and beats those before."""
 
-    def __init__(
-        self, instance: Instance, bellman: Bellman, found: Callable[[Floats, float], bool]
-    ) -> None:
+    def __init__(self, evaluator: RobustEvaluator, found: Callable[[Floats, float], bool]) -> None:
         """`found` returns True to end the descent."""
-        self._goals, self._bellman, self._found = instance.goals, bellman, found
+        self._evaluator, self._found, instance = evaluator, found, evaluator.instance
         self._model, self._start = instance.model, instance.state_start
         self._aims = np.array([goal.aim for goal in instance.goals])
         self._best: Floats | None = None
         self._value, self._done = np.inf, False
 
-    def _at(self, policy: Floats, near: _Point | None, clock: Clock) -> _Point:
-        found = []
-        for place, goal in enumerate(self._goals):
-            bellman, last = self._bellman.under(goal.model), near.worst[place] if near else None
-            cost = goal.function.as_linear() or goal.function.tangent_at(
-                bellman.occupancy(policy, last.occupancy.kernel if last else bellman.center)
-            )
-            values = last.evaluation.values if last else None
-            found.append(
-                respond_to(bellman, goal.function, policy, cost, clock, values, TUNING.mirror_gap)
-            )
-        levels = np.array([own.value for own in found])
+    def _at(self, policy: Floats, clock: Clock) -> RobustPoint:
+        levels = (point := self._evaluator.at(policy)).levels
         if levels[0] < self._value and (levels <= self._aims)[1:].all() and not clock.expired:
             self._best, self._value, self._done = policy, levels[0], self._found(policy, levels[0])
-        return _Point(policy, found, levels)
+        return point
 
-    def _slopes(self, point: _Point) -> tuple[Floats, Floats]:
+    def _slopes(self, point: RobustPoint) -> tuple[Floats, Floats]:
         """(goals, rows): the gradients, and the advantages times the goals' shares of visits."""
-        advantages, state = [], self._model.row_state
-        for own in point.worst:
-            bellman, found = self._bellman.under(own.cost.model), own.evaluation
-            values = bellman.action_values(own.cost, found.kernel, found.values)
-            values += own.cost.row_cost(point.policy) - own.cost.row
-            advantages.append(values - sums(point.policy * values, self._start)[state])
-        visits = np.array([own.occupancy.of_state for own in point.worst])
+        levels, goal = self._evaluator.cut_levels(None, point), self._evaluator.goal
+        top = [np.where(goal == own, levels, -np.inf).argmax() for own in range(len(point.levels))]
+        visits, advantages = (own.T[top] for own in self._evaluator.first_order(point))
         shares = (visits + 1e-12) / (visits + 1e-12).sum(axis=1, keepdims=True)
-        shares /= shares.sum(axis=0)
-        return visits[:, state] * advantages, shares[:, state] * advantages
+        return visits * advantages, shares / shares.sum(axis=0) * advantages
 
     def _stepped(self, logits: Floats, direction: Floats) -> Floats:
         logits = logits - direction
@@ -97,7 +88,7 @@ class _MirrorDescent:
         return normalised(np.exp(logits), self._start)
 
     def _priced(
-        self, point: _Point, slopes: Floats, moves: Floats, prices: Floats, room: Floats
+        self, point: RobustPoint, slopes: Floats, moves: Floats, prices: Floats, room: Floats
     ) -> Floats:
         """The next policy. Each price in turn is moved until its constraint just holds."""
         logits = np.log(point.policy)
@@ -119,7 +110,7 @@ class _MirrorDescent:
         policy = self._stepped(
             np.log(policy + TUNING.first_blur / self._model.most_actions), 0 * policy
         )
-        point = self._at(policy, None, clock)
+        point = self._at(policy, clock)
         slopes, moves = self._slopes(point)
         sizes = np.abs(slopes).sum(axis=1) / self._model.most_actions + 1e-100
         prices, step, errors = sizes[0] / sizes, 1 / sizes[0], np.zeros(len(sizes))
@@ -133,7 +124,7 @@ class _MirrorDescent:
             # From far outside, a step goes only part of the way.
             most = np.minimum.reduceat(slopes, self._start[:-1], axis=1).sum(axis=1)
             policy = self._priced(point, slopes, step * moves, prices, np.maximum(room, most / 2))
-            trial, predicted = self._at(policy, point, clock), point.levels + slopes @ policy
+            trial, predicted = self._at(policy, clock), point.levels + slopes @ policy
             before, hoped, reached = (
                 own[0] + 1.5 * prices[1:] @ np.maximum(own - self._aims, 0.0)[1:]
                 for own in (point.levels, predicted, trial.levels)

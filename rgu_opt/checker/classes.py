@@ -1,0 +1,45 @@
+"""The class of policies that a result states. A family is the table of its members."""
+
+import math
+
+import numpy as np
+from scipy import sparse
+
+from rgu_opt.checker.fields import Field
+from rgu_opt.errors import InputError
+from rgu_opt.model.arrays import offsets, owners
+from rgu_opt.model.policy_classes import MOST_DECISIONS, MOST_MEMBERS, class_from, listed_space
+from rgu_opt.problem import Instance
+
+
+def with_stated_class(instance: Instance, result: Field) -> Instance:
+    deterministic = result["problem"]["deterministic"].one_of(True, False)
+    if (stated := result["problem"].get("policy")) is None:
+        return instance.among(deterministic)
+    if stated["kind"].one_of("monotone", "tied", "family") != "family":
+        try:
+            return instance.among(deterministic, class_from(stated.data))
+        except (InputError, TypeError) as error:
+            stated.malformed(f"a class of this model's policies ({error})")
+    grid, model, listed = (
+        stated["parameters"].data,
+        instance.for_classes.model,
+        result["certificate"]["members"],
+    )
+    if not isinstance(grid, dict) or not all(isinstance(own, list) for own in grid.values()):
+        stated["parameters"].malformed("an object of lists")
+    lengths = listed["lengths"].indices(model.row_count + 1, math.prod(map(len, grid.values())))
+    if not 0 < len(lengths) <= min(MOST_MEMBERS, MOST_DECISIONS / model.state_count):
+        listed.malformed("a family within the limits of size")
+    start = offsets(lengths)
+    rows, shares = (listed[key].unpacked(int(start[-1])) for key in ("rows", "shares"))
+    if not ((rows == rows.round()) & (rows >= 0) & (rows < model.row_count) & (shares > 0)).all():
+        listed.malformed("rows of the model, with their probabilities")
+    rows, member = rows.astype(np.int64), owners(start)
+    totals = np.bincount(
+        member * model.state_count + model.row_state[rows], shares, len(lengths) * model.state_count
+    )
+    if np.abs(totals - 1).max() > 1e-9 or (np.diff(member * model.row_count + rows) <= 0).any():
+        listed.malformed("a policy for each member")
+    members = sparse.csr_array((shares, rows, start), (len(lengths), model.row_count))
+    return instance.within_class(listed_space(model, members, grid), deterministic)

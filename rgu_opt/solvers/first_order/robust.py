@@ -1,0 +1,85 @@
+"""The goals under a rectangular set's own worst kernels. Each case of each goal is a cut."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rgu_opt.bellman.operator import Bellman
+from rgu_opt.clock import Clock
+from rgu_opt.model.arrays import Floats, maxima, offsets, owners, sums
+from rgu_opt.model.policy import rows_by_action
+from rgu_opt.problem import Instance
+from rgu_opt.solvers.first_order.linear_model import LinearModel
+from rgu_opt.solvers.first_order.minimax import Minimax
+from rgu_opt.solvers.first_order.settings import TUNING
+from rgu_opt.solvers.scoring.ascent import BadKernel, ascend, respond_to
+
+
+class RobustPoint(NamedTuple):
+    policy: Floats
+    levels: Floats  # per goal: exact for linear cases, and else the worst found
+    worst: list[BadKernel]  # per cut
+
+
+class RobustEvaluator:
+    """It provides `Evaluator`. Each evaluation starts from the last one's values and kernels."""
+
+    def __init__(
+        self, instance: Instance, bellman: Bellman, clock: Clock, gap: float = TUNING.evaluation_gap
+    ) -> None:
+        self.instance, self._clock, self._gap = instance, clock, gap
+        cases = [goal.function.cases() for goal in instance.goals]
+        self._start = offsets(np.array(list(map(len, cases))))
+        self.goal, self._cases = owners(self._start), [case for own in cases for case in own]
+        self._bellmen = [bellman.under(instance.goals[own].model) for own in self.goal]
+        self._minimax = Minimax([goal.risk for goal in instance.goals], self.goal, 0 * self.goal)
+        self._last: list[BadKernel] = []
+
+    def at(self, policy: Floats) -> RobustPoint:
+        found = []
+        for place, (bellman, case) in enumerate(zip(self._bellmen, self._cases, strict=True)):
+            last = self._last[place] if self._last else None
+            kernel = last.occupancy.kernel if last else bellman.center
+            cost = case.as_linear() or case.tangent_at(bellman.occupancy(policy, kernel))
+            values = last.evaluation.values if last and np.isfinite(last.evaluation.high) else None
+            worst = respond_to(bellman, case, policy, cost, self._clock, values, self._gap)
+            if cost is not case.as_linear():
+                worst = ascend(bellman, case, worst, self._clock, TUNING.ascent_gap)
+            found.append(worst)
+        self._last = found
+        point = RobustPoint(policy, np.empty(0), found)
+        return point._replace(levels=maxima(self.cut_levels(None, point), self._start))
+
+    def cut_levels(self, model: LinearModel | None, point: RobustPoint) -> Floats:
+        return np.array(
+            [own.value if own.evaluation.high < np.inf else np.inf for own in point.worst]
+        )
+
+    def first_order(self, point: RobustPoint) -> tuple[Floats, Floats]:
+        """(rows, cuts): the visits to a row's state, and its advantage once nature answers it."""
+        model, policy, advantages = self.instance.model, point.policy, []
+        for bellman, (_, _, cost, found) in zip(self._bellmen, point.worst, strict=True):
+            kernel = found.kernel
+            if not policy.all():
+                answers = bellman.answers(cost, policy, found.values)
+                kernel = answers[0]._replace(
+                    probability=rows_by_action(model, [own.probability for own in answers])
+                )
+            values = bellman.action_values(cost, kernel, found.values)
+            if not self.instance.deterministic:
+                values += cost.row_cost(np.maximum(policy, 1e-9)) - cost.row
+            advantages.append(values - sums(policy * values, model.state_start)[model.row_state])
+        visits = np.array([own.occupancy.of_state for own in point.worst])
+        return visits.T[model.row_state], np.array(advantages).T
+
+    def linearised(self, point: RobustPoint, held: Sequence[Any]) -> LinearModel:
+        cuts, levels = range(len(self.goal)), self.cut_levels(None, point)
+        return LinearModel(
+            self.instance, point, cuts, self._minimax, levels, *self.first_order(point)
+        )
+
+    def deciding_cuts(self, point: RobustPoint) -> list[Any]:
+        return []

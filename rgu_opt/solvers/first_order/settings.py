@@ -1,0 +1,46 @@
+"""The tuning of local search by first-order models. No proof depends on any of it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class FirstOrderTuning:
+    evaluation_gap: float = 1e-9  # of each robust evaluation
+    ascent_gap: float = 1e-5  # of a curved goal's worst case
+
+    # The linear programs, in which each goal has a size of about 1.
+    penalty: float = 1e4
+    largest_coefficient: float = 1e7
+    tie_breaking: float = 1e-4
+    most_columns: int = 3000  # of unplayed actions
+
+    # Descent among randomised policies.
+    most_steps: int = 150
+    first_radius: float = 0.5
+    least_radius: float = 1e-9
+    descent_gap: float = 1e-3  # of the requested gap
+    most_completions: int = (
+        4  # rounds for the states that are never reached, once steps gain nothing
+    )
+
+    # Swaps among deterministic policies.
+    paired_swaps: int = 90
+    swaps_tried: int = 8
+    swaps_tried_in_order: int = 24  # a monotone policy's moves are large, and poorly predicted
+    first_penalty: float = 2.0  # times a constraint's price
+    penalty_rises: int = 5
+    kicks: tuple[int, ...] = (1, 2, 2, 3, 5, 10, 30)  # random swaps, to leave a local optimum
+
+    # Mirror descent.
+    mirror_gap: float = 1e-6  # of each robust evaluation
+    first_blur: float = 0.05  # the share of the uniform policy in its start
+    logit_range: float = 16.0
+    price_bisections: int = 30
+    price_rounds: int = 3
+    mirror_patience: int = 8  # steps, which must gain this share of the requested gap:
+    mirror_gain: float = 0.02
+    mirror_offer_effort: float = 0.2  # the share of its time for proving the policies on its way
+    mirror_dust: float = 1e-4  # probabilities that are dropped at its end, if the limits allow
+
+
+TUNING = FirstOrderTuning()
