@@ -90,7 +90,7 @@ def policy_weights(model: Model, policy: Any) -> Floats:
         ):
             return _among_more_events(own, weights, model)
     if is_function(policy):
-        policy = _asked(model.original, policy)
+        policy = _as_record(model, _asked(model.original, policy))
     if hasattr(policy, "items"):
         return checked_weights(model, _from_mapping(model, policy))
     if isinstance(policy, str) or not isinstance(policy, Iterable):
@@ -143,6 +143,16 @@ def _asked(model: Model, rule: Any) -> dict[str, Any]:
                 f"the policy failed in state {model.states[state]}: {type(error).__name__}: {error}"
             ) from error
     return choices
+
+
+def _as_record(model: Model, choices: dict[str, Any]) -> dict[str, Any]:
+    """In the form that is read fastest, if each choice is one action."""
+    try:
+        found = {own: model.actions.find(own) for own in set(choices.values())}
+    except TypeError:  # a mixture
+        return choices
+    mixes = {own: {model.actions[place]: 1.0} for own, place in found.items() if place is not None}
+    return {state: mixes.get(own, own) for state, own in choices.items()}
 
 
 def checked_weights(model: Model, weights: Floats) -> Floats:

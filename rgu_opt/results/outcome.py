@@ -62,6 +62,7 @@ class MemberLevels(NamedTuple):
 
     worst_found: Floats
     proved: Floats
+    ratios: Floats  # in place of `worst_found`, which is of their excess over the limit
 
 
 @dataclass(frozen=True, eq=False)

@@ -103,9 +103,10 @@ def _members(result: Result) -> Columns:
     columns[f"{instance.objective.name}, worst found"] = (
         instance.objective.sign * levels.worst_found[:, 0]
     ).tolist()
-    for goal, found in zip(instance.constraints, levels.worst_found.T[1:], strict=True):
-        columns[f"{goal.name}, {'excess' if goal.ratio else 'worst'} found"] = (
-            found * (1 if goal.ratio else goal.sign)
+    for place, given in enumerate(instance.specification.constraints, 1):
+        found = levels.worst_found if given.denominator is None else levels.ratios
+        columns[f"{given.name or given.subject}, worst found"] = (
+            given.sign * found[:, place]
         ).tolist()
     best = np.inf if result.value is None else instance.objective.sign * result.value
     verdicts = np.select(

@@ -84,13 +84,13 @@ def finished_scores(search: Search, scored: Scored | None) -> Scored | None:
         if scores[place].meets(goal) is False:
             scores[place] = _with_violation(search, goal, policy, scores[place], clock)
         if goal.ratio is not None:
-            occupancy = partial(_worst_occupancy, search, goal, policy)
+            occupancy = partial(worst_occupancy, search, goal, policy)
             ratio = worst_ratio(goal, scores[place], quickly_scored, occupancy, clock)
             scores[place] = scores[place]._replace(ratio=ratio)
     return Scored(policy, scores)
 
 
-def _worst_occupancy(search: Search, goal: Goal, policy: Floats, score: Score) -> Occupancy:
+def worst_occupancy(search: Search, goal: Goal, policy: Floats, score: Score) -> Occupancy:
     """Over a set of models, their weighted mean, which has the mean of every linear term."""
     if search.instance.rectangular:
         return search.bellman.under(goal.model).occupancy(policy, score.kernel)

@@ -49,6 +49,7 @@ class RunTuning:
 
     # The bound on all policies, beside a class.
     unrestricted_share: float = 0.2
+    unrestricted_tree_seconds: float = 3.0
     unrestricted_gap: float = 1e-3  # unless it is a convex problem
 
 

@@ -39,7 +39,11 @@ def run_within_class(method: Method, search: Search, start: Floats | None) -> No
         run_method(method, search, start)
     if branches and not (other.settled or search.clock.expired):
         other.clock = Clock(
-            min(search.clock.remaining, max(search.clock.elapsed, TUNING.brief_seconds))
+            min(
+                search.clock.remaining,
+                max(search.clock.elapsed, TUNING.brief_seconds),
+                TUNING.unrestricted_tree_seconds,
+            )
         ).within(search.clock)
         _bound_all(thorough, search, other)
 

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rgu_opt.bellman.answers import Evaluation
 from rgu_opt.bellman.operator import Bellman
+from rgu_opt.bellman.solving import evaluate
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats, maxima, offsets, owners, sums
 from rgu_opt.model.policy import rows_by_action
@@ -15,13 +17,20 @@ from rgu_opt.problem import Instance
 from rgu_opt.solvers.first_order.linear_model import LinearModel
 from rgu_opt.solvers.first_order.minimax import Minimax
 from rgu_opt.solvers.first_order.settings import TUNING
-from rgu_opt.solvers.scoring.ascent import BadKernel, ascend, respond_to
+from rgu_opt.solvers.scoring.ascent import ascend, respond_to
+from rgu_opt.terms.function import Linear
+
+
+class _Worst(NamedTuple):
+    level: float
+    cost: Linear  # the case, or its tangent
+    evaluation: Evaluation
 
 
 class RobustPoint(NamedTuple):
     policy: Floats
     levels: Floats  # per goal: exact for linear cases, and else the worst found
-    worst: list[BadKernel]  # per cut
+    worst: list[_Worst]  # per cut
 
 
 class RobustEvaluator:
@@ -36,33 +45,34 @@ class RobustEvaluator:
         self.goal, self._cases = owners(self._start), [case for own in cases for case in own]
         self._bellmen = [bellman.under(instance.goals[own].model) for own in self.goal]
         self._minimax = Minimax([goal.risk for goal in instance.goals], self.goal, 0 * self.goal)
-        self._last: list[BadKernel] = []
+        self._last: list[_Worst] = []
 
     def at(self, policy: Floats) -> RobustPoint:
         found = []
         for place, (bellman, case) in enumerate(zip(self._bellmen, self._cases, strict=True)):
             last = self._last[place] if self._last else None
-            kernel = last.occupancy.kernel if last else bellman.center
-            cost = case.as_linear() or case.tangent_at(bellman.occupancy(policy, kernel))
-            values = last.evaluation.values if last and np.isfinite(last.evaluation.high) else None
+            values = last.evaluation.values if last and np.isfinite(last.level) else None
+            if (cost := case.as_linear()) is not None:
+                own = evaluate(bellman, cost, policy, self._clock, values, self._gap)
+                found.append(_Worst(own.high, cost, own))
+                continue
+            kernel = last.evaluation.kernel if last else bellman.center
+            cost = case.tangent_at(bellman.occupancy(policy, kernel))
             worst = respond_to(bellman, case, policy, cost, self._clock, values, self._gap)
-            if cost is not case.as_linear():
-                worst = ascend(bellman, case, worst, self._clock, TUNING.ascent_gap)
-            found.append(worst)
+            worst = ascend(bellman, case, worst, self._clock, TUNING.ascent_gap)
+            found.append(_Worst(worst.value, worst.cost, worst.evaluation))
         self._last = found
         point = RobustPoint(policy, np.empty(0), found)
         return point._replace(levels=maxima(self.cut_levels(None, point), self._start))
 
     def cut_levels(self, model: LinearModel | None, point: RobustPoint) -> Floats:
-        return np.array(
-            [own.value if own.evaluation.high < np.inf else np.inf for own in point.worst]
-        )
+        return np.array([own.level for own in point.worst])
 
     def first_order(self, point: RobustPoint) -> tuple[Floats, Floats]:
         """(rows, cuts): the visits to a row's state, and its advantage once nature answers it."""
-        model, policy, advantages = self.instance.model, point.policy, []
-        for bellman, (_, _, cost, found) in zip(self._bellmen, point.worst, strict=True):
-            kernel = found.kernel
+        model, policy, visits, advantages = self.instance.model, point.policy, [], []
+        for bellman, (_, cost, found) in zip(self._bellmen, point.worst, strict=True):
+            visits.append(bellman.occupancy(policy, kernel := found.kernel).of_state)
             if not policy.all():
                 answers = bellman.answers(cost, policy, found.values)
                 kernel = answers[0]._replace(
@@ -72,8 +82,7 @@ class RobustEvaluator:
             if not self.instance.deterministic:
                 values += cost.row_cost(np.maximum(policy, 1e-9)) - cost.row
             advantages.append(values - sums(policy * values, model.state_start)[model.row_state])
-        visits = np.array([own.occupancy.of_state for own in point.worst])
-        return visits.T[model.row_state], np.array(advantages).T
+        return np.array(visits).T[model.row_state], np.array(advantages).T
 
     def linearised(self, point: RobustPoint, held: Sequence[Any]) -> LinearModel:
         cuts, levels = range(len(self.goal)), self.cut_levels(None, point)

@@ -25,21 +25,26 @@ class FirstOrderTuning:
 
     # Swaps among deterministic policies.
     paired_swaps: int = 90
-    swaps_tried: int = 8
+    swaps_tried: int = 6
     swaps_tried_in_order: int = 24  # a monotone policy's moves are large, and poorly predicted
     first_penalty: float = 2.0  # times a constraint's price
-    penalty_rises: int = 5
+    penalty_growth: float = 4.0
+    penalty_rises: int = 7
+    size_rounds: int = 3
+    few_swaps: int = 200  # of so few, some are tried even if none is predicted to gain
     kicks: tuple[int, ...] = (1, 2, 2, 3, 5, 10, 30)  # random swaps, to leave a local optimum
 
     # Mirror descent.
     mirror_gap: float = 1e-6  # of each robust evaluation
-    first_blur: float = 0.05  # the share of the uniform policy in its start
     logit_range: float = 16.0
     price_bisections: int = 30
     price_rounds: int = 3
     mirror_patience: int = 8  # steps, which must gain this share of the requested gap:
     mirror_gain: float = 0.02
     mirror_offer_effort: float = 0.2  # the share of its time for proving the policies on its way
+    diving_share: float = 0.6  # of its time, for fixing states one batch after another
+    dive_batch: float = 0.12  # of the visits to the states that still randomise
+    dive_rounds: int = 40
     mirror_dust: float = 1e-4  # probabilities that are dropped at its end, if the limits allow
 
 

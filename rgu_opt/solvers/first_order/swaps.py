@@ -29,6 +29,7 @@ def swap(evaluator: Evaluator, policy: Floats, limits: Limits, clock: Clock) -> 
         0,
     )
     radii, penalties, size = np.ones(len(space.start) - 1), None, len(space.start)
+    reach = np.inf
     while not clock.expired and np.isfinite(point.levels).all():
         (model := evaluator.linearised(point, list(known))).weigh(known)
         if model.minimax.has_choice:
@@ -40,16 +41,18 @@ def swap(evaluator: Evaluator, policy: Floats, limits: Limits, clock: Clock) -> 
             penalties = prices if penalties is None else np.maximum(prices, penalties)
         merit = partial(limits.merit, penalties=factor * penalties)
         level, completed = float(merit(point.levels)), model.completed(model.choice, model.weights)
-        for options in _proposals(model, merit, size):
+        for options, largest in _proposals(model, merit, size, reach):
             trial = evaluator.at(space.on_rows(space.moved(completed, options)))
             best = min(best, trial, key=limits.rank)
             if merit(trial.levels) < level - 1e-13 * abs(level) or clock.expired:
-                point, size = trial, max(4 * len(options), size // 2)
+                point, size, reach = trial, max(4 * len(options), size // 2), 3 * largest
                 break
         else:
-            if limits.met(point) or (rises := rises + 1) > TUNING.penalty_rises:
+            if reach == np.inf and (
+                limits.met(point) or (rises := rises + 1) > TUNING.penalty_rises
+            ):
                 break
-            factor *= 10
+            factor, reach = factor * (TUNING.penalty_growth if reach == np.inf else 1), np.inf
     return best
 
 
@@ -69,37 +72,64 @@ def kicked(evaluator: Evaluator, policy: Floats, random: np.random.Generator) ->
     return space.on_rows(space.moved(model.choice, options))
 
 
-def _proposals(model: LinearModel, merit: Merit, most: int) -> Iterator[Ints]:
-    """Options to take, in distinct groups, and at `most` so many."""
+def _proposals(
+    model: LinearModel, merit: Merit, most: int, reach: float
+) -> Iterator[tuple[Ints, float]]:
+    """Options to take, and the limit on their sizes: a swap's weighted effect on all cuts.
 
-    def change(effects: Floats) -> Floats:
-        return merit(model.minimax.levels(model.levels + effects)) - merit(
+    Large swaps are poorly predicted, so after each round of failures only smaller ones are tried.
+    """
+    space = model.space
+    effects = space.move_effects(model.choice, model.slopes)
+    options = np.flatnonzero((model.choice == 0) & effects.any(axis=1) & space.cells.allowed)
+    sizes = np.nan_to_num(np.abs(effects) @ model.weights)
+    for _ in range(TUNING.size_rounds):
+        tried = []
+        for own in _ranked(model, merit, effects, sizes, options[sizes[options] <= reach], most):
+            yield own, reach
+            tried.append(sizes[own].max())
+        if not tried:
+            return
+        reach = float(np.median(tried)) / 3
+
+
+def _ranked(
+    model: LinearModel, merit: Merit, effects: Floats, sizes: Floats, options: Ints, most: int
+) -> Iterator[Ints]:
+    """Sets of at `most` so many options in distinct groups, whose first-order merit is best."""
+
+    def change(moves: Floats) -> Floats:
+        return merit(model.minimax.levels(model.levels + moves)) - merit(
             model.minimax.levels(model.levels)
         )
 
-    space, group = model.space, model.space.owner
-    effects = space.move_effects(model.choice, model.slopes)
-    options = np.flatnonzero((model.choice == 0) & effects.any(axis=1) & space.cells.allowed)
-    alone, weighted = change(effects[options]), effects[options] @ model.weights
-    # Many at once: those that the weights favour, for as long as the first-order merit falls.
-    favoured = options[np.argsort(weighted, kind="stable")[: np.count_nonzero(weighted < 0)]]
-    favoured = favoured[np.sort(np.unique(group[favoured], return_index=True)[1])]
-    while not space.chains and (most := min(most, len(favoured))) > 2:
-        changes = change(np.cumsum(effects[favoured[:most]], axis=0))
-        if (most := int(changes.argmin()) + 1) > 2 and changes[most - 1] < 0:
-            yield favoured[:most]
-        most //= 3
+    group, ordered = model.space.owner, bool(model.space.chains)
+    alone, weighted, sizes = (
+        change(effects[options]),
+        effects[options] @ model.weights,
+        sizes[options] + 1e-300,
+    )
+    # Many at once: those that the weights favour, or that gain most for their size.
+    for gains in () if ordered else (weighted, alone / sizes)[: 1 + model.minimax.has_choice]:
+        favoured = options[np.argsort(gains, kind="stable")[: np.count_nonzero(gains < 0)]]
+        favoured, count = favoured[np.sort(np.unique(group[favoured], return_index=True)[1])], most
+        while (count := min(count, len(favoured))) > 2:
+            changes = change(np.cumsum(effects[favoured[:count]], axis=0))
+            if (count := int(changes.argmin()) + 1) > 2 and changes[count - 1] < 0:
+                yield favoured[:count]
+            count //= 4
     # Pairs keep a limit spent: one of the two frees what the other needs.
-    ranked = alone, weighted, weighted / (np.abs(effects[options]) @ model.weights + 1e-300)
-    share = TUNING.paired_swaps // len(ranked)
+    ranked, share = (alone, weighted, weighted / sizes), TUNING.paired_swaps // 3
     options = np.unique([options[np.argsort(own, kind="stable")[:share]] for own in ranked])
     first, second = (options[side] for side in np.triu_indices(len(options)))
     fitting = (first == second) | (group[first] != group[second])
     first, second = first[fitting], second[fitting]
     changes = change(effects[first] + effects[second] * (first != second)[:, None])
-    order = np.argsort(changes, kind="stable")
-    if space.chains:  # single moves are predicted best
-        singles = order[(first == second)[order] & (changes[order] < 0)][: TUNING.swaps_tried]
-        order = np.r_[singles, order[(first != second)[order]]]
-    for pair in order[: TUNING.swaps_tried_in_order if space.chains else TUNING.swaps_tried]:
+    order, tries = (
+        np.argsort(changes, kind="stable"),
+        TUNING.swaps_tried_in_order if ordered else TUNING.swaps_tried,
+    )
+    order = order[(changes[order] < 0) | (len(order) <= TUNING.few_swaps)]
+    singles = order[(first == second)[order]][: tries // 3]
+    for pair in np.r_[singles, order[(first != second)[order]]][:tries]:
         yield np.unique([first[pair], second[pair]])

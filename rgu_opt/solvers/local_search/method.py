@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import whole_number
 from rgu_opt.model.criteria.base import UNBOUNDED
-from rgu_opt.solvers.first_order.mirror import descend_by_mirror, mirror_optimum
+from rgu_opt.solvers.first_order.mirror import descend_by_mirror, rounded_optimum
 from rgu_opt.solvers.lagrangian.bound import Lagrangian
 from rgu_opt.solvers.lagrangian.first_bounds import first_bounds
 from rgu_opt.solvers.local_search.deterministic import offer_lagrangian_policies
@@ -73,21 +72,23 @@ def search_locally(
     first = [] if start is None else [start]
     if search.instance.deterministic:
         offer_lagrangian_policies(search, clock.share(TUNING.first_start_share))
-    if search.instance.model.state_count > TUNING.mirror_from_states and not search.over:
-        first.insert(0, _by_mirror(search, shared, clock.share(TUNING.mirror_share)))
+    large = search.instance.model.state_count > TUNING.mirror_from_states
+    if large and not search.over:
+        first.insert(0, _by_mirror(search, clock.share(TUNING.mirror_share)))
     first += [_nearly_feasible(search, lagrangian, clock.share(TUNING.first_start_share)), shared]
+    if large and search.instance.deterministic:  # swaps do not get far from a poor start
+        return descend_from_each(search, first, clock)
     others = [search.instance.model.uniform_policy(), *lagrangian.extremes]
     policies = itertools.chain(first, others, random_policies(search, restarts))
     return descend_from_each(search, policies, clock)
 
 
-def _by_mirror(search: Search, policy: Floats, clock: Clock) -> Floats:
-    """The randomised optimum, which a deterministic search then rounds."""
+def _by_mirror(search: Search, clock: Clock) -> Floats:
     instance = search.instance
     if not instance.deterministic:
-        return descend_by_mirror(search, search.bellman, policy, clock)
+        return descend_by_mirror(search, search.bellman, clock)
     gap = max(search.gap, TUNING.rounding_gap)
-    return mirror_optimum(instance, Bellman(instance.nature, instance.model), policy, gap, clock)
+    return rounded_optimum(instance, gap, clock)
 
 
 def _nearly_feasible(search: Search, lagrangian: Lagrangian, clock: Clock) -> Floats:

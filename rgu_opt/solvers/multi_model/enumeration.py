@@ -10,9 +10,10 @@ import numpy as np
 
 from rgu_opt.clock import Clock
 from rgu_opt.model.cells import CellVertices, Ties
-from rgu_opt.proofs.scores import Bound
+from rgu_opt.proofs.scores import Bound, Score
 from rgu_opt.proofs.tree import ModelTreeProof, TreeNode, WeightedBound
 from rgu_opt.results.outcome import MemberLevels
+from rgu_opt.solvers.finishing import worst_occupancy
 from rgu_opt.solvers.multi_model.incumbents import Incumbents
 from rgu_opt.solvers.multi_model.members import Members
 from rgu_opt.solvers.multi_model.relaxation import Relaxation
@@ -25,7 +26,9 @@ class MemberSearch:
     def __init__(self, search: Search, members: Members) -> None:
         self._search, self._kernels, self._space = search, members, search.instance.space
         self._incumbents, count = Incumbents(search, members), self._space.members.shape[0]
-        self._found, self._proved = np.full((2, count, len(members.allowed)), math.nan)
+        self._found, self._proved, self._ratios = np.full(
+            (3, count, len(members.allowed)), math.nan
+        )
         self._steps: list[WeightedBound | None] = [None] * count
         self._seen = np.zeros(
             count, dtype=np.int64
@@ -64,12 +67,13 @@ class MemberSearch:
         self._complete_table(
             search.clock.share(0.8, TUNING.table_effort * max(search.clock.elapsed, 1))
         )
-        search.members = MemberLevels(self._found, self._proved)
+        search.members = MemberLevels(self._found, self._proved, self._ratios)
 
     def _bound(self, place: int) -> None:
         kernels, policy = self._kernels, self._space.member(place)
         point, self._seen[place] = kernels.at(policy), len(kernels.family)
         self._found[place] = np.fmax(self._found[place], point.levels)
+        self._ratios[place] = np.fmax(self._ratios[place], kernels.ratios(point))
         cuts, vertices = (
             kernels.selected(kernels.deciding_cuts(point)),
             CellVertices.of_policy(policy, self._space.state_start),
@@ -85,6 +89,7 @@ class MemberSearch:
     def _score(self, place: int) -> None:
         search, policy, self._scored[place] = self._search, self._space.member(place), True
         scores = self._incumbents.score(policy, search.clock.remaining)
+        self._note_ratios(place, scores)
         for goal, score in enumerate(scores):
             worse = score.attained - score.roundoff > self._found[place, goal]
             if (
@@ -97,6 +102,16 @@ class MemberSearch:
             [(own.attained, own.high) for own in scores]
         ).T
 
+    def _note_ratios(self, place: int, scores: list[Score]) -> None:
+        for goal, (stated, score) in enumerate(
+            zip(self._search.instance.goals, scores, strict=True)
+        ):
+            if stated.ratio is not None:
+                worst = worst_occupancy(self._search, stated, self._space.member(place), score)
+                self._ratios[place, goal] = np.fmax(
+                    self._ratios[place, goal], stated.ratio.value(worst)
+                )
+
     def _complete_table(self, clock: Clock) -> None:
         """The worst cases of the other members, best first. No claim rests on them."""
         search, order = self._search, np.argsort(self._found[:, 0])
@@ -108,4 +123,5 @@ class MemberSearch:
             ]
             if clock.expired:
                 return
+            self._note_ratios(place, scores)
             self._found[place] = np.fmax(self._found[place], [own.attained for own in scores])

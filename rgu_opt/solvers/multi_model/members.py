@@ -159,6 +159,19 @@ class Members:
         levels = [goal.risk.of(own) for goal, own in zip(goals, by_member, strict=True)]
         return Point(policy, visits, by_member, np.array(levels))
 
+    def ratios(self, point: Point) -> Floats:
+        """Per goal: its ratio, under the weights that are worst for its excess. Else NaN."""
+        found = np.full(len(point.levels), np.nan)
+        for place, goal in enumerate(self.instance.goals):
+            if goal.ratio is not None:
+                weights = goal.risk.worst_weights(point.by_member[place])
+                of_row = point.visits[goal.model][goal.model.row_state].T * point.policy
+                below = weights @ (self.family.costs(goal.ratio.denominator) * of_row).sum(axis=1)
+                found[place] = goal.ratio.allowed + point.levels[place] / (
+                    below + goal.ratio.denominator.constant
+                )
+        return found
+
     def cut(self, goal: int, member: int, policy: Floats, visits: Floats) -> FamilyCut:
         """It touches the goal at this occupancy."""
         if (linear := self._linear[goal]) is not None:

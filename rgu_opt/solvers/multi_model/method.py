@@ -56,7 +56,7 @@ def _improve_statewise(search: Search, policy: Floats) -> None:
         search.clock.share(TUNING.statewise_share),
     )
     if not part.among_words:
-        descend_by_mirror(search, Bellman(part.nature, part.model), policy, clock)
+        descend_by_mirror(search, Bellman(part.nature, part.model), clock)
     elif part.deterministic:
         bellman = Bellman(DeterministicNature(part.nature.as_rectangular()), part.model)
         search.offer(
