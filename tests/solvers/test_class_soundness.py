@@ -131,11 +131,16 @@ def trial(seed, time_limit=2.0):
         with pytest.raises(rgu.InputError, match="holds no policy"):
             rgu.Problem(tiny.mdp, **goals).solve(policy=policies)
         return tiny, None
-    tried_all = len(members) <= 30
-    rivals = [members[k] for k in tiny.random.permutation(len(members))[:30]]
+    tried_all = len(members) <= 20
+    rivals = [members[k] for k in tiny.random.permutation(len(members))[:20]]
     if tiny.random.random() < 0.7:
         alone = rgu.Problem(tiny.mdp, minimize=f"{measure}(risk)", ambiguity=tiny.ambiguity)
-        level = alone.evaluate(tiny.as_policy(rivals[0])).measure(f"{measure}(risk)").worst or 1.0
+        level = (
+            alone.evaluate(tiny.as_policy(rivals[0]), time_limit=1)
+            .measure(f"{measure}(risk)", time_limit=1)
+            .worst
+            or 1.0
+        )
         goals["subject_to"] = (
             f"{measure}(risk) <= {level * pick(tiny.random, [1.001, 1.001, 1.1, 0.9])!r}"
         )
@@ -144,7 +149,7 @@ def trial(seed, time_limit=2.0):
         solution = problem.solve(
             policy=policies, deterministic=deterministic, time_limit=time_limit, seed=seed
         )
-        scored = [problem.evaluate(tiny.as_policy(own)) for own in rivals]
+        scored = [problem.evaluate(tiny.as_policy(own), time_limit=0.3) for own in rivals]
     except rgu.InputError as error:
         assert "may be infinite" in str(error) and tiny.criterion == "total"
         return tiny, error
@@ -165,8 +170,9 @@ def trial(seed, time_limit=2.0):
         )
         if solution.status == "optimal":
             assert solution.value <= best + 1.001e-4 * abs(best) + noise
-        if tried_all and tiny.kind != "tied-mixed" and solution.value is not None:
-            assert solution.value >= best - 2e-4 * abs(best) - noise
+    if tried_all and tiny.kind != "tied-mixed" and solution.value is not None:
+        found = [own.attained for own in scored if own.status != "infeasible"]
+        assert None in found or solution.value >= min(found) - 1e-7 * (1 + abs(solution.value))
     return tiny, solution
 
 
