@@ -19,6 +19,7 @@ nav:
       - criteria.md
       - sets.md
       - shared.md
+      - classes.md
       - results.md
       - studies.md
       - case-studies.md

@@ -28,4 +28,14 @@ robust = compare("Inventory", problem, rgu.Problem(shop, **goals))
 print(robust.measure("per_step(lost) / per_step(demand)"))
 rules = {"fill the shelf": lambda stock: SHELF - stock, "robust": robust.policy}
 print(problem.compare(rules).T)
-print(f"With one law in all states: {one_law.solve(start=robust.policy, time_limit=3)!r}")
+shared = one_law.solve(time_limit=3)
+print(f"With one law in all states, the guarantee is {shared.value:.4g}.")
+
+
+def reorder(stock: int, point: int, level: int) -> int:
+    return max(level - stock, 0) if stock <= point else 0
+
+
+simple = problem.solve(policy=rgu.Family(reorder, point=range(SHELF), level=range(SHELF + 1)))
+print("At a stock of {point} or less, order up to {level}.".format(**simple.parameters or {}))
+print(f"That guarantees {simple.value:.4g}, and the best policy {robust.value:.4g}.")
