@@ -81,16 +81,31 @@ def inventory(states: int = 500, orders: int = 50, mean_demand: float = 20.0) ->
     return Arrays(sparse.csr_array(data), cost, (stock + order)[..., 0] < states)
 
 
+def queue(states: int, arrival: float = 0.35) -> Arrays:
+    """One server with three speeds. The cost is that of the speed."""
+    length, speed = np.mgrid[:states, :3].reshape(2, -1)
+    served = np.array([0.2, 0.4, 0.6])[speed]
+    up, down = arrival * (1 - served), (1 - arrival) * served
+    columns = np.r_[length + 1, length - 1, length].clip(0, states - 1)
+    data = np.r_[up, down, 1 - up - down], (np.tile(np.arange(3 * states), 3), columns)
+    return Arrays(sparse.csr_array(data), np.tile([0.1, 0.6, 2.0], (states, 1)))
+
+
+def with_limits(mdp: rgu.MDP, names: list[str], ambiguity: Any) -> rgu.Problem:
+    """Each limit lies between its signal's least level and its level under the cheapest policy."""
+    cheapest = rgu.Problem(mdp, minimize="per_step(cost)", ambiguity=ambiguity).solve().policy
+    limits, share = [], 0.5 if len(names) == 1 else 0.7
+    for name in names:
+        alone = rgu.Problem(mdp, minimize=rgu.per_step(name), ambiguity=ambiguity)
+        low, high = alone.solve().value, alone.evaluate(cheapest).value
+        limits.append(rgu.per_step(name) <= low + share * (high - low))
+    return rgu.Problem(mdp, minimize="per_step(cost)", subject_to=limits, ambiguity=ambiguity)
+
+
 def budgeted(
     states: int, actions: int, ambiguity: Any, seed: int, constraints: int = 1
 ) -> rgu.Problem:
-    """Each limit lies between its risk's least level and its level under the cheapest policy."""
     random = np.random.default_rng(seed + 99)
     risks = {f"risk{k}": random.random((states, actions)) for k in range(constraints)}
-    mdp, limits = random_sparse(states, actions, min(5, states), seed).mdp(0.9, **risks), []
-    cheapest = rgu.Problem(mdp, minimize="per_step(cost)", ambiguity=ambiguity).solve().policy
-    for name in risks:
-        alone = rgu.Problem(mdp, minimize=rgu.per_step(name), ambiguity=ambiguity)
-        low, high = alone.solve().value, alone.evaluate(cheapest).value
-        limits.append(rgu.per_step(name) <= low + (0.5 if constraints == 1 else 0.7) * (high - low))
-    return rgu.Problem(mdp, minimize="per_step(cost)", subject_to=limits, ambiguity=ambiguity)
+    mdp = random_sparse(states, actions, min(5, states), seed).mdp(0.9, **risks)
+    return with_limits(mdp, list(risks), ambiguity)

@@ -15,27 +15,30 @@ from rgu_opt.errors import InputError, ModelWarning, located, warn
 from rgu_opt.formulation import Formulation, discount_of, formulate
 from rgu_opt.hashing import digest_of
 from rgu_opt.model.arrays import EPSILON, Floats, Ints, first_true, normalised, offsets, sums
+from rgu_opt.model.controller import Nodes
 from rgu_opt.model.criteria.discounted import Discounted
 from rgu_opt.model.criteria.horizon import Horizon
 from rgu_opt.model.given_policy import policy_weights
 from rgu_opt.model.labels import Labels
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.occupancy import Occupancy
+from rgu_opt.model.origin import Origin
 from rgu_opt.model.policy import Policy, policy_on
-from rgu_opt.model.policy_classes import PolicyClass, class_words, space_of
+from rgu_opt.model.policy_classes import Adaptive, PolicyClass, class_words, space_of
 from rgu_opt.model.policy_space import PolicySpace
 from rgu_opt.model.region import Region
 from rgu_opt.model.risk import WORST_CASE, Risk
 from rgu_opt.oracles.affine import AffineNature, AffineParameters
 from rgu_opt.oracles.compiled.nominal import FixedNature
 from rgu_opt.oracles.models import ModelsNature
-from rgu_opt.oracles.nature import Nature
+from rgu_opt.oracles.nature import Nature, RectangularNature
 from rgu_opt.oracles.polytope.vertices import VertexFinder
-from rgu_opt.sets.base import AmbiguitySet, settings_of
+from rgu_opt.reductions.base import copied_model
+from rgu_opt.sets.base import AmbiguitySet, nature_of, settings_of
 from rgu_opt.sets.nominal import Nominal
 from rgu_opt.terms.composition import function_of
 from rgu_opt.terms.expression import Constraint, Expression, atoms_of, constant_of, is_convex
-from rgu_opt.terms.function import Function, Linear, combination
+from rgu_opt.terms.function import MOST_CASES, Function, Linear, combination
 
 RELATIVE_TOLERANCE = 1e-8  # of a constraint's limit
 TOLERANCE_AT_ZERO = 1e-12  # a limit of 0 has no size to be relative to
@@ -154,6 +157,7 @@ class Instance:
     deterministic: bool = False  # True: only such policies count
     only_goal: int | None = None  # which of the specification's goals is the objective, if alone
     policy_class: PolicySpace | None = None  # only its policies count
+    adaptive: bool = False  # True: policies with memory count too
     stated: Instance | None = None  # the same problem before a class changed its form
 
     @property
@@ -321,6 +325,21 @@ class Instance:
         constraints = tuple(replace(new, tolerance=old.tolerance) for new, old in pairs)
         return replace(whole, constraints=constraints, deterministic=self.deterministic)
 
+    def with_limits_of(self, other: Specification) -> Instance:
+        """It differs from this one's only in limits that are not of a ratio."""
+        constraints = tuple(
+            goal
+            if goal.ratio
+            else replace(
+                goal,
+                name=given.name or str(given),
+                limit=given.sign * given.limit,
+                tolerance=_tolerance(given, other.tolerance),
+            )
+            for goal, given in zip(self.constraints, other.constraints, strict=True)
+        )
+        return replace(self, specification=other, constraints=constraints, stated=None)
+
     def with_tolerances(self, tolerance: Callable[[Goal], float]) -> Instance:
         constraints = tuple(replace(goal, tolerance=tolerance(goal)) for goal in self.constraints)
         return replace(self, constraints=constraints)
@@ -332,9 +351,55 @@ class Instance:
             return replace(self, deterministic=True) if deterministic else self
         if not isinstance(policies, PolicyClass):
             raise InputError(f"a class cannot be {policies!r}. Give Monotone, Tied or Family.")
+        if isinstance(policies, Adaptive):
+            return self._with_memory(deterministic)
         whole = self.for_classes
         space, pure = space_of(policies, whole.model, self.specification.model, whole.weights_of)
         return self.within_class(space, deterministic or pure)
+
+    def _with_memory(self, deterministic: bool) -> Instance:
+        if deterministic:
+            raise InputError(
+                "Adaptive randomises its actions and its memory. Drop deterministic=True."
+            )
+        if not self.rectangular:
+            raise InputError(
+                "Adaptive needs a rectangular set. Use problem.rectangular(), or no memory."
+            )
+        for goal in self.goals:
+            if not _is_maximum_of_linear(goal):
+                raise InputError(
+                    f"Adaptive needs linear goals, or maxima of up to {MOST_CASES} of them, and "
+                    f"{goal.name} is neither. Solve without it."
+                )
+        return replace(self.for_classes, adaptive=True)
+
+    @cached_property
+    def pieces(self) -> list[tuple[int, Linear]]:
+        """Each goal's linear cases, with its place. Empty unless every goal is their maximum."""
+        if not all(map(_is_maximum_of_linear, self.goals)):
+            return []
+        cases = (
+            (place, case.as_linear())
+            for place, goal in enumerate(self.goals)
+            for case in goal.function.cases()
+        )
+        return [(place, own) for place, own in cases if own is not None]
+
+    def on_nodes(self, nodes: Nodes) -> RectangularNature:
+        """Nature in each node of a controller. Her model's successors only hold a place."""
+        model, ambiguity, first = nodes.model, self.specification.ambiguity, np.zeros(len(nodes))
+        first[nodes.start[:-1]] = model.initial
+        product = copied_model(
+            Origin([self.nature.model], 0 * nodes.state, nodes.state),
+            states=Labels("state", len(nodes)),
+            successor=nodes.start[nodes.successor[nodes.entry_move]].astype(np.int32),
+            initial=first,
+            chosen_criterion=model.criterion.on_copies(nodes.state, first),
+        )
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ModelWarning)
+            return nature_of(ambiguity, product).as_rectangular()
 
     def weights_of(self, policy: Any) -> Floats:
         return self.lifted(policy_weights(self.formulation.policy_model, policy))
@@ -368,11 +433,13 @@ class Instance:
 
     @cached_property
     def unrestricted(self) -> Instance:
-        return replace(self, deterministic=False, policy_class=None)
+        return replace(self, deterministic=False, policy_class=None, adaptive=False)
 
     @property
     def among_words(self) -> str:
         """Empty if all policies count."""
+        if self.adaptive:
+            return "all policies, with any memory"
         if self.policy_class is None:
             return "deterministic policies" * self.deterministic
         settings = self.policy_class.settings
@@ -433,7 +500,7 @@ class Instance:
     @property
     def is_dynamic_program(self) -> bool:
         linear = self.objective.function.as_linear() is not None
-        return linear and not self.constraints and self.rectangular and self.policy_class is None
+        return linear and not self.constraints and self.rectangular and not self.class_settings
 
     @cached_property
     def digest(self) -> str:
@@ -476,7 +543,21 @@ class Instance:
             verb: expression,
             "subject_to": constraints,
             "deterministic": self.deterministic,
-        } | ({} if self.policy_class is None else {"policy": self.policy_class.settings})
+        } | ({"policy": self.class_settings} if self.class_settings else {})
+
+    @property
+    def class_settings(self) -> dict[str, Any]:
+        return (
+            {"kind": "adaptive"}
+            if self.adaptive
+            else self.policy_class.settings
+            if self.policy_class
+            else {}
+        )
+
+
+def _is_maximum_of_linear(goal: Goal) -> bool:
+    return all((own := case.as_linear()) and not own.entropy for case in goal.function.cases())
 
 
 def _verb(sign: int) -> str:

@@ -7,7 +7,7 @@ from rgu_opt.api.solution import Solution
 from rgu_opt.api.verification import verify
 from rgu_opt.errors import InputError, ModelWarning
 from rgu_opt.model.policy import Policy
-from rgu_opt.model.policy_classes import Family, Monotone, Tied
+from rgu_opt.model.policy_classes import Adaptive, Family, Monotone, Tied
 from rgu_opt.sets.affine import AffineKernel
 from rgu_opt.sets.contamination import Contamination
 from rgu_opt.sets.declared import ConvexSet, Declared
@@ -45,6 +45,7 @@ __all__ = [
     "L1",
     "L2",
     "MDP",
+    "Adaptive",
     "AffineKernel",
     "Contamination",
     "Convex",

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rgu_opt.api.policies import given_policy, knowing_of
+from rgu_opt.api.policies import events_known_to, given_on, knowing_of
 from rgu_opt.api.targets import with_targets
 from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError
@@ -80,7 +80,7 @@ def _sign_of(subject: Subject, stated: Specification) -> int:
 
 def _scored(result: Result, subject: Subject, sign: int, request: run.Request) -> tuple[Any, Any]:
     """The nominal level, and the worst for that sign."""
-    stated, flagged = result.instance.specification, result.instance.formulation.policy_model
+    stated = result.instance.specification
     objective: Any = subject
     ratios = []
     if isinstance(subject, Ratio):
@@ -89,9 +89,10 @@ def _scored(result: Result, subject: Subject, sign: int, request: run.Request) -
     model = replace(stated.model, initial_stated=True)
     instance = knowing_of(
         Specification(model, worst_case_of(stated.ambiguity), objective, sign, ratios, None),
-        flagged.events if flagged.origin else (),
+        events_known_to(result.policy),
     )
-    found = Result(instance, run.evaluate(instance, given_policy(result.policy, instance), request))
+    instance, policy = given_on(result.policy, instance)
+    found = Result(instance, run.evaluate(instance, policy, request))
     return (
         (found.constraints[0].nominal, found.constraints[0].worst_case)
         if ratios

@@ -10,10 +10,18 @@ from rgu_opt.errors import InputError, ModelWarning, located
 from rgu_opt.files import unzipped_name
 from rgu_opt.formats.policy_table import read_policy
 from rgu_opt.formats.results import recorded_policy
+from rgu_opt.model.adaptive_policy import (
+    AdaptivePolicy,
+    controller_from,
+    controller_of,
+    is_adaptive,
+)
 from rgu_opt.model.arrays import Floats
+from rgu_opt.model.controller import Controller
 from rgu_opt.model.given_policy import policy_weights
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.policy import Policy, stages_of
+from rgu_opt.model.policy_classes import Adaptive
 from rgu_opt.problem import Instance, Specification, build_instance
 from rgu_opt.solvers.pyomo_solver.model import policy_of
 from rgu_opt.terms.linear import probability
@@ -26,6 +34,24 @@ def given_policy(policy: Any, instance: Instance) -> Floats:
     return instance.lifted(
         given_weights(policy, instance.formulation.policy_model, instance.model.events)
     )
+
+
+def given_on(policy: Any, instance: Instance) -> tuple[Instance, Floats | Controller]:
+    """A policy with memory takes the instance among all policies."""
+    own = policy.policy if hasattr(policy, "certificate") else policy
+    if isinstance(own, str | os.PathLike) and unzipped_name(own).lower().endswith(".json"):
+        own = recorded_policy(own)
+    if not is_adaptive(own):
+        return instance, given_policy(policy, instance)
+    if instance.among_words and not instance.adaptive:
+        raise InputError(
+            f"a policy with memory is not among {instance.among_words}. Use Adaptive()."
+        )
+    with located("a policy with memory"):
+        instance = instance if instance.adaptive else instance.among(False, Adaptive())
+        return instance, controller_from(
+            own, instance.model, instance.specification.model.period_labels
+        )
 
 
 def knowing_of(stated: Specification, events: Iterable[str]) -> Instance:
@@ -41,6 +67,8 @@ def knowing_of(stated: Specification, events: Iterable[str]) -> Instance:
 def events_known_to(policy: Any) -> list[str]:
     """Those after which a `Policy`, or a solution's, has states of its own."""
     policy = policy.policy if hasattr(policy, "certificate") else policy
+    if isinstance(policy, AdaptivePolicy):
+        return list(controller_of(policy).nodes.model.events)
     model = stages_of(policy)[0].model if isinstance(policy, Policy) else None
     return [] if model is None or model.past is None else list(model.events)
 
@@ -49,6 +77,8 @@ def given_weights(policy: Any, model: Model, events: Collection[str] = ()) -> Fl
     """A solution stands for its policy. What a policy does after all `events` does not count."""
     if hasattr(policy, "certificate") and (policy := policy.policy) is None:
         raise InputError("that solution has no policy. Give another.")
+    if is_adaptive(policy):
+        raise InputError("this takes no policy with memory. Use evaluate, or simulate.")
     known = events_known_to(policy)
     if unknown := [name for name in known if name not in {*events, *model.events}]:
         raise InputError(

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from rgu_opt.api.mdp import MDP, model_of
 from rgu_opt.api.measures import checked_policies, comparison, listed
-from rgu_opt.api.policies import events_known_to, given_policy, knowing_of
+from rgu_opt.api.policies import events_known_to, given_on, knowing_of
 from rgu_opt.api.polyhedra import Polyhedron
 from rgu_opt.api.solution import Solution
 from rgu_opt.api.targets import with_targets
@@ -20,6 +20,7 @@ from rgu_opt.formats.expressions import constraint_list, parse_expression
 from rgu_opt.formats.model_file import is_bare_table, read_model
 from rgu_opt.model.arrays import first_true
 from rgu_opt.model.checks import number
+from rgu_opt.model.controller import Controller
 from rgu_opt.model.labels import by_name
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.policy_classes import PolicyClass
@@ -128,12 +129,14 @@ class Problem:
         A result is optimal within the relative `gap`, or within `absolute_gap` in the objective's
         own units. `start` is a policy, in any form that `evaluate` takes; if it is feasible, the
         result is no worse. With `deterministic`, only such policies count, for the bound too.
-        The same holds for a class given as `policy`: `Monotone`, `Tied` or `Family`.
+        The same holds for a class given as `policy`: `Monotone`, `Tied`, `Family` or `Adaptive`.
         `progress` is True, to print to stderr, or a function of a `Progress`.
         """
         request = run.Request(time_limit, gap, absolute_gap, seed, progress, self._origin.overrides)
         instance = self._among(deterministic, policy)
-        weights = None if start is None else given_policy(start, instance)
+        started, weights = (instance, None) if start is None else given_on(start, instance)
+        if started is not instance:
+            raise InputError("a start with memory needs policy=Adaptive().")
         outcome = run.solve(instance, choose(method, instance), weights, request)
         return Solution(Result(instance, outcome))
 
@@ -154,8 +157,8 @@ class Problem:
         or DataFrame with state, action and maybe probability.
         """
         request = run.Request(time_limit, gap, absolute_gap, seed, progress, self._origin.overrides)
-        outcome = run.evaluate(self._instance, given_policy(policy, self._instance), request)
-        return Solution(Result(self._instance, outcome))
+        instance, given = given_on(policy, self._instance)
+        return Solution(Result(instance, run.evaluate(instance, given, request)))
 
     def certify(
         self,
@@ -174,7 +177,9 @@ class Problem:
         With a class as `among`, the policy must belong to it, and is compared with that class.
         """
         request = run.Request(time_limit, gap, absolute_gap, seed, progress, self._origin.overrides)
-        weights = given_policy(policy, instance := self._among(deterministic, among))
+        instance, weights = given_on(policy, self._among(deterministic, among))
+        if isinstance(weights, Controller):
+            return Solution(Result(instance, run.certify(instance, weights, request)))
         if (
             instance.deterministic
             and (mixed := first_true((weights > 0) & (weights < 1))) is not None
@@ -213,8 +218,8 @@ class Problem:
                 if not instance.model.events.keys() >= set(known):
                     instance = knowing_of(instance.specification, known)
                 each = replace(request, time_limit=share / len(policies))
-                outcome = run.evaluate(instance, given_policy(policy, instance), each)
-                results[name] = Result(instance, outcome)
+                instance, given = given_on(policy, instance)
+                results[name] = Result(instance, run.evaluate(instance, given, each))
         return comparison(results, measures, replace(request, time_limit=share))
 
     def rectangular(self) -> Problem:

@@ -10,7 +10,7 @@ from rgu_opt.api.measures import Measurement, measure
 from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError
 from rgu_opt.files import PathLike, write_text
-from rgu_opt.model.policy import Policy, policy_texts
+from rgu_opt.model.policy import policy_texts
 from rgu_opt.results.markup import notebook_view
 from rgu_opt.results.outcome import Status, Stop
 from rgu_opt.results.record import result_record
@@ -31,8 +31,9 @@ class Solution:
         self._result, outcome = result, result.outcome
         self.status: Status = result.status
         """`"optimal"`, `"feasible"`, `"infeasible"` or `"unknown"`."""
-        self.policy: Policy | None = result.policy
-        """The action probabilities in each state."""
+        self.policy: Any = result.policy
+        """A `Policy`: the action probabilities in each state. Under `Adaptive`, an
+        `AdaptivePolicy`. `None` if no policy was found."""
         self.value: float | None = result.value
         """Proved: the policy does no worse under any kernel in the set. Under `Models`, it is
         the chosen risk of the models' levels."""
@@ -49,7 +50,7 @@ class Solution:
         """Beside a class of policies, to which `bound` then keeps: the proved bound on all."""
         self.price_of_simplicity: float | None = result.price_of_simplicity
         """`abs(value - unrestricted_bound)`: no policy outside the class gains more."""
-        self.parameters: dict[str, Any] | None = result.parameters
+        self.parameters: dict[str, Any] | None = result.given_parameters
         """Those of the member of a `Family` that is returned."""
         self.bound_from_solver: bool = result.bound_from_solver
         """Whether `bound` rests on an outside solver's word."""
@@ -142,7 +143,8 @@ class Solution:
     def value_of_information(self, *, time_limit: float | None = 60.0) -> float | None:
         """By how much `value` would improve if the true one of `Models` were known beforehand.
 
-        Under the risk "mean", this is the expected value of perfect information. It is `None` if
+        Each model's own optimum is among all policies, so under a class it includes the price of
+        simplicity. Under the risk "mean", it is the expected value of perfect information. It is `None` if
         this policy is not feasible, or if a model's own optimum was not found in time.
         """
         return value_of_information(self._result, Request(time_limit, 0.0).seconds)

@@ -8,6 +8,7 @@ from rgu_opt.api.problem import Problem, instance_of
 from rgu_opt.api.solution import Solution, result_of
 from rgu_opt.bellman.batch_offer import Batches
 from rgu_opt.bellman.induction import kernel_offer
+from rgu_opt.bellman.interpolation import split_weights
 from rgu_opt.checker.check import Verification, check
 from rgu_opt.checker.claims import Offers
 from rgu_opt.errors import InputError, located
@@ -29,6 +30,7 @@ def verify(
     The answer is true only if every step holds, and prints as the list of steps. `exact` uses
     rationals, for polyhedral sets and piecewise-linear terms. A result states its own class of
     policies, and lists a family's members. Give `among` to check that it is the class you mean.
+    By default, that is the class of the model file, if it has one.
     """
     if not isinstance(problem, Problem):
         raise InputError("verify takes a Problem, and then its result.")
@@ -47,4 +49,6 @@ def verify(
 def verify_data(
     problem: Problem, data: Any, exact: bool, among: PolicyClass | None = None
 ) -> Verification:
-    return check(instance_of(problem), data, exact, Offers(kernel_offer, Batches), among)
+    return check(
+        instance_of(problem), data, exact, Offers(kernel_offer, Batches, split_weights), among
+    )

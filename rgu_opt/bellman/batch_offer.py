@@ -8,7 +8,7 @@ from rgu_opt.bellman import averages, totals
 from rgu_opt.bellman.batch import Batch
 from rgu_opt.bellman.lookahead import Explorer
 from rgu_opt.bellman.players import policy_against
-from rgu_opt.checker.batch import Lookahead, UndiscountedSteps
+from rgu_opt.checker.batch import Lookahead, OrdinarySteps
 from rgu_opt.checker.steps import Proved
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats, pure_at, sums
@@ -37,19 +37,9 @@ class Batches:
         return self.of[model].optimum(moves, vertices, costs, self._clock)
 
     def undiscounted(
-        self, steps: UndiscountedSteps, costs: Floats, values: Floats
+        self, steps: OrdinarySteps, costs: Floats, values: Floats
     ) -> tuple[Floats, Floats | None]:
-        model, steps = steps.model, steps.with_margin()
-        ahead = costs + sums(model.probability * values[model.successor], model.row_start)
-        player = policy_against(model, pure_at(-ahead, model.state_start), model.probability)
-
-        def check(paid: Linear, own: Floats, envelope: Floats | None) -> Proved:
-            return steps.lower_bound(paid.row, own, envelope)
-
-        cost = Linear(model, costs)
-        if model.criterion.unit_mass:
-            return averages.proved(cost, values, -1, lambda: player, check, self._clock)[1:]
-        return totals.lower_bound(cost, player, lambda *own: check(cost, *own), self._clock)[1:]
+        return proved_values(steps, costs, values, self._clock)
 
     def explorer(self, moves: Moves, source: Floats) -> Explorer:
         batch = self.of[self._instance.model]
@@ -59,3 +49,20 @@ class Batches:
         self, moves: Moves, source: Floats, advantages: Floats, threshold: float
     ) -> Lookahead:
         return self.explorer(moves, source).lookahead(advantages, threshold)
+
+
+def proved_values(
+    steps: OrdinarySteps, costs: Floats, values: Floats, clock: Clock
+) -> tuple[Floats, Floats | None]:
+    """Without a discount: from values near the best, some that prove a lower bound."""
+    model, steps = steps.model, steps.with_margin()
+    ahead = costs + sums(model.probability * values[model.successor], model.row_start)
+    player = policy_against(model, pure_at(-ahead, model.state_start), model.probability)
+
+    def check(paid: Linear, own: Floats, envelope: Floats | None) -> Proved:
+        return steps.lower_bound(paid.row, own, envelope)
+
+    cost = Linear(model, costs)
+    if model.criterion.unit_mass:
+        return averages.proved(cost, values, -1, lambda: player, check, clock)[1:]
+    return totals.lower_bound(cost, player, lambda *own: check(cost, *own), clock)[1:]

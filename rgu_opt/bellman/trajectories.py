@@ -4,7 +4,8 @@ import numpy as np
 
 from rgu_opt.compiled.loops import compiled, inlined
 from rgu_opt.compiled.primitives import unsigned
-from rgu_opt.model.arrays import Floats, Ints, frozen
+from rgu_opt.model.arrays import Floats, Ints, frozen, spread
+from rgu_opt.model.controller import Controller
 from rgu_opt.model.mdp import Model
 
 
@@ -29,6 +30,27 @@ class Simulator:
         totals, draws = policy[model.entry_row] * probability, self._random.random(found.shape)
         _walk(model.entry_start, self._successor, totals, states, draws, found)
         return found
+
+
+def walk_with_memory(
+    controller: Controller,
+    kernel: Floats | None,
+    random: np.random.Generator,
+    states: Ints,
+    steps: int,
+) -> Ints:
+    """The model's own entries, from the first step of each run. `kernel` is on the nodes."""
+    (nodes, start, policy, target, share), origin = controller, controller.nodes.origin
+    kernel = nodes.model.probability[origin.entries] if kernel is None else kernel
+    totals = (spread(policy, origin.row_start) * kernel)[:, None] * share[nodes.entry_move]
+    first = np.searchsorted(np.cumsum(start), states + random.uniform(1e-9, 1 - 1e-9, len(states)))
+    found, successor = (
+        np.empty((len(states), steps), dtype=np.int64),
+        target[nodes.entry_move].astype(np.int32),
+    )
+    given = frozen(nodes.entry_start * share.shape[1]), frozen(successor.ravel()), totals.ravel()
+    _walk(*given, first, random.random(found.shape), found)
+    return origin.entries[found // share.shape[1]]
 
 
 @inlined

@@ -43,7 +43,7 @@ class BatchOffer(Protocol):
         """Each flow's best values (states, flows), and its policy (rows, flows)."""
 
     def undiscounted(
-        self, steps: UndiscountedSteps, costs: Floats, values: Floats
+        self, steps: OrdinarySteps, costs: Floats, values: Floats
     ) -> tuple[Floats, Floats | None]:
         """From values near the best, some that prove a lower bound, and their envelope."""
 
@@ -62,8 +62,8 @@ class Levels(NamedTuple):
     policy: Floats
 
 
-class UndiscountedSteps:
-    """Of one flow, whose rows are the vertices. `steps.py` has the rules."""
+class OrdinarySteps:
+    """Of one ordinary MDP, whose chances are right to a rounding of their sizes."""
 
     def __init__(self, model: Model, chance: Any, size: Any, exact: bool, rate: float) -> None:
         self.model, self._steps = model, Steps(model, [], exact)
@@ -72,9 +72,12 @@ class UndiscountedSteps:
             rate,
         )
 
-    def with_margin(self) -> UndiscountedSteps:
+    def restart(self, initial: Any) -> None:
+        self._steps.flow.restart(initial)
+
+    def with_margin(self) -> OrdinarySteps:
         chance, size = map(double, (self._kernel.probability, self._kernel.size))
-        return UndiscountedSteps(self.model, chance, size, False, 3 * self._steps.arithmetic.rate)
+        return OrdinarySteps(self.model, chance, size, False, 3 * self._steps.arithmetic.rate)
 
     def _cost(self, costs: Any) -> Cost:
         return Cost(costs, np.zeros(self.model.entry_count, dtype=costs.dtype), 0.0, 0)
@@ -155,7 +158,7 @@ class BatchSteps:
         costs, found = vertices.means(costs - self.arithmetic.error(np.abs(costs))), []
         for flow, chance in enumerate(mixed.chance.T):
             model, paid = mixed.as_model(self.model, double(chance.copy())), costs[:, flow].copy()
-            steps = UndiscountedSteps(model, chance, size.chance[:, flow], exact, rate)
+            steps = OrdinarySteps(model, chance, size.chance[:, flow], exact, rate)
             own, envelope = self._offer.undiscounted(steps, double(paid), values[:, flow].copy())
             advantages = steps.advantages(paid, own)
             if self.model.criterion.unit_mass:  # with no source, they add nothing to a bound

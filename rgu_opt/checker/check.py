@@ -121,6 +121,8 @@ class _Checker:
         if first_release:
             self._stated = self._stated.with_tolerances(partial(first_tolerance, instance))
         self._present, self._among = instance, None
+        if among is None and (result["bound"].data is not None or self._status == "infeasible"):
+            among = instance.specification.policy_class  # the model file's
         if among is not None:
             self._among = instance.among(self._stated.deterministic, among)
         self._claims = Claims(self._stated, exact, first_release, offers, self._proof)
@@ -144,6 +146,8 @@ class _Checker:
                 )
                 yield name, partial(self._constraint, goal)
         among = f" among {self._stated.among_words}" * bool(self._stated.among_words)
+        if self._among is None and "members" in (self._stated.class_settings or ()):
+            among += ", as the result lists them"
         if self._bound is not None:
             yield f"bound {self._bound}{among}", self._lower_bound
         elif self._status == "infeasible" and not (self._given and False in self._verdicts):
@@ -187,7 +191,9 @@ class _Checker:
                 raise Rejected(f"the result has another {key}")
         recorded = self._proof["tolerance"].numbers(len(self._rows))
         if self._among is not None and self._among.record() != self._stated.record():
-            raise Rejected("the result is among other policies")
+            raise Rejected(
+                "the result is among other policies than the model file, or `among`, says"
+            )
         for stated, row, again in zip(self._stated.constraints, self._rows, recorded, strict=True):
             if (
                 row["name"].data != stated.name
@@ -204,6 +210,8 @@ class _Checker:
         ):
             field.malformed("an object of objects")
         try:
+            if self._stated.adaptive:
+                return self._claims.controller(field.data)
             weights = policy_weights(self._stated.formulation.policy_model, field.data)
             return self._claims.policy(self._stated.lifted(weights))
         except InputError as error:

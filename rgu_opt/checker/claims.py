@@ -12,11 +12,14 @@ from rgu_opt.checker.arithmetic import UNDERFLOW, distributions
 from rgu_opt.checker.batch import BatchOffer
 from rgu_opt.checker.bounds import bounded
 from rgu_opt.checker.context import CheckContext
+from rgu_opt.checker.controller import ControllerReplay
 from rgu_opt.checker.fields import Field, Rejected
 from rgu_opt.checker.guarantees import guaranteed, violated
 from rgu_opt.checker.induction import InductionReplay, KernelOffer
 from rgu_opt.checker.model_tree import ModelTreeReplay
 from rgu_opt.checker.shared import SharedReplay
+from rgu_opt.checker.weighted import SplitOffer, bounded_with_memory
+from rgu_opt.model.adaptive_policy import controller_from, is_adaptive
 from rgu_opt.model.arrays import Floats, sums
 from rgu_opt.model.mdp import Model
 from rgu_opt.problem import Instance
@@ -34,6 +37,7 @@ class Offers(NamedTuple):
 
     kernels: KernelOffer
     batch: Callable[[Instance], BatchOffer]
+    split: SplitOffer
 
 
 class Claims:
@@ -50,6 +54,11 @@ class Claims:
         self._unrestricted: Claims | None = None  # whose proof the bound has used
         self._contexts, self._shared = dict[Model, CheckContext](), None
         self._guaranteed, self._violated, self._bounded = guaranteed, violated, bounded
+        if instance.adaptive:
+            self._guaranteed, self._violated = (
+                self._guaranteed_with_memory,
+                self._violated_with_memory,
+            )
         if not instance.rectangular:
             self._shared = own = SharedReplay(instance, exact, offers.batch(instance), certificate)
             self._guaranteed, self._violated, self._bounded = (
@@ -77,6 +86,36 @@ class Claims:
                 f"the policy leaves its class in state {self._instance.model.states[state]!r}"
             )
         return distributions(self._context(0).convert(weights), start)
+
+    def controller(self, data: Any) -> Any:
+        """One with a single memory is an ordinary policy too, and may have either kind of proof."""
+        instance = self._instance
+        if not is_adaptive(data):
+            raise Rejected("the policy lacks its three tables")
+        found = controller_from(data, instance.model, instance.specification.model.period_labels)
+        return ControllerReplay(instance, found, self._exact)
+
+    def _without_memory(self, policy: Any) -> Any:
+        if not isinstance(policy, ControllerReplay):
+            return policy
+        if len(policy.controller.nodes) > self._instance.model.state_count:
+            raise Rejected("the proof is of a policy without memory")
+        return self.policy(policy.controller.policy)
+
+    def _guaranteed_with_memory(
+        self, context: CheckContext, goal: int, policy: Any, proof: Field
+    ) -> Any:
+        if proof["kind"].data != "memory" or not isinstance(policy, ControllerReplay):
+            return guaranteed(context, goal, self._without_memory(policy), proof)
+        found, context.largest = policy.guaranteed(self._instance, goal, proof), policy.largest
+        return found
+
+    def _violated_with_memory(
+        self, context: CheckContext, goal: int, policy: Any, proof: Field
+    ) -> Any:
+        if proof.get("case") is None:
+            return violated(context, goal, self._without_memory(policy), proof)
+        return policy.violated(goal, proof)
 
     def _by_induction(self, proof: Field, replay: Callable[[InductionReplay], Any]) -> Any:
         proof["kind"].one_of("induction")
@@ -113,6 +152,13 @@ class Claims:
         if instance.policy_class is not None and proof["kind"].data == "unrestricted":
             self._unrestricted = self.of(instance.unrestricted)
             return self._unrestricted.least(self._certificate["unrestricted"])
+        if proof["kind"].data == "memory" and not instance.policy_class:
+            found, context.largest = bounded_with_memory(
+                instance, proof, self._exact, self._offers.split
+            )
+            return found
+        if instance.adaptive:  # a tree speaks of stationary policies only
+            proof["kind"].one_of("lagrangian")
         if instance.rectangular and (proof["kind"].data == "models" or instance.policy_class):
             proof["kind"].one_of("models")
             return ModelTreeReplay(context, proof, self._offers.batch(instance), float).bound()

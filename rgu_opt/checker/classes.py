@@ -16,7 +16,7 @@ def with_stated_class(instance: Instance, result: Field) -> Instance:
     deterministic = result["problem"]["deterministic"].one_of(True, False)
     if (stated := result["problem"].get("policy")) is None:
         return instance.among(deterministic)
-    if stated["kind"].one_of("monotone", "tied", "family") != "family":
+    if stated["kind"].one_of("monotone", "tied", "adaptive", "family") != "family":
         try:
             return instance.among(deterministic, class_from(stated.data))
         except (InputError, TypeError) as error:

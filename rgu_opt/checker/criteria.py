@@ -39,6 +39,9 @@ class FlowData:
         self.source = self._start_weight * self.initial
         self.later_mass = self.discount if self.kind == "discounted" else 1 - self._start_weight
 
+    def restart(self, initial: Any) -> None:
+        self.initial, self.source = initial, self._start_weight * initial
+
     def _weights(self, periods: Any) -> Any:
         """What 1 adds up to over each number of periods."""
         if self.discount == 1:

@@ -94,6 +94,9 @@ Tolerance = Annotated[
 ]
 
 Kind = Annotated[str | None, _model_option(help="A class of policies: monotone or tied.")]
+Adaptive = Annotated[
+    bool | None, _model_option("--adaptive", help="Allow policies that remember their budget.")
+]
 Order = Annotated[str | None, _model_option(help="For monotone: the actions, as wait,start.")]
 Increasing = Annotated[str | None, _model_option(help="The fields that the action rises with.")]
 Decreasing = Annotated[str | None, _model_option(help="The fields that the action falls with.")]
@@ -167,6 +170,7 @@ _MODEL_FLAGS = {
     "subject_to": SubjectTo,
     "tolerance": Tolerance,
     "kind": Kind,
+    "adaptive": Adaptive,
     "order": Order,
     "increasing": Increasing,
     "decreasing": Decreasing,
@@ -245,6 +249,8 @@ def _setting(text: str) -> Any:
 def overrides(flags: Mapping[str, Any]) -> dict[str, Any]:
     """The model flags that were given, as the values of a model file."""
     given = {key: value for key, value in flags.items() if value not in (None, (), [])}
+    if given.pop("adaptive", False) and given.setdefault("kind", "adaptive") != "adaptive":
+        raise InputError("--adaptive is a class of its own. Drop it, or --kind.")
     if "column" in given:
         given["columns"] = pairs(given.pop("column"), "--column", "--column state=before")
     for key in given.keys() & {"order", "increasing", "decreasing", "by"}:

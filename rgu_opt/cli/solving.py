@@ -10,7 +10,7 @@ import typer
 from rgu_opt.cli import options
 from rgu_opt.cli.console import finish, plain_messages, show
 from rgu_opt.cli.options import Source
-from rgu_opt.errors import InputError, located
+from rgu_opt.errors import InputError, located, warn
 
 PolicyOut = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write the policy as a table.")
@@ -59,6 +59,8 @@ def solve(
     if history is not None:
         save_table(solution.history, history)
     if save_policy is not None and solution.policy is not None:
+        if hasattr(solution.policy, "updates"):
+            warn("the table has the actions only. For the whole policy, give --json to evaluate.")
         save_table(solution.policy.to_frame(), save_policy)
     finish(
         solution, json, partial(_follow_up, solution, measures, occupancy, under, by_model, models)

@@ -79,7 +79,7 @@ _KEYS: dict[str, dict[str, tuple[tuple[type, ...], str]]] = {
         "tolerance": (_NUMBER, "1e-9"),
     },
     "policy": {
-        "kind": ((str,), '"monotone" or "tied"'),
+        "kind": ((str,), '"monotone", "tied" or "adaptive"'),
         "order": ((list,), '["wait", "start"]'),
         "increasing": ((list, str), '["age"]'),
         "decreasing": ((list, str), '["stock"]'),

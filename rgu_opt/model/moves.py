@@ -9,6 +9,8 @@ import numpy as np
 
 from rgu_opt.model.arrays import Floats, Ints, offsets, owners, runs, sorted_runs
 from rgu_opt.model.cells import CellVertices
+from rgu_opt.model.criteria.base import Criterion
+from rgu_opt.model.labels import Labels
 from rgu_opt.model.mdp import Model
 
 
@@ -63,8 +65,20 @@ class Moves(NamedTuple):
         states = np.arange(count + 1)
         return Moves(states, np.searchsorted(keys, states * count), keys % count, chance), place
 
-    def as_model(self, like: Model, probability: Floats) -> Model:
-        """It has the states and the criterion of `like`, and no signals."""
+    def as_model(
+        self, like: Model, probability: Floats, criterion: Criterion | None = None
+    ) -> Model:
+        """It has no signals. Without a criterion, it has that of `like`, and its states."""
+        if criterion is not None:
+            count = len(self.state_start) - 1
+            like = replace(
+                like,
+                states=Labels("state", count),
+                initial=criterion.start,
+                chosen_criterion=criterion,
+                terminal=np.zeros(count, dtype=bool),
+                absent=None,
+            )
         return replace(
             like,
             state_start=self.state_start,

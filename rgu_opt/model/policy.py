@@ -175,16 +175,20 @@ def stages_of(policy: Policy) -> list[PolicyStage]:
     return [PolicyStage(period_key(now), own._model, own._weights) for now, own in periods.items()]
 
 
-def policy_texts(policy: Policy) -> dict[str, Any]:
+def policy_texts(policy: Any) -> dict[str, Any]:
     """As `to_dict`, with text for the user's objects."""
+    if not isinstance(policy, Policy):  # it has memory
+        return policy.to_dict()
     if isinstance(policy, PolicyByPeriod):
         return {period: policy_texts(own) for period, own in policy.periods.items()}
     return {state: dict(mix) for state, mix in policy._record().items()}
 
 
-def policy_record(policy: Policy | None) -> dict[str, Any] | None:
+def policy_record(policy: Any) -> dict[str, Any] | None:
     """As `policy_texts`, but states that surely play the same action share one object."""
-    return None if policy is None else policy._record()
+    if isinstance(policy, Policy):
+        return policy._record()
+    return None if policy is None else policy.to_dict()
 
 
 def policy_on(model: Model, weights: Floats) -> Policy:

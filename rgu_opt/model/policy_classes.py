@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from rgu_opt.errors import InputError, listing, located
+from rgu_opt.errors import InputError, listing, located, warn
 from rgu_opt.hashing import digest_of
 from rgu_opt.model.arrays import Floats, Ints, first_true, maxima, offsets, sums
 from rgu_opt.model.labels import label_of
@@ -131,11 +131,18 @@ class Monotone(PolicyClass):
         space = _grouped(model, keys, bound, np.maximum(rank, 0))
         states = np.unique(space.group, return_index=True)[1]
         states, chains = states[bound[states]], []
-        for place, key in enumerate(keys[: len(signs)]):
+        for place, (name, key) in enumerate(zip(signs, keys, strict=False)):
             chain = numbered(
                 [0 * states, *(own[states] for own in keys[:place] + keys[place + 1 :])]
             )
             order = np.lexsort((key[states], chain))
+            if len(set(chain)) == len(chain) and len(set(key[states])) > 1:
+                held = [own for own in (*signs, *fields.other_names(signs)) if own != name]
+                warn(
+                    f"no two states differ in {name} alone, so it orders nothing: the action "
+                    f"follows a field while the others ({listing(held, 6)}) are equal. Drop each "
+                    f"field that is fixed by {name}, such as a label, from the model."
+                )
             chains.append(Chains(space.group[states[order]], chain[order]))
         settings = {"kind": "monotone", "order": [model.actions[own] for own in actions]}
         settings |= {"increasing": list(self.increasing), "decreasing": list(self.decreasing)}
@@ -195,7 +202,21 @@ class Family(PolicyClass):
             with located(", ".join(f"{name}={label_of(value)}" for name, value in own.items())):
                 members.append(sparse.csr_array(weights(_with_parameters(rule, own))[None]))
         grid = {name: list(map(_plain, values)) for name, values in self._grid.items()}
-        return listed_space(model, sparse.vstack(members, format="csr"), grid)
+        space = listed_space(model, sparse.vstack(members, format="csr"), grid)
+        return replace(space, parameters=self._grid)
+
+
+@dataclass(frozen=True)
+class Adaptive(PolicyClass):
+    """All policies, with any memory of the run. The one returned remembers its remaining budget.
+
+    It needs a rectangular set, and goals that are linear or maxima of linear terms.
+    """
+
+    def _space(
+        self, model: Model, fields: StateFields, weights: Callable[[Any], Floats]
+    ) -> PolicySpace:
+        return PolicySpace.whole(model.state_start)
 
 
 def _with_parameters(rule: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
@@ -228,17 +249,17 @@ def listed_space(model: Model, members: Any, grid: dict[str, list[Any]]) -> Poli
 def class_from(settings: Mapping[str, Any]) -> PolicyClass:
     """As a model file or a result states it."""
     given = dict(settings)
-    keys = {"monotone": ("order", "increasing", "decreasing"), "tied": ("by",)}
+    keys = {"monotone": ("order", "increasing", "decreasing"), "tied": ("by",), "adaptive": ()}
     if (kind := str(given.pop("kind", "")).lower()) not in keys:
         cure = "A family has a rule, so it is written in Python." * (kind == "family")
         raise InputError(
             f"kind cannot be {kind!r}. {cure or 'Write ' + ' or '.join(map(repr, keys)) + '.'}"
         )
-    if keys[kind][0] not in given:
+    if keys[kind] and keys[kind][0] not in given:
         raise InputError(f"the kind {kind!r} needs {keys[kind][0]}. Add it.")
     for key in given.keys() - set(keys[kind]):
         raise InputError(f"the kind {kind!r} takes no {key}. Remove it.")
-    return Monotone(**given) if kind == "monotone" else Tied(**given)
+    return {"monotone": Monotone, "tied": Tied, "adaptive": Adaptive}[kind](**given)
 
 
 def class_words(settings: Mapping[str, Any]) -> str:

@@ -31,7 +31,7 @@ from rgu_opt.model.arrays import (
 )
 from rgu_opt.model.cells import CellVertices, PolicyCells, Ties
 
-_SAME = 1e-12  # probabilities that differ by no more are tied
+_SAME = 1e-12  # probabilities that differ by no more than this share are tied
 _MOST_ORDERED_PAIRS = 2_000_000
 
 
@@ -52,6 +52,7 @@ class PolicySpace:
     chains: tuple[Chains, ...] = ()
     members: Any = None  # of a family: its only policies, sparse, (members, rows)
     settings: dict[str, Any] = field(default_factory=dict)  # the class, as a result states it
+    parameters: dict[str, list[Any]] | None = None  # of a family, as the user gave them
 
     @staticmethod
     def whole(state_start: Ints) -> PolicySpace:
@@ -110,9 +111,9 @@ class PolicySpace:
             alike = self.member(self.nearest_member(policy))
         else:
             alike = self.on_rows(self.on_options(policy))
-        if (
-            state := first_true(maxima(np.abs(policy - alike), self.state_start) > _SAME)
-        ) is not None:
+        # Relative, as even the smallest chance can change a long-run average.
+        apart = np.abs(policy - alike) > _SAME * np.maximum(policy, alike)
+        if (state := first_true(maxima(1 * apart, self.state_start) > 0)) is not None:
             return state
         ranks = self.chosen_ranks(self.on_options(policy))
         for groups, chain in self.chains:

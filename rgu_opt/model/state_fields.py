@@ -24,13 +24,13 @@ def numbered(keys: Sequence[Ints]) -> Ints:
     return found
 
 
-def _past(model: Model) -> Ints:
+def past_of(model: Model) -> Ints:
     if model.past is not None:
         return model.past
     return (
         np.zeros(model.state_count, np.int64)
         if model.origin is None
-        else model.origin.per_state(_past)
+        else model.origin.per_state(past_of)
     )
 
 
@@ -106,4 +106,4 @@ class StateFields:
     @property
     def past(self) -> Ints:
         """One bit for each event that has happened."""
-        return _past(self._model)
+        return past_of(self._model)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rgu_opt.checker.steps import Envelope
+from rgu_opt.checker.weighted import WeightGrid
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.mdp import Kernel
 
@@ -89,6 +90,34 @@ class ParameterGuarantees(NamedTuple):
 
 class ByInduction(NamedTuple):
     """The checker repeats the backward induction, and needs nothing stored."""
+
+
+class NodeValues(NamedTuple):
+    """Of one linear case, on a controller's nodes."""
+
+    values: Floats
+    multipliers: list[Floats]
+    unreached: Floats | None  # for a total for ever
+
+
+class ControllerGuarantee(NamedTuple):
+    cases: list[NodeValues]
+
+
+class ControllerViolation(NamedTuple):
+    case: int
+    kernel: WitnessedKernel
+    values: NodeValues
+
+
+class MemoryBound(NamedTuple):
+    """Bounds all policies, with any memory. See `checker/weighted.py`."""
+
+    grid: WeightGrid
+    kernels: list[WitnessedKernel]  # per piece
+    prices: Floats
+    values: Floats
+    envelope: Floats | None
 
 
 class Unrestricted(NamedTuple):

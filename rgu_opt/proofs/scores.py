@@ -6,12 +6,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rgu_opt.model.arrays import Floats
+from rgu_opt.model.controller import Controller
 from rgu_opt.model.mdp import Kernel
 from rgu_opt.problem import Goal
 from rgu_opt.proofs.parts import (
     ByInduction,
+    ControllerGuarantee,
+    ControllerViolation,
     Guarantee,
     LagrangianBound,
+    MemoryBound,
     ModelGuarantees,
     ModelViolations,
     ParameterGuarantees,
@@ -20,7 +24,9 @@ from rgu_opt.proofs.parts import (
 )
 from rgu_opt.proofs.tree import ModelTreeProof, TreeProof
 
-GuaranteeProof = Guarantee | ByInduction | ModelGuarantees | ParameterGuarantees
+GuaranteeProof = (
+    Guarantee | ByInduction | ModelGuarantees | ParameterGuarantees | ControllerGuarantee
+)
 
 
 class Score(NamedTuple):
@@ -32,9 +38,10 @@ class Score(NamedTuple):
     kernel: Kernel  # the worst one found
     proof: GuaranteeProof | None  # None: it rests on a Python function's word
     # Added at the end of a run, where a constraint is broken.
-    violation: Violation | ModelViolations | None = None
+    violation: Violation | ModelViolations | ControllerViolation | None = None
     ratio: Score | None = None  # added then too: the worst case of a constraint's ratio itself
     # Of a set that all states share: the worst weights on the models, or the worst parameters.
+    # Of a controller: the worst kernel on its nodes, of which `kernel` is the mean.
     choice: Floats | None = None
 
     def meets(self, constraint: Goal) -> bool | None:
@@ -46,6 +53,7 @@ class Score(NamedTuple):
 class Scored(NamedTuple):
     policy: Floats
     scores: list[Score]  # per goal
+    controller: Controller | None = None  # then `policy` has only its occupancy, and no worst case
 
     def meets(self, constraints: Sequence[Goal]) -> bool:
         return all(s.meets(goal) for s, goal in zip(self.scores[1:], constraints, strict=True))
@@ -56,7 +64,15 @@ class Bound(NamedTuple):
 
     value: float
     # None: it rests on another solver's word.
-    proof: LagrangianBound | TreeProof | ModelTreeProof | ByInduction | Unrestricted | None
+    proof: (
+        LagrangianBound
+        | TreeProof
+        | ModelTreeProof
+        | ByInduction
+        | Unrestricted
+        | MemoryBound
+        | None
+    )
 
 
 class BestLevel(NamedTuple):

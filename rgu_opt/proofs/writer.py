@@ -17,13 +17,17 @@ from rgu_opt.model.mdp import Model
 from rgu_opt.model.policy import policy_record
 from rgu_opt.problem import Instance
 from rgu_opt.proofs import tree
+from rgu_opt.proofs.memory import labelled_policy, memory_record
 from rgu_opt.proofs.model_tree import model_tree_record
 from rgu_opt.proofs.parts import (
     BoxNode,
     ByInduction,
+    ControllerGuarantee,
+    ControllerViolation,
     Guarantee,
     LagrangianBound,
     LinearBound,
+    MemoryBound,
     ModelGuarantees,
     ModelViolations,
     ParameterGuarantees,
@@ -90,7 +94,7 @@ def _scores(instance: Instance, scored: Scored | None) -> Record:
     if scored is None:
         return {"policy_hash": policy_digest(None), "guarantees": []}
     return {
-        "policy_hash": policy_digest(policy_record(instance.labelled(scored.policy))),
+        "policy_hash": policy_digest(policy_record(labelled_policy(instance, scored))),
         "guarantees": [_guarantee(instance, score.ratio or score) for score in scored.scores],
     }
 
@@ -99,7 +103,7 @@ def _best_level(alone: Instance, level: BestLevel) -> Record:
     record = {"policy": None, "guarantee": None, "bound": _bound(alone, level.bound)}
     if level.best is None or not math.isfinite(level.best.scores[0].high):
         return record
-    policy, (score,) = level.best
+    policy, (score,), _ = level.best
     guarantee = _guarantee(alone, score)
     return record | {"policy": policy.tolist(), "guarantee": guarantee}
 
@@ -136,6 +140,8 @@ def _guarantee(instance: Instance, score: Score) -> Record:
         return {"kind": "none"}
     if isinstance(proof, ByInduction):
         return {"kind": "induction"}
+    if isinstance(proof, ControllerGuarantee):
+        return memory_record(proof)
     if isinstance(proof, ModelGuarantees):
         each = [_covers(instance.member(k), own) for k, own in enumerate(proof.each or ())]
         return {"kind": "models"} | ({"each": each} if each else {})
@@ -184,9 +190,13 @@ def _covers(instance: Instance, proof: Guarantee) -> Record:
     }
 
 
-def _violation(instance: Instance, violation: Violation | ModelViolations | None) -> Record | None:
+def _violation(
+    instance: Instance, violation: Violation | ModelViolations | ControllerViolation | None
+) -> Record | None:
     if violation is None:
         return None
+    if isinstance(violation, ControllerViolation):
+        return memory_record(violation)
     if isinstance(violation, ModelViolations):
         each = violation.each.items()
         return {"each": [[k, _violation(instance.member(k), own)] for k, own in each]}
@@ -205,6 +215,8 @@ def _bound(instance: Instance, bound: Bound | None) -> Record | None:
         return _tree(bound.proof)
     if isinstance(bound.proof, tree.ModelTreeProof):
         return model_tree_record(bound.proof, partial(_kernel, instance.model))
+    if isinstance(bound.proof, MemoryBound):
+        return memory_record(bound.proof)
     if isinstance(bound.proof, Unrestricted):
         return {"kind": "unrestricted"}
     if isinstance(bound.proof, ByInduction):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rgu_opt.errors import InputError
+from rgu_opt.model.adaptive_policy import budgets_of, controller_of
 from rgu_opt.model.arrays import Floats, Ints
 from rgu_opt.model.labels import label_of
 from rgu_opt.model.policy import Policy, stages_of
@@ -177,10 +178,69 @@ def policy_sections(
     `most` counts states, and also the lines of a rule unless `most_lines` does.
     """
     assert result.policy is not None
+    if result.instance.adaptive:
+        return [_by_budget(result, most // 3)]
     rules = [] if result.instance.policy_class is None else [_rule(result, most_lines or most)]
     if rules and rules[0].whole and not others:
         return rules
     return rules + _by_state(result, others, most)
+
+
+def _by_budget(result: Result, most: int) -> Section:
+    name, states, nodes = budget_axis(result, most)
+    (layout, _, policy, _, _), model, rows = controller_of(result.policy), result.instance.model, []
+    for state, own in zip(states, nodes, strict=True):
+        likeliest = [
+            model.action_of(
+                model.state_start[state]
+                + policy[layout.row_start[k] : layout.row_start[k + 1]].argmax()
+            )
+            for k, _ in own
+        ]
+        spells = [
+            (action, next(pairs)[1][1])
+            for action, pairs in itertools.groupby(
+                zip(likeliest, own, strict=True), lambda pair: pair[0]
+            )
+        ]
+        texts = [
+            spells[0][0],
+            *(f"from {budget:.4g}: {action}" for action, budget in spells[1:_SPELLS_SHOWN]),
+        ]
+        rows.append(
+            (
+                model.states[state],
+                f"{own[0][1]:.4g} to {own[-1][1]:.4g}",
+                "; ".join(texts) + "; ..." * (len(spells) > _SPELLS_SHOWN),
+            )
+        )
+    caption = f"The policy remembers {name}. These states are among the most visited."
+    return Section(caption, [("State", "It ranges over", "The likeliest action"), *rows])
+
+
+def budget_axis(result: Result, most: int) -> tuple[str, list[int], list[list[tuple[int, float]]]]:
+    """What is remembered, some states of the reduced model, and each one's nodes with budgets."""
+    layout, model, budgets = (
+        controller_of(result.policy).nodes,
+        result.instance.model,
+        budgets_of(result.policy),
+    )
+    (nominal,) = result.analysis.occupancies(None)
+    choosing = np.flatnonzero(np.diff(model.state_start) > 1)
+    states = np.sort(
+        choosing[np.argsort(-nominal.of_state[choosing], kind="stable")[:most]]
+    ).tolist()
+    name, levels = "nothing, as no memory was found to help", np.zeros(len(layout))
+    if budgets:
+        goal, levels = list(budgets.items())[min(len(budgets) - 1, 1)]
+        name = f"what is left for {goal}"
+    nodes = [
+        sorted(
+            ((k, float(levels[k])) for k in range(*layout.start[s : s + 2])), key=lambda own: own[1]
+        )
+        for s in states
+    ]
+    return name, states, nodes
 
 
 def _rule(result: Result, most: int) -> Section:
@@ -188,7 +248,7 @@ def _rule(result: Result, most: int) -> Section:
     lines, blank = list(zip(*columns.values(), strict=True)), "never"
     if (parameters := result.parameters) is not None:
         order, sign = (
-            ["returned", "about as good", "not decided", "no better"],
+            ["better", "returned", "about as good", "not decided", "no better"],
             result.instance.objective.sign,
         )
         if result.outcome.members is not None:

@@ -82,4 +82,5 @@ class Outcome:
     better: "Outcome | None" = None
     own_optima: list[BestLevel] | None = None  # per model, for a regret
     unrestricted: Bound | None = None  # beside a class: the bound on all policies
+    with_memory: float | None = None  # beside a stationary run: about what a controller reaches
     members: MemberLevels | None = None  # of a family

@@ -14,6 +14,7 @@ from rgu_opt.model.arrays import Floats, spread
 from rgu_opt.model.digraph import reached_from, recurrent_states, strong_components
 from rgu_opt.model.policy_classes import combinations
 from rgu_opt.problem import Instance, relative_gap
+from rgu_opt.proofs.memory import labelled_policy
 from rgu_opt.proofs.scores import Scored
 from rgu_opt.proofs.writer import certificate_record
 from rgu_opt.results.kernels import moved_transitions
@@ -48,7 +49,7 @@ class Result:
     def __init__(self, instance: Instance, outcome: Outcome) -> None:
         self.instance, self.outcome, self.analysis = instance, outcome, outcome.analysis
         sign, best, bound = instance.objective.sign, outcome.best, outcome.bound
-        self.policy = None if best is None else instance.labelled(best.policy)
+        self.policy: Any = None if best is None else labelled_policy(instance, best)
         self.value = self.attained = self.bound = self.gap = self.absolute_gap = None
         if best is not None:
             self.value = _signed(sign, best.scores[0].high)
@@ -104,9 +105,9 @@ class Result:
         found, own = other.outcome.best, self.outcome.best
         if found is None or other.status not in ("optimal", "feasible"):
             return self
-        if other.instance.model is not self.instance.model and self.instance.policy_class:
+        if other.instance.model is not self.instance.model and self.instance.class_settings:
             return self  # its proofs are of another form of the model
-        if self.instance.first_outside(found.policy) is not None:
+        if self.instance.first_outside(found.policy) is not None or found.controller:
             return self
         if own is not None and self._feasible and own.scores[0].high <= found.scores[0].high:
             return self
@@ -114,12 +115,26 @@ class Result:
         return Result(self.instance, replace(outcome, prices=None, alone=None, better=None))
 
     @property
-    def parameters(self) -> dict[str, Any] | None:
-        """Of a family's member."""
+    def member(self) -> int | None:
+        """The policy's place in its family."""
         space, best = self.instance.policy_class, self.outcome.best
         if space is None or space.members is None or best is None:
             return None
-        return combinations(space.settings["parameters"])[space.nearest_member(best.policy)]
+        return space.nearest_member(best.policy)
+
+    @property
+    def parameters(self) -> dict[str, Any] | None:
+        """Of a family's member, as JSON can hold them."""
+        if (member := self.member) is None:
+            return None
+        return combinations(self.instance.space.settings["parameters"])[member]
+
+    @property
+    def given_parameters(self) -> dict[str, Any] | None:
+        """As the user gave them."""
+        if (member := self.member) is None or (grid := self.instance.space.parameters) is None:
+            return self.parameters
+        return combinations(grid)[member]
 
     def nominal_level(self, goal: int) -> float | None:
         if self.policy is None:

@@ -31,8 +31,15 @@ def rule_table(result: Result) -> tuple[str, Columns]:
         _named(fields, settings["by"], states),
     )
     return "The rule.", _sorted(
-        columns | {"action": list(map(stage.choice, states.tolist()))}, len(columns)
+        _with(columns, "action", list(map(stage.choice, states.tolist()))), len(columns)
     )
+
+
+def _with(columns: Columns, name: str, cells: list[Any]) -> Columns:
+    """A field or a parameter may have that name already."""
+    while name in columns:
+        name += "_"
+    return columns | {name: cells}
 
 
 def _named(fields: StateFields, names: list[str], states: Ints) -> Columns:
@@ -49,14 +56,12 @@ def _sorted(columns: Columns, keys: int) -> Columns:
 
 def _thresholds(result: Result, fields: StateFields, policy: Floats) -> tuple[str, Columns]:
     """Along the field with the most values, for each combination of the others."""
-    space, model, states = (
-        result.instance.space,
-        result.instance.model,
-        np.flatnonzero(fields.choosing),
-    )
+    space, model = result.instance.space, result.instance.model
     signs = dict.fromkeys(space.settings["increasing"], 1) | dict.fromkeys(
         space.settings["decreasing"], -1
     )
+    ordered = np.isin(model.row_action, list(map(model.actions.index, space.settings["order"])))
+    states = np.flatnonzero(ordered[model.state_start[:-1]] & ~model.terminal & fields.known(signs))
     along = max(signs, key=lambda name: len(set(fields.codes(name)[states])))
     others = [name for name in (*signs, *fields.other_names(signs)) if name != along]
     others = [name for name in others if len(set(fields.codes(name)[states])) > 1]
@@ -65,6 +70,9 @@ def _thresholds(result: Result, fields: StateFields, policy: Floats) -> tuple[st
     line = numbered([past[states], *(fields.codes(name)[states] for name in others)])
     order = np.lexsort((signs[along] * fields.ranks(along)[states], line))
     states, line = states[order], line[order]
+    # A line without a choice needs no rule.
+    states = states[chosen := np.isin(line, line[fields.choosing[states]])]
+    line = np.unique(line[chosen], return_inverse=True)[1]
     firsts, ranks = (
         states[np.unique(line, return_index=True)[1]],
         space.chosen_ranks(space.on_options(policy))[space.group[states]],
@@ -72,9 +80,8 @@ def _thresholds(result: Result, fields: StateFields, policy: Floats) -> tuple[st
     columns = _named(fields, others, firsts)
     if past.any():
         events = list(enumerate(model.events))
-        columns["after"] = [
-            ", ".join(name for bit, name in events if own >> bit & 1) for own in past[firsts]
-        ]
+        met = [", ".join(name for bit, name in events if own >> bit & 1) for own in past[firsts]]
+        columns = _with(columns, "after", met)
     keys, word = len(columns), "from" if signs[along] > 0 else "up to"
     for rank in sorted({*ranks.tolist(), 1} - {0})[: len(space.settings["order"]) - 1]:
         lines, first = np.unique(line[ranks >= rank], return_index=True)
@@ -111,12 +118,13 @@ def _members(result: Result) -> Columns:
     best = np.inf if result.value is None else instance.objective.sign * result.value
     verdicts = np.select(
         [
-            np.array([own == result.parameters for own in members]),
+            np.arange(len(members)) == result.member,
             broken,
             levels.worst_found[:, 0] >= best * (1 - 1e-9 * np.sign(best)),
+            meets & (levels.proved[:, 0] < best * (1 - 1e-4 * np.sign(best))),
             meets & np.isfinite(levels.proved[:, 0]),
         ],
-        ["returned", "breaks a limit", "no better", "about as good"],
+        ["returned", "breaks a limit", "no better", "better", "about as good"],
         "not decided",
     )
-    return columns | {"verdict": verdicts.tolist()}
+    return _with(columns, "verdict", verdicts.tolist())

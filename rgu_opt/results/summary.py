@@ -64,6 +64,7 @@ def headline(result: Result) -> str:
     kind = "stationary" if result.instance.specification.model.horizon is None else "Markov"
     kind = "deterministic policy" if result.instance.deterministic else f"{kind} policy"
     kind = "policy of its class" if result.instance.policy_class else kind
+    kind = "policy, whatever it remembers," if result.instance.adaptive else kind
     pooled = any(goal.risk.weights is not None for goal in result.instance.constraints)
     where = f"in {result.instance.constraints[0].risk.words()}" if pooled else "in the worst case"
     meets = f" meets every constraint {where}" if result.constraints else ""
@@ -108,6 +109,13 @@ def criterion_notes(result: Result) -> Iterator[str]:
     if (price := result.price_of_simplicity) is not None:
         gain = rounded_up(price, 3)
         yield f"The price of simplicity: a policy outside the class gains at most {gain:g}."
+    if result.status == "feasible" and (level := result.outcome.with_memory) is not None:
+        gain = instance.objective.sign * (result.value or 0) - level
+        if gain > result.outcome.requested.relative * abs(level):
+            yield (
+                "A policy that remembers its remaining budget would reach about "
+                f"{instance.objective.sign * level:.4g}. Ask for one with policy=Adaptive() (--adaptive)."
+            )
     if (state := result.idling_state) is not None:
         yield f"A run may never end: it can idle at no cost, in or around state {state!r}."
     if (
@@ -118,7 +126,10 @@ def criterion_notes(result: Result) -> Iterator[str]:
         return
     if not instance.rectangular or instance.policy_class:
         return
-    if not instance.has_one_criterion:
+    if instance.adaptive:
+        if criterion.unit_mass and not criterion.contracts:
+            yield "Under a long-run average, only policies without memory are searched."
+    elif not instance.has_one_criterion:
         yield "The bound is loose, as it must put a chance and a discounted goal on one footing."
     elif not criterion.contracts and instance.is_dynamic_program:
         yield (
@@ -152,7 +163,7 @@ def figures(result: Result) -> list[tuple[str, ...]]:
     worse, better = ("at most", "at least")[:: instance.objective.sign]
     rows: list[tuple[str, ...]] = [("Objective", f"{verb} {expression}")]
     value = _RISKS.get(instance.objective.risk.name, "Worst case")
-    if instance.policy_class is not None:
+    if instance.class_settings:
         rows.append(("Among", instance.among_words))
     if instance.model_names is not None:
         rows.append(("What counts", instance.objective.risk.words()))

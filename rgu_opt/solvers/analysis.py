@@ -17,6 +17,7 @@ from rgu_opt.model.risk import WORST_CASE
 from rgu_opt.problem import Goal, Instance
 from rgu_opt.proofs.scores import Score, Scored
 from rgu_opt.results.outcome import Analysis
+from rgu_opt.solvers.adaptive.chain import pooled_occupancy
 from rgu_opt.solvers.backward_induction import InductionAnalysis
 from rgu_opt.solvers.scoring.rectangular import linear_score
 from rgu_opt.solvers.scoring.scorer import StoppingRule
@@ -43,10 +44,19 @@ class PolicyAnalysis:
 
     def _occupancy(self, goal: int, nominal: bool) -> Occupancy:
         assert self._scored is not None
-        model, (policy, scores) = self._instance.goals[goal].model, self._scored
+        model, (policy, scores, controller) = self._instance.goals[goal].model, self._scored
         if (key := model if nominal else goal) not in self._occupancies:
             kernel = model.nominal_kernel if nominal else scores[goal].kernel
-            self._occupancies[key] = chain_of(model).occupancy(policy, kernel)
+            if controller is None:
+                self._occupancies[key] = chain_of(model).occupancy(policy, kernel)
+            else:
+                on_nodes = (
+                    model.probability[controller.nodes.origin.entries]
+                    if nominal
+                    else scores[goal].choice
+                )
+                assert on_nodes is not None
+                self._occupancies[key] = pooled_occupancy(controller, model, on_nodes)
         return self._occupancies[key]
 
     def nominal_level(self, goal: int) -> float:
@@ -70,7 +80,7 @@ class PolicyAnalysis:
     def _best_cases(self) -> dict[int, tuple[float, Kernel]]:
         """The worst case of each linear goal's negative, as far as there is time."""
         instance, found = self._instance, dict[int, tuple[float, Kernel]]()
-        if self._scored is None:
+        if self._scored is None or self._scored.controller is not None:
             return found
         clock = Clock(TUNING.brief_seconds + TUNING.best_case_share * self._run_seconds)
         with clock.running():

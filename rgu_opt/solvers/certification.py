@@ -5,8 +5,11 @@ import math
 import numpy as np
 
 from rgu_opt.clock import Clock
+from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
+from rgu_opt.model.controller import Controller
 from rgu_opt.proofs.scores import Score, Scored
+from rgu_opt.solvers.adaptive.evaluation import ControllerScorer
 from rgu_opt.solvers.automatic import best_method
 from rgu_opt.solvers.cycles import refuse_infinite_scores
 from rgu_opt.solvers.scoring.scorer import StoppingRule
@@ -48,15 +51,37 @@ def score_in_full(search: Search, policy: Floats, clock: Clock) -> list[Score]:
     return scores
 
 
-def certify_policy(search: Search, policy: Floats, bounding_seconds: float = math.inf) -> Search:
+def score_given(search: Search, policy: Floats | Controller, clock: Clock) -> Scored:
+    if isinstance(policy, Controller) and len(policy.nodes) > search.instance.model.state_count:
+        criterion = search.instance.model.criterion
+        if criterion.unit_mass and not criterion.contracts:
+            raise InputError(
+                "a policy with memory is not scored by a long-run average. Set a discount."
+            )
+        with np.errstate(all="ignore"):
+            scorer = ControllerScorer(search.instance, policy)
+            return scorer.finished(scorer.scored(clock), clock)
+    policy = policy.policy if isinstance(policy, Controller) else policy
+    refuse_infinite_scores(
+        search.instance, scored := Scored(policy, score_in_full(search, policy, clock))
+    )
+    return scored
+
+
+def certify_policy(
+    search: Search, policy: Floats | Controller, bounding_seconds: float = math.inf
+) -> Search:
     """`search` gets the policy and a bound. Returns the search for a better one that proved it."""
     clock = search.clock.share(TUNING.certification_scoring_share)
-    search.best = scored = Scored(policy, score_in_full(search, policy, clock))
-    refuse_infinite_scores(search.instance, scored)
+    search.best = scored = score_given(search, policy, clock)
     rival = search.sibling(search.clock.share(1, bounding_seconds))
     rival.adopt(scored)
-    run_within_class(best_method(search.instance), rival, policy)
-    if rival.best is not None and np.array_equal(rival.best.policy, policy):
+    run_within_class(best_method(search.instance), rival, scored.policy)
+    if (
+        rival.best
+        and rival.best.controller is scored.controller
+        and np.array_equal(rival.best.policy, scored.policy)
+    ):
         search.adopt(rival.best)  # the same policy, scored more exactly
     search.bound, search.cut_short = rival.bound, search.cut_short or clock.expired
     search.unrestricted, search.members = rival.unrestricted, rival.members

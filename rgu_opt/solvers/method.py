@@ -26,7 +26,7 @@ class Method(ABC):
 def check_applies(method: Method, instance: Instance) -> None:
     if method._needs_rectangular and not instance.rectangular:
         raise InputError(f'{method.name} needs a rectangular set. Use the method "auto".')
-    if instance.policy_class and (method._needs_rectangular or not method._can_be_deterministic):
+    if instance.class_settings and (method._needs_rectangular or not method._can_be_deterministic):
         raise InputError(
             f'{method.name} cannot keep to a class of policies. Use the method "auto".'
         )

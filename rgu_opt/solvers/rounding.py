@@ -17,7 +17,7 @@ def drop_slight_randomisation(search: Search) -> None:
     instance, best = search.instance, search.best
     if best is None or not search.feasible or search.clock.overdue > 0 or search.clock.interrupted:
         return
-    if not instance.rectangular or instance.policy_class:
+    if not instance.rectangular or instance.class_settings:
         return
     linear = (case.as_linear() for goal in instance.goals for case in goal.function.cases())
     if np.isin(best.policy, (0, 1)).all() or not all(own and not own.entropy for own in linear):

@@ -13,16 +13,16 @@ from rgu_opt.clock import Clock
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import number, whole_number
+from rgu_opt.model.controller import Controller
 from rgu_opt.problem import Instance
 from rgu_opt.proofs.scores import BestLevel, Scored
 from rgu_opt.results.outcome import Gaps, Outcome, Progress
 from rgu_opt.solvers.analysis import analysis_of
 from rgu_opt.solvers.automatic import best_method
-from rgu_opt.solvers.certification import certify_policy, score_in_full
+from rgu_opt.solvers.certification import certify_policy, score_given, score_in_full
 from rgu_opt.solvers.cycles import (
     refuse_infinite_models,
     refuse_infinite_parts,
-    refuse_infinite_scores,
 )
 from rgu_opt.solvers.descent_ascent.sampling import Sampling
 from rgu_opt.solvers.finishing import final_bound, finished_scores
@@ -32,6 +32,7 @@ from rgu_opt.solvers.rounding import drop_slight_randomisation
 from rgu_opt.solvers.search import Search
 from rgu_opt.solvers.settings import TUNING
 from rgu_opt.solvers.unrestricted import run_within_class
+from rgu_opt.solvers.with_memory import solve_with_memory
 
 ABSOLUTE_GAP = 1e-9
 
@@ -107,6 +108,7 @@ def _outcome(
         own_optima=search.shared.own_optima,
         unrestricted=search.unrestricted,
         members=search.members,
+        with_memory=search.with_memory,
     )
 
 
@@ -119,10 +121,12 @@ def _plain(setting: Any) -> Any:
     return setting if isinstance(setting, int | float | str | None) else repr(setting)
 
 
-def solve(instance: Instance, method: Method, start: Floats | None, request: Request) -> Outcome:
+def solve(
+    instance: Instance, method: Method, start: Floats | Controller | None, request: Request
+) -> Outcome:
     with request.running(instance) as search:
         given = None if start is None else _scored_start(search, start)
-        run_within_class(method, search, start)
+        run_within_class(method, search, None if isinstance(start, Controller) else start)
         if rounds_off(method):
             drop_slight_randomisation(search)
         if given is not None:
@@ -132,17 +136,34 @@ def solve(instance: Instance, method: Method, start: Floats | None, request: Req
                 refuse_infinite_models(instance, search.clock)
             elif not search.best:
                 refuse_infinite_parts(instance, search.bellman, search.clock)
-        alone = None if search.feasible else _each_alone(search)
+        linear = all(goal.function.as_linear() for goal in instance.constraints)
+        alone = (
+            None if search.feasible or (instance.adaptive and not linear) else _each_alone(search)
+        )
         if alone is not None and search.feasible:  # a constraint's own optimum met them all
             alone = None
             if search.best is not None and not search.over:
-                run_method(method, search, search.best.policy)
+                run_within_class(method, search, search.best.policy)
         settings = request.record() | {"method": _plain(method)}
-        return replace(_outcome(search, method.name, search.settled, True, settings), alone=alone)
+        name = "adaptive" if instance.adaptive else method.name
+        return replace(_outcome(search, name, search.settled, True, settings), alone=alone)
 
 
-def _scored_start(search: Search, start: Floats) -> Scored:
+def solve_for_limits(instances: list[Instance], request: Request) -> list[Outcome]:
+    """One run among all policies, for instances that differ only in their limits."""
+    with request.running(instances[0]) as first:
+        searches = [first, *map(request.search, instances[1:])]
+        for search in searches:
+            search.clock = first.clock
+        solve_with_memory(searches)
+        return [_outcome(own, "adaptive", own.settled, True, request.record()) for own in searches]
+
+
+def _scored_start(search: Search, start: Floats | Controller) -> Scored:
     """Before all else, so that no time limit can lose it."""
+    if isinstance(start, Controller):
+        search.adopt(given := score_given(search, start, search.clock))
+        return given
     policy, linear = search.admissible(start), search.instance.is_scored_exactly
     clock = Clock(
         max(
@@ -177,7 +198,7 @@ def _each_alone(search: Search) -> list[BestLevel] | None:
     return found
 
 
-def certify(instance: Instance, policy: Floats, request: Request) -> Outcome:
+def certify(instance: Instance, policy: Floats | Controller, request: Request) -> Outcome:
     with request.running(instance) as search:
         rival = certify_policy(search, policy)
         search.cut_short |= rival.cut_short
@@ -194,17 +215,18 @@ def certify(instance: Instance, policy: Floats, request: Request) -> Outcome:
 def _improves(rival: Scored, search: Search) -> bool:
     """Its guarantee must beat what a kernel really does to the given policy."""
     assert search.best is not None
-    if np.array_equal(rival.policy, search.best.policy):
+    if rival.controller is search.best.controller and np.array_equal(
+        rival.policy, search.best.policy
+    ):
         return False
     given = search.best.scores[0]
     worse = rival.scores[0].high < given.attained - 2 * given.roundoff - 1e-10 * abs(given.attained)
     return not search.feasible or (worse and not search.settled)
 
 
-def evaluate(instance: Instance, policy: Floats, request: Request) -> Outcome:
+def evaluate(instance: Instance, policy: Floats | Controller, request: Request) -> Outcome:
     with request.running(instance) as search:
-        scores = score_in_full(search, policy, search.clock)
-        search.best = Scored(policy, scores)
-        refuse_infinite_scores(instance, search.best)
+        search.best = score_given(search, policy, search.clock)
+        scores = search.best.scores
         closed = all(search.gaps.closed(score.high, score.attained) for score in scores)
         return _outcome(search, "scoring", closed, False, request.record())

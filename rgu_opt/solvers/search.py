@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,7 @@ class Search:
         self.unrestricted: Bound | None = None  # beside a class: the bound on all policies
         self.hints: list[Floats] = []  # policies to start from
         self.members: MemberLevels | None = None  # of a family of policies
+        self.with_memory: float | None = None  # about what a policy with memory reaches
         self.cut_short = False  # a phase ran out of its share of the time
         # The policies that may yet turn out best, once their objective is scored more exactly.
         self._contenders: list[tuple[Scored, Scorer]] = []
@@ -63,7 +65,10 @@ class Search:
         other._contenders, other.history = [], []
         other._began = self._began + self.clock.elapsed
         if alone is not None:
-            other.instance, other.weights = self.instance.alone(alone), np.ones(1)
+            other.instance, other.weights = (
+                replace(self.instance.alone(alone), adaptive=False),
+                np.ones(1),
+            )
             other._bellman = self._bellman and self._bellman.under(other.instance.model)
             other.shared, other.hints = SharedScoring(other.instance), []
             other._progress, other._trace, other.scales = None, [], Scales(other.instance)

@@ -14,10 +14,14 @@ from rgu_opt.solvers.local_search.method import LocalSearch
 from rgu_opt.solvers.method import Method, run_method
 from rgu_opt.solvers.search import Search
 from rgu_opt.solvers.settings import TUNING
+from rgu_opt.solvers.with_memory import solve_with_memory
 
 
 def run_within_class(method: Method, search: Search, start: Floats | None) -> None:
     """A quick bound comes first, with a policy to round. A tree comes last, if time is left."""
+    if search.instance.adaptive:
+        solve_with_memory([search])
+        return
     if search.instance.policy_class is None:
         run_method(method, search, start)
         return

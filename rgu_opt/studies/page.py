@@ -15,6 +15,7 @@ import numpy as np
 from rgu_opt.api.solution import Solution
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats, sums
+from rgu_opt.model.policy import Policy
 from rgu_opt.model.policy_classes import MOST_MEMBERS
 from rgu_opt.results import summary
 from rgu_opt.results.decisions import policy_sections
@@ -186,7 +187,9 @@ def _comparison(rules: dict[str, Result], figures: Any) -> Iterator[str]:
 def _decisions(result: Result, rules: dict[str, Result]) -> Iterator[str]:
     if result.policy is None:
         return
-    policies = {name: rule.policy for name, rule in rules.items() if rule.policy is not None}
+    policies = {
+        name: rule.policy for name, rule in rules.items() if isinstance(rule.policy, Policy)
+    }
     sections = policy_sections(
         result, policies if len(policies) > 1 else None, _MOST_STATES, MOST_MEMBERS
     )
@@ -221,9 +224,10 @@ def _models(result: Result, sharing: Sharing) -> Iterator[str]:
             [row for row in summary.figures(result) if row[0].endswith("found")], header=False
         )
     if sharing.information is not None:
+        freed = ", and being free to use any policy," * bool(result.instance.among_words)
         yield tag(
             "p",
-            f"Knowing the true model beforehand would improve the guarantee by "
+            f"Knowing the true model beforehand{freed} would improve the guarantee by "
             f"{_number(sharing.information)}. No study can be worth more than that.",
         )
     if (other := sharing.rectangular) is not None:
@@ -236,7 +240,7 @@ def _models(result: Result, sharing: Sharing) -> Iterator[str]:
 def _uncertainty(result: Result) -> Iterator[str]:
     if result.policy is None or result.instance.unambiguous:
         return
-    if not result.instance.rectangular:
+    if not result.instance.rectangular or result.instance.adaptive:
         yield _time_picture(result)
         return
     if result.instance.by_period:

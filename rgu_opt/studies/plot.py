@@ -13,9 +13,10 @@ from rgu_opt.api.mdp import MDP, model_of
 from rgu_opt.api.solution import Solution, result_of
 from rgu_opt.deferred import nx, pd
 from rgu_opt.errors import InputError, needing
+from rgu_opt.model.adaptive_policy import controller_of
 from rgu_opt.model.arrays import Floats, Ints
 from rgu_opt.model.mdp import Model
-from rgu_opt.results.decisions import grid_axes
+from rgu_opt.results.decisions import budget_axis, grid_axes
 from rgu_opt.studies.heat_map import draw_heat_map, short
 
 __all__ = ["bounds", "frontier", "graph", "models", "occupancy", "policy"]
@@ -86,8 +87,12 @@ def policy(solution: Solution, axes: Any, /, *fields: Any, **fixed: Any) -> None
     """Each state's action probabilities. With a horizon, those of each period lie side by side.
 
     States with fields get a heat map. Choose its two fields, and fix others, as in `Policy.pivot`.
+    A policy with memory is shown against its remaining budget.
     """
     visits, model = np.maximum(*_visits(solution)), _model(solution)
+    if result_of(solution).instance.adaptive:
+        _by_budget(solution, axes)
+        return
     names, where = grid_axes(result_of(solution), fields, fixed)
     try:
         if names:
@@ -131,6 +136,43 @@ def policy(solution: Solution, axes: Any, /, *fields: Any, **fixed: Any) -> None
         axes.set_xlabel(short(model.period.name) if model.period else "period")
     if len(used) <= _MOST_ACTIONS:
         axes.figure.legend(bars, [short(model.actions[a]) for a in used], loc="outside right upper")
+
+
+def _by_budget(solution: Solution, axes: Any) -> None:
+    """A bar for each state: along it runs the remaining budget, and across it the actions' shares."""
+    name, states, nodes = budget_axis(result_of(solution), _MOST_STATES)
+    (layout, _, policy, _, _), model = (
+        controller_of(solution.policy),
+        result_of(solution).instance.model,
+    )
+    budgets, drawn = [budget for own in nodes for _, budget in own], dict[int, Any]()
+    least = (float(np.ptp(budgets or [0])) or 1.0) / 400
+    for line, (state, own) in enumerate(zip(states, nodes, strict=True)):
+        shares = np.array(
+            [
+                policy[layout.row_start[k] : layout.row_start[k + 1]]
+                for k, _ in (own[0], *own, own[-1])
+            ]
+        )
+        places, tops = (
+            [own[0][1] - least, *(budget for _, budget in own), own[-1][1] + least],
+            line - 0.4 + 0.8 * shares.cumsum(axis=1),
+        )
+        for action, share, top in zip(
+            model.row_action[model.rows_of(state)], shares.T, tops.T, strict=True
+        ):
+            if share.max() > 1e-4:
+                drawn[action] = axes.fill_between(
+                    places, top - 0.8 * share, top, color=f"C{action % 10}", linewidth=0
+                )
+    axes.set_yticks(range(len(states)), [short(model.states[own]) for own in states])
+    axes.set(ylim=(max(len(states), 1) - 0.5, -0.5), xlabel=name)
+    axes.figure.set_figheight(1.3 + 0.26 * len(states))
+    axes.figure.legend(
+        list(drawn.values()),
+        [short(model.actions[own]) for own in drawn],
+        loc="outside right upper",
+    )
 
 
 def _polygons(corners: Any, **style: Any) -> Any:

@@ -105,19 +105,18 @@ def report(
             request = Request(within(0.3)["time_limit"], gap)
             figures = comparison({first: results[first]} | results, measures, request)
         sharing = Sharing()
+        # A given solution may be of a class that further solves would lack.
+        comparable = stated.policy_class or not result_of(solution).instance.class_settings
         if not (stopped or instance_of(problem).rectangular or clock.expired):
             with suppress(InputError):  # a model may have no optimum of its own
                 information = solution.value_of_information(time_limit=within(0.3)["time_limit"])
                 sharing = Sharing(information)
             with suppress(InputError):  # the larger set may pass a limit of size, or be infinite
-                loose = problem.rectangular().solve(deterministic=deterministic, **within(0.4))
-                sharing = sharing._replace(rectangular=result_of(loose))
-        if (
-            frontier is True
-            and result_of(solution).instance.policy_class
-            and not stated.policy_class
-        ):
-            frontier = False  # the given solution is of a class that the other points would lack
+                if comparable:
+                    loose = problem.rectangular().solve(deterministic=deterministic, **within(0.4))
+                    sharing = sharing._replace(rectangular=result_of(loose))
+        if frontier is True and not comparable:
+            frontier = False
         if frontier is True and not stopped:
             settings = within(0) | {"gap": max(gap, 1e-3), "deterministic": deterministic}
             frontier = _usual_frontier(problem, solution, rules, settings, clock)

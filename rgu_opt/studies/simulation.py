@@ -10,7 +10,7 @@ from itertools import islice
 import numpy as np
 
 from rgu_opt.api.solution import Solution, result_of
-from rgu_opt.bellman.trajectories import Simulator
+from rgu_opt.bellman.trajectories import Simulator, walk_with_memory
 from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Bools, Floats, Ints
@@ -127,7 +127,8 @@ def simulate(
         raise InputError("simulate takes the result of solve or evaluate.")
     result = result_of(solution)
     instance, given = result.instance, result.instance.specification.model
-    place = result.kernel_place(under)
+    place, best = result.kernel_place(under), result.outcome.best
+    assert best is not None
     if horizon is None:
         needed = (goal.model.criterion.steps_to_simulate(1e-4) for goal in instance.goals)
         horizon = given.horizon or max(1000, *needed)
@@ -153,9 +154,13 @@ def simulate(
         states = Simulator(instance.model, random).starts(own.stop - first)
         recorded.start(own, instance.model, states)
         for model, policy, kernel, steps in _stretches(result, place, horizon):
-            entries = Simulator(model, random, kernel.successor).walk(
-                policy, kernel.probability, states, steps
-            )
+            if best.controller is None:
+                entries = Simulator(model, random, kernel.successor).walk(
+                    policy, kernel.probability, states, steps
+                )
+            else:
+                on_nodes = None if place is None else best.scores[place].choice
+                entries = walk_with_memory(best.controller, on_nodes, random, states, steps)
             # Once all runs have ended, nothing is left to count.
             going = (~model.terminal[model.entry_state[entries[:, ::_CHECK_EVERY]]]).any(axis=0)
             recorded.add(

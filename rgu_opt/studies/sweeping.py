@@ -11,22 +11,23 @@ from itertools import islice
 from typing import Any
 
 from rgu_opt.api.problem import Problem, instance_of, problem_from
-from rgu_opt.api.solution import result_of
+from rgu_opt.api.solution import Solution, result_of
 from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, ModelWarning, warn
 from rgu_opt.files import PathLike
 from rgu_opt.model.checks import whole_number
 from rgu_opt.model.policy import policy_texts
-from rgu_opt.model.policy_classes import PolicyClass
+from rgu_opt.model.policy_classes import Adaptive, PolicyClass
 from rgu_opt.problem import Specification
+from rgu_opt.results.result import Result
 from rgu_opt.results.summary import limit_advice
 from rgu_opt.sets.base import settings_of
 from rgu_opt.solvers.method import Method
 from rgu_opt.solvers.registry import choose
-from rgu_opt.solvers.run import ABSOLUTE_GAP, Request
+from rgu_opt.solvers.run import ABSOLUTE_GAP, Request, solve_for_limits
 from rgu_opt.studies.saved_points import NUMBERS, Point, SavedPoints, empty_point
 from rgu_opt.studies.variation import constraint_place, varied
-from rgu_opt.studies.workers import in_processes, on_cluster
+from rgu_opt.studies.workers import Finished, in_processes, on_cluster
 
 MOST_POINTS = 10_000
 
@@ -55,7 +56,7 @@ def sweep(
     cluster or an address. With a folder to `save` in, each finished point is kept there, and a
     later call solves only the others. A point that fails has the status "error". Where no
     policy was found, `advice` says which limit would be feasible. `policy` is a class, as
-    in `solve`.
+    in `solve`. Under `Adaptive`, one solve of `time_limit` gives all the limits.
     """
 
     base = instance_of(problem).specification
@@ -76,13 +77,15 @@ def sweep(
         "absolute_gap": absolute_gap,
     }
     which = constraint_place(base, constraint) if over == "limit" else None
-    named = {"policy": restricted.policy_class.settings} if restricted.policy_class else {}
+    named = {"policy": restricted.class_settings} if restricted.class_settings else {}
     store = SavedPoints(save, problem, over, which, settings | named)
     rows = [store.load(float(value)) for value in points]
     waiting = (place for place, row in enumerate(rows) if row is None)
     tasks = {place: partial(_solved, variants[place], settings) for place in waiting}
     workers = -1 if jobs is None else whole_number(jobs, "jobs", 1)
     finished = in_processes(tasks, workers) if cluster is None else on_cluster(tasks, cluster)
+    if restricted.adaptive and which is not None and base.constraints[which].denominator is None:
+        finished = _one_frontier({place: variants[place] for place in tasks}, settings)
     with closing(finished):
         for place, found in finished:
             row = found or empty_point("error", "its worker died, perhaps for lack of memory")
@@ -107,21 +110,35 @@ def sweep(
     return frame
 
 
+def _point_of(solution: Solution) -> Point:
+    row, constraints = empty_point(solution.status), result_of(solution).constraints
+    row |= {name: getattr(solution, name) for name in (*NUMBERS, "stopped", "seconds")}
+    row["policy"] = None if solution.policy is None else policy_texts(solution.policy)
+    row["constraints"] = [own.worst_case for own in constraints]
+    return row | {"advice": " ".join(filter(None, map(limit_advice, constraints))) or None}
+
+
+def _one_frontier(variants: dict[int, Specification], settings: dict[str, Any]) -> Finished[Point]:
+    """A policy with memory serves every limit, and only its first memory differs."""
+    if not variants:
+        return
+    first = instance_of(problem_from(next(iter(variants.values())))).among(False, Adaptive())
+    instances = [first.with_limits_of(own) for own in variants.values()]
+    request = Request(*(settings[key] for key in ("time_limit", "gap", "absolute_gap", "seed")))
+    for place, instance, outcome in zip(
+        variants, instances, solve_for_limits(instances, request), strict=True
+    ):
+        yield place, _point_of(Solution(Result(instance, outcome)))
+
+
 def _solved(stated: Specification, settings: dict[str, Any]) -> Point:
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ModelWarning)
             solution = problem_from(stated).solve(**settings)
-        row = empty_point(solution.status) | {
-            name: getattr(solution, name) for name in (*NUMBERS, "stopped", "seconds")
-        }
+        row = _point_of(solution)
     except Exception as error:
         return empty_point("error", str(error) if isinstance(error, InputError) else repr(error))
-    row["policy"] = None if solution.policy is None else policy_texts(solution.policy)
-    constraints = result_of(solution).constraints
-    row["constraints"] = [own.worst_case for own in constraints]
-    advice = map(limit_advice, constraints)
-    row["advice"] = " ".join(filter(None, advice)) or None
     # A sweep from radius 0 means to include the nominal model.
     messages = (str(found.message) for found in caught if found.category is ModelWarning)
     row["warnings"] = [

@@ -167,7 +167,7 @@ def test_certify_within_a_class(solved):
 
 
 def test_a_class_in_a_model_file_a_sweep_and_a_report(tmp_path):
-    random_table(0).to_csv(tmp_path / "table.csv", index=False)
+    random_table(1).to_csv(tmp_path / "table.csv", index=False)
     text = '[mdp]\ntransitions = "table.csv"\ndiscount = 0.8\ninitial = "uniform"\n'
     text += '[ambiguity]\nset = "l1"\nradius = 0.2\n[problem]\nminimize = "total(cost)"\n'
     (free := tmp_path / "free.toml").write_text(text)

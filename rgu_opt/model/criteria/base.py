@@ -71,6 +71,10 @@ class Criterion(ABC):
         """The inverse of `accumulated`."""
         return total
 
+    def on_copies(self, state: Ints, start: Floats) -> "Criterion":
+        """For a model whose states are copies of these, in their order."""
+        return type(self)(start)
+
     def total_weights(self, discount: float) -> Weights:
         """Of a signal's total at a discount."""
         return Weights(Fraction(1))

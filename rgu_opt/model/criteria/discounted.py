@@ -12,7 +12,7 @@ import math
 from fractions import Fraction
 from typing import Any
 
-from rgu_opt.model.arrays import Floats
+from rgu_opt.model.arrays import Floats, Ints
 from rgu_opt.model.criteria.base import Criterion, Weights
 
 
@@ -29,6 +29,9 @@ class Discounted(Criterion):
 
     def per_step(self, total: Any) -> Any:
         return (1 - self.discount) * total
+
+    def on_copies(self, state: Ints, start: Floats) -> Criterion:
+        return Discounted(self.discount, start)
 
     def total_weights(self, discount: float) -> Weights:
         return Weights(1 / (1 - Fraction(self.discount)))

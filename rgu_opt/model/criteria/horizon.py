@@ -63,6 +63,9 @@ class Horizon(Criterion):
     def per_step(self, total: Any) -> Any:
         return total / self._weight
 
+    def on_copies(self, state: Ints, start: Floats) -> Criterion:
+        return Horizon(self.schedule, start, np.asarray(self.period)[state])
+
     def total_weights(self, discount: float) -> Weights:
         if discount == self.discount:
             return Weights(Fraction(self._weight))

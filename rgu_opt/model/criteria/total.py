@@ -13,7 +13,9 @@ MDPs, 2025).
 
 import math
 
-from rgu_opt.model.arrays import Bools, Floats
+import numpy as np
+
+from rgu_opt.model.arrays import Bools, Floats, Ints
 from rgu_opt.model.criteria.base import Criterion
 
 
@@ -27,6 +29,9 @@ class Total(Criterion):
         """`paying` marks the states from which anything may yet be paid. Flow stops elsewhere."""
         super().__init__(start * paying)
         self.carry = 1.0 * paying
+
+    def on_copies(self, state: Ints, start: Floats) -> Criterion:
+        return Total(start, np.asarray(self.carry)[state] > 0)
 
     def bound(self, stepped: Floats, residual: float) -> float:
         return math.nan

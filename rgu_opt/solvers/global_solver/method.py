@@ -10,6 +10,7 @@ from rgu_opt.checker.fields import Uncheckable
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import whole_number
 from rgu_opt.problem import Instance
+from rgu_opt.solvers.adaptive.stationary import bound_by_memory
 from rgu_opt.solvers.global_solver.branching import BranchAndBound
 from rgu_opt.solvers.global_solver.settings import TUNING
 from rgu_opt.solvers.lagrangian.first_bounds import first_bounds
@@ -49,7 +50,11 @@ class Global(Method):
             if search.instance.objective.function.as_linear() is None:
                 local_share = TUNING.share_without_tree_if_curved
         lagrangian = first_bounds(search, start)
+        if not small:
+            bound_by_memory(search, before_a_tree=False)
         search_locally(search, lagrangian, start, self.restarts, clock.share(local_share))
+        if small:
+            bound_by_memory(search, before_a_tree=True)
         search.refine_scores(clock.share(scoring_share))
         if small and not search.over:
             # A set so thin that no kernel can be placed in it, or runs whose length has no limit.

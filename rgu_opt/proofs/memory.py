@@ -1,0 +1,70 @@
+"""The proofs about policies with memory, as plain data, and such a policy by label."""
+
+from typing import Any
+
+import numpy as np
+
+from rgu_opt.checker.fields import packed
+from rgu_opt.model.adaptive_policy import AdaptivePolicy
+from rgu_opt.model.controller import Controller
+from rgu_opt.model.policy import Policy
+from rgu_opt.problem import Instance
+from rgu_opt.proofs.parts import (
+    ControllerGuarantee,
+    ControllerViolation,
+    MemoryBound,
+    NodeValues,
+    WitnessedKernel,
+)
+from rgu_opt.proofs.scores import Scored
+
+Record = dict[str, Any]
+
+
+def labelled_policy(instance: Instance, scored: Scored) -> Policy | AdaptivePolicy:
+    if not instance.adaptive:
+        return instance.labelled(scored.policy)
+    budgets, stated = {}, instance.specification
+    names = [instance.objective.name, *(own.name or str(own.subject) for own in stated.constraints)]
+    for name, goal, score in zip(names, instance.goals, scored.scores, strict=True):
+        if isinstance(score.proof, ControllerGuarantee):
+            cases = zip(goal.function.cases(), score.proof.cases, strict=True)
+            levels = [
+                goal.model.criterion.per_step(own.values) + case.tangent(np.empty(0)).constant
+                for case, own in cases
+            ]
+            budgets[f"excess of {name}" if goal.ratio else name] = np.max(levels, axis=0) * (
+                1 if goal.ratio else goal.sign
+            )
+    controller = scored.controller or Controller.without_memory(instance.model, scored.policy)
+    return AdaptivePolicy(controller, stated.model.period_labels, budgets)
+
+
+def _values(own: NodeValues) -> Record:
+    record = {"values": packed(own.values), "multipliers": list(map(packed, own.multipliers))}
+    return record | ({} if own.unreached is None else {"unreached": packed(own.unreached)})
+
+
+def _kernel(own: WitnessedKernel) -> Record:
+    return {
+        "probability": packed(own.kernel.probability),
+        "witness": list(map(packed, own.witnesses)),
+    }
+
+
+def memory_record(proof: ControllerGuarantee | ControllerViolation | MemoryBound) -> Record:
+    if isinstance(proof, ControllerGuarantee):
+        return {"kind": "memory", "cases": list(map(_values, proof.cases))}
+    if isinstance(proof, ControllerViolation):
+        return {"case": proof.case, "kernel": _kernel(proof.kernel), **_values(proof.values)}
+    nodes, weights, guides, units = proof.grid
+    return {
+        "kind": "memory",
+        "counts": np.diff(nodes.start).tolist(),
+        "units": units.tolist(),
+        "prices": proof.prices.tolist(),
+        "weights": packed(weights),
+        "guides": packed(guides),
+        "kernels": list(map(_kernel, proof.kernels)),
+        "values": packed(proof.values),
+    } | ({} if proof.envelope is None else {"envelope": packed(proof.envelope)})

@@ -1,0 +1,1 @@
+"""Policies that remember their remaining budget, and the bound on all policies."""

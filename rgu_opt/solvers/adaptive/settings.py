@@ -1,0 +1,55 @@
+"""The tuning of the search for a policy with memory. No proof depends on any of it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class AdaptiveTuning:
+    """A time share is of the time that is left. Weights are compared by their logarithms."""
+
+    # The stationary policy that it starts from, and falls back on.
+    stationary_share: float = 0.1
+    stationary_seconds: float = 1.0
+    stationary_share_without_discount: float = 0.4
+
+    # The nodes. At first, each state has the prices of that policy, and these steps to each side.
+    first_steps: tuple[float, ...] = (0.7, 1.6, 3.0)
+    most_numbers: int = 24_000_000  # nodes times their entries times the pieces
+    most_kernel_numbers: int = 150_000_000
+    growth: float = 0.7  # of the nodes, in one round
+    refined_share: float = 0.95  # of the estimated error, which new nodes address
+    least_weight: float = 1e-4
+    price_range: float = (
+        2.0  # a level moves only if its price would change by more than this factor
+    )
+
+    # One round of improvement.
+    kernels_per_node: int = 8
+    most_responses: int = 10
+    accuracy: float = 0.03  # of the gap so far, in each node's step
+    evaluation_accuracy: float = 0.002
+    most_evaluations: int = 60
+    most_pivots: int = 150
+    blur: float = 1e-12  # so that nature answers the actions that are not played too
+    patience: int = 8  # rounds, in which the gap must fall to this share:
+    progress: float = 0.97
+    rounds_without_policy: int = 25
+    finishing_rounds: float = 1.3  # the time that is kept for the proofs
+
+    # Without a discount, a step ends the run with this chance: in the search, and in a proof.
+    leak: float = 1e-7
+    proof_leak: float = 1e-14
+    proof_margin: float = 2e-11  # of the largest value, paid at each step so that signs are strict
+
+    # The start.
+    most_start_columns: int = 80
+    price_factors: tuple[float, ...] = (1.5, 1.15, 1.04, 1.01)
+
+    # For the bound of a stationary run, which needs less.
+    bound_share: float = 0.15
+    bound_share_without_tree: float = 0.3
+    bound_from_states: int = 25
+    bound_accuracy: float = 0.03  # of the stationary gap
+
+
+TUNING = AdaptiveTuning()

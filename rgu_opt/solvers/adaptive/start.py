@@ -1,0 +1,68 @@
+"""The first memory: a mixture of nodes in each state of the start that keeps the limits."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rgu_opt.clock import Clock
+from rgu_opt.model.arrays import Floats, sums
+from rgu_opt.model.controller import Nodes
+from rgu_opt.problem import Instance
+from rgu_opt.solvers.adaptive.frontier import best_nodes, frontier_of
+from rgu_opt.solvers.adaptive.settings import TUNING
+from rgu_opt.solvers.first_order.minimax import Minimax, Unknowns
+
+
+class Start(NamedTuple):
+    shares: Floats  # per node
+    level: float  # of the objective. Infinite if no mixture keeps the limits
+    prices: Floats  # per piece
+
+
+def best_start(instance: Instance, nodes: Nodes, values: Floats, prices: Floats) -> Start:
+    """Column generation, from these prices. `values` are (nodes, pieces), in the goals' units."""
+    goal, states = (
+        np.array([own for own, _ in instance.pieces]),
+        np.flatnonzero(instance.model.initial),
+    )
+    sources = np.array([own.model.criterion.source()[states] for _, own in instance.pieces]).T
+    constants, frontier = (
+        np.array([own.constant for _, own in instance.pieces]),
+        frontier_of(nodes, values),
+    )
+    minimax = Minimax([own.risk for own in instance.goals], goal, 0 * goal)
+    limits = np.array([own.aim - 1e-10 * abs(own.aim) for own in instance.goals])
+    picks, columns, amounts = [], [], np.ones(1)
+    for own in (*np.eye(len(goal)), prices):
+        picks.append(best_nodes(frontier, states, sources * (own + 1e-12 * prices))[0])
+        columns.append((sources * values[picks[-1]]).sum(axis=0) + constants)
+    levels = minimax.levels(np.array(columns))
+    limits[0], amounts = levels[-1, 0], np.eye(len(picks))[-1]
+    sizes = 0.01 * np.maximum(np.abs(limits), 1e-3 * np.abs(levels - limits).min(axis=0))
+    sizes = np.where(sizes > 0, sizes, 0.01 * np.abs(levels).max(axis=0) + 1e-100)
+    for _ in range(TUNING.most_start_columns):
+        unknowns = Unknowns(
+            np.array(columns) - columns[len(goal)],
+            np.zeros(len(picks), dtype=np.int64),
+            0.0,
+            np.inf,
+            1.0,
+        )
+        if (found := minimax.solve(columns[len(goal)], unknowns, limits, sizes, Clock())) is None:
+            break
+        amounts, prices = np.maximum(found.amounts, 0.0), found.weights
+        pick = best_nodes(frontier, states, sources * (prices + 1e-14 * prices.max()))[0]
+        column, reached = (sources * values[pick]).sum(axis=0) + constants, amounts @ columns
+        if prices @ (reached - column) <= 1e-9 * (prices @ np.abs(reached)):
+            break
+        picks, columns = [*picks, pick], [*columns, column]
+    amounts = amounts / amounts.sum()
+    shares = np.bincount(
+        np.concatenate(picks[: len(amounts)]), np.repeat(amounts, len(states)), len(nodes)
+    )
+    shares[nodes.start[:-1]] += sums(shares, nodes.start) == 0
+    levels = minimax.levels(amounts @ columns[: len(amounts)])
+    feasible = all(
+        level <= own.allowed for level, own in zip(levels[1:], instance.constraints, strict=True)
+    )
+    return Start(shares, float(levels[0]) if feasible else np.inf, prices)
