@@ -127,7 +127,7 @@ class Improvement:
         )
         return data, frontier_of(nodes, self.values * carry)
 
-    def improve(self, accuracy: Floats, clock: Clock) -> None:
+    def improve(self, accuracy: Floats, clock: Clock, only_new: bool = False) -> None:
         """Each node's program takes turns with nature's responses, to within `accuracy`."""
         (nodes, _, *strategy), (data, frontier) = self.controller, self._node_data()
         policy, target, share = (own.copy() for own in strategy)
@@ -140,7 +140,10 @@ class Improvement:
         proposal = Proposal(
             policy.copy(), target.copy(), share.copy(), payoff, np.zeros(len(nodes))
         )
-        active, best = np.flatnonzero(self.free), np.zeros(len(nodes))
+        active, best = (
+            np.flatnonzero(self.free & ~(only_new & (self.ages > 0))),
+            np.zeros(len(nodes)),
+        )
         for turn in range(TUNING.most_responses + 1):
             blurred = proposal.policy + TUNING.blur
             levels = np.array(
@@ -173,10 +176,10 @@ class Improvement:
             self._solve_nodes(active, given)
             if not len(active := active[best[active] - proposal.least[active] > accuracy[active]]):
                 break
-        self.controller, self.ages = (
-            Controller(nodes, self.controller.start, policy, target, share),
-            self.ages + 1,
-        )
+        self.controller = Controller(nodes, self.controller.start, policy, target, share)
+        if only_new:
+            return
+        self.ages += 1
         weights = self.bundle.weights[self.free]
         weights = weights / weights.sum(axis=1, keepdims=True)
         # A piece that a node was made to ignore stays so: nature can send it no mass at all.
@@ -194,9 +197,22 @@ class Improvement:
 
         on_threads(solve_share, shares(len(active), 100 * len(active) * sizes[1]))
 
+    def add_stationary(self, weights: Floats, policy: Floats) -> None:
+        """One more node in each state, which plays this policy for ever."""
+        states = np.arange(self.instance.model.state_count)
+        self.add_nodes(states, np.tile(weights, (len(states), 1)))
+        (nodes, _, played, target, share), last = self.controller, self.nodes.start[1:] - 1
+        new = np.isin(np.arange(len(nodes)), last)
+        played[spread(new, nodes.row_start)] = policy
+        moves = spread(new, nodes.move_start)
+        target[moves], share[moves] = last[nodes.successor[moves], None], np.eye(len(weights))[0]
+        self.ages[last] = 1
+
     def recenter(self, weights: Floats) -> None:
-        """Give all free nodes these weights."""
-        self.centers[self.free] = self.bundle.weights[self.free] = weights
+        """Give the nodes that were free from the beginning these weights."""
+        own = self.nodes.start[:-1] + len(self.costs)
+        self.centers[own] = self.bundle.weights[own] = weights
+        self.ages[own] = 1
 
     def add_nodes(self, states: Ints, weights: Floats) -> Ints:
         """Each is at first a copy of the best node for its weights. Returns the nodes' sources."""

@@ -27,7 +27,7 @@ from rgu_opt.solvers.adaptive.improvement import Improvement
 from rgu_opt.solvers.adaptive.settings import TUNING
 from rgu_opt.terms.function import Linear
 
-_NO_WEIGHT = 1e-7
+_NO_WEIGHT, _CURVATURE = 1e-7, 1e-7
 
 
 def limits_alone(instance: Instance, prices: Floats) -> Floats:
@@ -52,16 +52,20 @@ class WeightedValues:
         )
         weights = improvement.bundle.weights / improvement.bundle.weights.sum(axis=1, keepdims=True)
         weights[weights < _NO_WEIGHT] = 0.0
-        guides = best_nodes(self._frontier, nodes.state, weights)[1]
-        # Strictly concave, so that the nearest weights win among splits that look as good.
-        guides -= 1e-6 * np.abs(guides).max() * (weights**2).sum(axis=1)
-        self._grid = WeightGrid(nodes, weights, guides, improvement.units)
         self._nature, self._played = improvement.nature, improvement.controller.policy
         self._kernels = normalised(improvement.bundle.mixture, nodes.origin.row_start)
-        kernels = [RepairedKernel(own, nodes.successor, own, 0.0) for own in self._kernels]
+        guides = best_nodes(self._frontier, nodes.state, weights)[1]
+        # Strictly concave, so that the nearest weights win among splits that look as good.
+        guides -= _CURVATURE * np.abs(guides).max() * (weights**2).sum(axis=1)
+        self._grid = WeightGrid(nodes, weights, guides, improvement.units)
+        self._solve(prices, start, gap, clock)
+
+    def _solve(self, prices: Floats, start: Floats | None, gap: float, clock: Clock) -> None:
+        successor = self._grid.nodes.successor
+        kernels = [RepairedKernel(own, successor, own, 0.0) for own in self._kernels]
         self._process = WeightedProcess(self._instance, self._grid, kernels, False, split_weights)
         model = self._process.steps(prices, 1e-11).model
-        # Then a leak stands in, and the values are plain totals.
+        # Without a discount, a leak stands in, and the values are plain totals.
         self._per_step = model.criterion.per_step if model.criterion.contracts else float
         if not model.criterion.contracts:
             model = model.under(Discounted(1 - TUNING.leak, model.initial))

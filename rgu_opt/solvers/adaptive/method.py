@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import reduce
+from operator import add, mul
 from typing import NamedTuple
 
 import numpy as np
@@ -82,12 +84,11 @@ class BudgetSearch:
     ) -> None:
         improvement, waiting = self._improvement, list(range(len(self._instances)))
         improvement.evaluate(1e-6 * self._size, clock)
-        self._first_nodes(self._starts(waiting))
+        self._first_nodes(clock.share(TUNING.first_share))
         gaps, values, gap, rounds = [math.inf] * TUNING.patience, None, 0.1, 0
         while not clock.expired:
             timer = Clock()
-            improvement.improve(self._accuracy(TUNING.accuracy * gap), clock)
-            improvement.evaluate(TUNING.evaluation_accuracy * gap * self._size / self._steps, clock)
+            self._improve(gap, clock)
             starts = self._starts(waiting)
             lower = WeightedValues(improvement, starts[0].prices, values, 1e-3 * gap, clock)
             for place, start in zip(waiting, starts, strict=True):
@@ -121,6 +122,17 @@ class BudgetSearch:
             ]
             values = self._refine(lower, prices, clock.remaining / timer.elapsed)
         self._search.cut_short = True
+
+    def _improve(self, gap: float, clock: Clock) -> None:
+        """New nodes go first. Once they may lead to each other, they gain many steps at once."""
+        improvement, accuracy = self._improvement, self._accuracy(TUNING.accuracy * gap)
+        residual = TUNING.evaluation_accuracy * gap * self._size / self._steps
+        for _ in range(0 if improvement.ages.all() else TUNING.rounds_of_new_nodes):
+            improvement.improve(accuracy, clock, only_new=True)
+            improvement.evaluate(residual, clock)
+        improvement.ages = np.maximum(improvement.ages, 1)
+        improvement.improve(accuracy, clock)
+        improvement.evaluate(residual, clock)
 
     @property
     def _steps(self) -> float:
@@ -156,25 +168,37 @@ class BudgetSearch:
                 )
         return found
 
-    def _first_nodes(self, starts: list[Start]) -> None:
-        improvement, states = self._improvement, np.arange(self._search.instance.model.state_count)
-        center, count = (
-            np.mean([_shares(own.prices * improvement.units) for own in starts], axis=0),
-            len(improvement.units),
-        )
-        improvement.recenter(center := _shares(center + 0.02))
-        steps = [
+    def _first_nodes(self, clock: Clock) -> None:
+        """The best stationary policies for some weights: the limits' prices, and others around."""
+        improvement, model = self._improvement, self._search.instance.model
+        count, places = len(improvement.units), list(range(len(self._instances)))
+
+        def center() -> Floats:
+            prices = [_shares(own.prices * improvement.units) for own in self._starts(places)]
+            return _shares(np.mean(prices, axis=0) + 0.01)
+
+        steps = [0 * improvement.units] * TUNING.price_updates + [
             side * step * own
             for step in TUNING.first_steps[:: 1 if count == 2 else 2]
             for side in (1, -1)
             for own in np.eye(count)[count == 2 :]
         ]
-        steps = steps[: max(self._room // self._search.instance.model.entry_count // 2, 0)]
-        if steps:
-            weights = np.array([_shares(center * np.exp(own)) for own in steps])
-            improvement.add_nodes(
-                np.repeat(states, len(weights)), np.tile(weights, (len(states), 1))
-            )
+        weights, tried = center(), list[Floats]()
+        for step in steps[: max(self._room // model.entry_count // 2, 0)]:
+            weights = weights if step.any() else center()
+            own = _shares(weights * np.exp(step))
+            if any(np.ptp(np.log(own / other)) < min(TUNING.first_steps) / 2 for other in tried):
+                continue
+            if self._search.instance.has_one_criterion and not clock.expired:
+                cost = reduce(add, map(mul, improvement.costs, own.tolist()))
+                found = optimise(self._search.bellman, cost, clock, gap=1e-4)
+                improvement.add_stationary(own, found.policy)
+                improvement.evaluate(1e-4 * self._size / self._steps, clock)
+            else:
+                states = np.arange(model.state_count)
+                improvement.add_nodes(states, np.tile(own, (len(states), 1)))
+            tried.append(own)
+        improvement.recenter(center())
 
     @property
     def _room(self) -> int:

@@ -12,12 +12,14 @@ class AdaptiveTuning:
     stationary_seconds: float = 1.0
     stationary_share_without_discount: float = 0.4
 
-    # The nodes. At first, each state has the prices of that policy, and these steps to each side.
-    first_steps: tuple[float, ...] = (0.7, 1.6, 3.0)
+    # The nodes. At first, each state has the limits' prices, and these steps to each side.
+    first_share: float = 0.25
+    price_updates: int = 3
+    first_steps: tuple[float, ...] = (0.3, 0.8, 2.0)
     most_numbers: int = 24_000_000  # nodes times their entries times the pieces
     most_kernel_numbers: int = 150_000_000
     growth: float = 0.7  # of the nodes, in one round
-    refined_share: float = 0.95  # of the estimated error, which new nodes address
+    refined_share: float = 0.9  # of the estimated error, which new nodes address
     least_weight: float = 1e-4
     price_range: float = (
         2.0  # a level moves only if its price would change by more than this factor
@@ -29,6 +31,7 @@ class AdaptiveTuning:
     accuracy: float = 0.03  # of the gap so far, in each node's step
     evaluation_accuracy: float = 0.002
     most_evaluations: int = 60
+    rounds_of_new_nodes: int = 2
     most_pivots: int = 150
     blur: float = 1e-12  # so that nature answers the actions that are not played too
     patience: int = 8  # rounds, in which the gap must fall to this share:
