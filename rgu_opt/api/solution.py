@@ -143,9 +143,9 @@ class Solution:
     def value_of_information(self, *, time_limit: float | None = 60.0) -> float | None:
         """By how much `value` would improve if the true one of `Models` were known beforehand.
 
-        Each model's own optimum is among all policies, so under a class it includes the price of
-        simplicity. Under the risk "mean", it is the expected value of perfect information. It is `None` if
-        this policy is not feasible, or if a model's own optimum was not found in time.
+        Under the risk "mean", this is the expected value of perfect information. Each model's own
+        optimum is among all policies, so under a class it includes the price of simplicity. It is
+        `None` if this policy is not feasible, or if a model's own optimum was not found in time.
         """
         return value_of_information(self._result, Request(time_limit, 0.0).seconds)
 

@@ -1,9 +1,10 @@
 """The bound on all policies, with any memory. See docs/adaptive.md.
 
 Let V(s, w) be the least weighted sum of the goals' worst cases from state s. It is concave and
-homogeneous in the weights w. If nature answers goal k with the kernel p_k, the weights w_k p_k(t | a)
-arrive in state t. Split them into a sum of multiples of the weights of t's nodes. Any kernels and any
-split make an ordinary MDP on the nodes, whose values lie below V. So for any prices m,
+homogeneous in the weights w. If nature answers goal k with the kernel p_k, then the weights
+w_k p_k(t | a) arrive in state t. Split them into a sum of multiples of the weights of t's nodes.
+Any kernels and any split make an ordinary MDP on the nodes, whose values lie below V. So for any
+prices m,
 
     sum of m_k * goal k  >=  that MDP's optimum, from the split of m times the start.
 """
@@ -65,7 +66,8 @@ class WeightedProcess:
         self._mixed = not instance.has_one_criterion  # then each discount is a chance of stopping
         weights = arithmetic.convert(grid.weights)
         self._weights = weights / weights.sum(axis=1, keepdims=True)
-        masses, sizes, stops, self.costs = [], [], 0, 0
+        masses, sizes, stops = list[Any](), list[Any](), 0
+        self.costs: Any = 0
         for place, ((_, linear), kernel, flow) in enumerate(
             zip(self._pieces, kernels, self._flows, strict=True)
         ):
@@ -209,7 +211,7 @@ class WeightedProcess:
 
 def node_steps(instance: Instance, nature: Any, exact: bool) -> list[Steps]:
     """Per piece: for moving its kernel into the set, on the nodes."""
-    product, found = nature.model, {}
+    product, found = nature.model, dict[Any, Steps]()
     for goal in instance.goals:
         criterion = goal.model.criterion.on_copies(product.origin.state, product.initial)
         found[goal.model] = found.get(goal.model) or Steps(

@@ -303,7 +303,8 @@ def controller_from(policy: Any, model: Model, periods: Labels) -> Controller:
         )
     if np.maximum(counts, 1) @ np.diff(model.entry_start) > MOST_NODE_ENTRIES:
         raise InputError(
-            f"memories times transitions pass the limit of {MOST_NODE_ENTRIES:,}. Use fewer memories."
+            f"memories times transitions pass the limit of {MOST_NODE_ENTRIES:,}. "
+            "Use fewer memories."
         )
     nodes = Nodes(model, np.maximum(counts, 1))
     named = np.full(len(nodes), -1)

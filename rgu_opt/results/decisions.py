@@ -188,7 +188,8 @@ def policy_sections(
 
 def _by_budget(result: Result, most: int) -> Section:
     name, states, nodes = budget_axis(result, most)
-    (layout, _, policy, _, _), model, rows = controller_of(result.policy), result.instance.model, []
+    (layout, _, policy, _, _), model = controller_of(result.policy), result.instance.model
+    rows: list[tuple[str, ...]] = []
     for state, own in zip(states, nodes, strict=True):
         likeliest = [
             model.action_of(
@@ -215,7 +216,8 @@ def _by_budget(result: Result, most: int) -> Section:
             )
         )
     caption = f"The policy remembers {name}. These states are among the most visited."
-    return Section(caption, [("State", "It ranges over", "The likeliest action"), *rows])
+    rows.insert(0, ("State", "It ranges over", "The likeliest action"))
+    return Section(caption, rows if budgets_of(result.policy) else [own[::2] for own in rows])
 
 
 def budget_axis(result: Result, most: int) -> tuple[str, list[int], list[list[tuple[int, float]]]]:

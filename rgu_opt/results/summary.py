@@ -114,7 +114,8 @@ def criterion_notes(result: Result) -> Iterator[str]:
         if gain > result.outcome.requested.relative * abs(level):
             yield (
                 "A policy that remembers its remaining budget would reach about "
-                f"{instance.objective.sign * level:.4g}. Ask for one with policy=Adaptive() (--adaptive)."
+                f"{instance.objective.sign * level:.4g}. Ask for one with policy=Adaptive() "
+                "(--adaptive)."
             )
     if (state := result.idling_state) is not None:
         yield f"A run may never end: it can idle at no cost, in or around state {state!r}."

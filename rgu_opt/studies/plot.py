@@ -139,7 +139,7 @@ def policy(solution: Solution, axes: Any, /, *fields: Any, **fixed: Any) -> None
 
 
 def _by_budget(solution: Solution, axes: Any) -> None:
-    """A bar for each state: along it runs the remaining budget, and across it the actions' shares."""
+    """A bar for each state, with the remaining budget along it and the actions' shares across."""
     name, states, nodes = budget_axis(result_of(solution), _MOST_STATES)
     (layout, _, policy, _, _), model = (
         controller_of(solution.policy),

@@ -93,6 +93,15 @@ class Sum(_Compound):
     def dual_point_at(self, occupancy: Occupancy) -> Floats:
         return np.concatenate(self._dual_points_at(occupancy))
 
+    def lowest_dual_point(self, occupancy: Occupancy, added: Linear | None) -> Floats:
+        linear = self.children[0].as_linear()  # `weighted_sum` puts it first, with a weight of 1
+        return np.concatenate(
+            [
+                child.lowest_dual_point(occupancy, linear and linear * (1 / weight))
+                for weight, child, _ in self._parts
+            ]
+        )
+
     def tangent(self, dual_point: Floats) -> Linear:
         return self._mixed_tangent(self.weights, dual_point)
 

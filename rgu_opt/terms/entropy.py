@@ -96,6 +96,18 @@ class NegativeEntropy(PooledFunction):
     def dual_point_at(self, occupancy: Occupancy) -> Floats:
         return np.log(np.maximum(self.features(occupancy), _LEAST_OCCUPANCY))
 
+    def lowest_dual_point(self, occupancy: Occupancy, added: Linear | None) -> Floats:
+        """Gibbs' distribution, for each feature's least cost."""
+        model, costs = self.model, np.zeros(self.model.row_count)
+        if added is not None:
+            costs = added.row + added.expected_entry_cost(occupancy.kernel)
+        if added is not None and added.entropy > 0 and not self.by_pair:
+            softest = np.logaddexp.reduceat(-costs / added.entropy, model.state_start[:-1])
+            costs = -added.entropy * softest[model.row_state]
+        found = np.full(self.feature_count, -costs.max())
+        np.maximum.at(found, self._feature, -costs)
+        return found
+
     def tangent(self, dual_point: Floats) -> Linear:
         """Gibbs: sum x log x >= sum x log y for any distribution y."""
         slopes = np.maximum(dual_point - dual_point.max(), 2 * math.log(_LEAST_OCCUPANCY))

@@ -126,6 +126,10 @@ class Function(ABC):
     def secant_errors(self, features: Floats, box: FeatureBox) -> Floats:
         """Each feature's share of the secant's height above the function at a point."""
 
+    def lowest_dual_point(self, occupancy: Occupancy, added: Linear | None) -> Floats:
+        """Where it, plus `added`, is least over all distributions. If unknown, at `occupancy`."""
+        return self.dual_point_at(occupancy)
+
     def linear_features(self) -> list[tuple[int, Linear]]:
         """The features that are totals of signals, each with its place among the features."""
         return []

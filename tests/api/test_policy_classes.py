@@ -269,3 +269,54 @@ def test_a_deterministic_search_beats_every_feasible_lagrangian_policy():
         )
         scored = problem.evaluate(weighted.solve(deterministic=True).policy.to_dict())
         assert scored.status == "infeasible" or found.value <= scored.value + 1e-9
+
+
+def three_states(**fields):
+    """Going is cheap in the first and the last. A field may give `forced` states no choice."""
+    lines = [
+        (state, action, (state + 1) % 3, 1.0, float((action == "go") == (state == 1)))
+        for state in range(3)
+        for action in ["wait", "go"][fields.get("forced", [0] * 3)[state] :]
+    ]
+    table = pd.DataFrame(lines, columns=["state", "action", "next_state", "probability", "cost"])
+    fields.pop("forced", None)
+    given = {"states": pd.DataFrame({"state": range(3)} | fields)} if fields else {}
+    mdp = rgu.MDP.from_table(table, discount=0.5, initial="uniform", **given)
+    return rgu.Problem(mdp, minimize="total(cost)")
+
+
+def test_a_field_that_orders_nothing_is_pointed_out():
+    problem = three_states(age=[50, 60, 70], name=["a", "b", "c"])
+    with pytest.warns(rgu.ModelWarning, match=r"differ in age alone.*name"):
+        problem.solve(policy=rgu.Monotone(["wait", "go"], increasing="age"))
+
+
+def test_a_rule_keeps_forced_states_and_the_users_names():
+    monotone = rgu.Monotone(["wait", "go"], increasing="state")
+    rule = (
+        three_states(forced=[0, 1, 0]).certify({0: "wait", 1: "go", 2: "go"}, among=monotone).rule()
+    )
+    assert rule["go from state"].tolist() == [1]
+    rule = three_states(action=[5, 6, 5]).solve(policy=rgu.Tied("action")).rule()
+    assert rule.to_dict("list") == {"action": [5, 6], "action_": ["go", "wait"]}
+
+
+def test_a_family_returns_the_values_it_was_given_and_names_a_better_member():
+    family = rgu.Family(lambda state, k: "go" if state < k else "wait", k=[0, np.inf])
+    assert three_states().solve(policy=family).parameters == {"k": np.inf}
+    found = three_states().certify(lambda state: "wait", among=family)
+    assert found.rule().verdict.tolist() == ["returned", "better"] and str(found)
+
+
+def test_the_smallest_chance_unties_a_policy():
+    policy = {0: {"wait": 1 - 1e-13, "go": 1e-13}, 1: "wait", 2: "wait"}
+    with pytest.raises(rgu.InputError, match="not among"):
+        three_states().certify(policy, among=rgu.Tied([]))
+
+
+def test_verify_holds_a_result_to_the_class_of_the_model_file():
+    problem = rgu.load(CASES / "budget_6x2_r20.toml", kind="tied", by=["state"], subject_to=[])
+    other = rgu.Family(lambda state, k: k, k=[0])
+    found = problem.solve(policy=other)
+    assert "other policies" in str(rgu.verify(problem, found))
+    assert rgu.verify(problem, found, among=other) and rgu.verify(problem, problem.evaluate(found))

@@ -192,7 +192,7 @@ class Improvement:
         sizes = self.instance.model.most_actions, int(np.diff(self.nodes.move_start).max())
 
         def solve_share(own: Any) -> None:
-            arguments = *given, node_workspace(pieces, slots, *sizes)
+            arguments: Any = *given, node_workspace(pieces, slots, *sizes)
             solve_nodes(active[own], *arguments)
 
         on_threads(solve_share, shares(len(active), 100 * len(active) * sizes[1]))

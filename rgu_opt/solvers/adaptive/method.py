@@ -115,12 +115,12 @@ class BudgetSearch:
             if (1 + TUNING.finishing_rounds) * timer.elapsed > clock.remaining:
                 self._search.cut_short = True
                 return
-            prices = [self._prices[own] for own in waiting] + [
+            aims = [self._prices[own] for own in waiting] + [
                 limits_alone(self._instances[own], self._prices[own])
                 for own in waiting
                 if self.ends(own)[0] == math.inf
             ]
-            values = self._refine(lower, prices, clock.remaining / timer.elapsed)
+            values = self._refine(lower, aims, clock.remaining / timer.elapsed)
         self._search.cut_short = True
 
     def _improve(self, gap: float, clock: Clock) -> None:

@@ -16,6 +16,7 @@ from rgu_opt.model.policy import rows_by_action
 from rgu_opt.problem import Instance
 from rgu_opt.solvers.first_order.linear_model import LinearModel
 from rgu_opt.solvers.first_order.minimax import Minimax
+from rgu_opt.solvers.first_order.ranges import RangeEstimator, Ranges
 from rgu_opt.solvers.first_order.settings import TUNING
 from rgu_opt.solvers.scoring.ascent import ascend, respond_to
 from rgu_opt.terms.function import Linear
@@ -25,6 +26,7 @@ class _Worst(NamedTuple):
     level: float
     cost: Linear  # the case, or its tangent
     evaluation: Evaluation
+    ranges: Ranges | None = None
 
 
 class RobustPoint(NamedTuple):
@@ -37,8 +39,14 @@ class RobustEvaluator:
     """It provides `Evaluator`. Each evaluation starts from the last one's values and kernels."""
 
     def __init__(
-        self, instance: Instance, bellman: Bellman, clock: Clock, gap: float = TUNING.evaluation_gap
+        self,
+        instance: Instance,
+        bellman: Bellman,
+        clock: Clock,
+        gap: float = TUNING.evaluation_gap,
+        for_proof: bool = False,
     ) -> None:
+        """With `for_proof`, a curved case's level is about what its secants will prove."""
         self.instance, self._clock, self._gap = instance, clock, gap
         cases = [goal.function.cases() for goal in instance.goals]
         self._start = offsets(np.array(list(map(len, cases))))
@@ -46,6 +54,14 @@ class RobustEvaluator:
         self._bellmen = [bellman.under(instance.goals[own].model) for own in self.goal]
         self._minimax = Minimax([goal.risk for goal in instance.goals], self.goal, 0 * self.goal)
         self._last: list[_Worst] = []
+        self._estimators = [
+            RangeEstimator.of(*own) if for_proof and not instance.unambiguous else None
+            for own in zip(self._bellmen, self._cases, strict=True)
+        ]
+
+    @property
+    def estimates_ranges(self) -> bool:
+        return any(self._estimators)
 
     def at(self, policy: Floats) -> RobustPoint:
         found = []
@@ -55,6 +71,12 @@ class RobustEvaluator:
             if (cost := case.as_linear()) is not None:
                 own = evaluate(bellman, cost, policy, self._clock, values, self._gap)
                 found.append(_Worst(own.high, cost, own))
+                continue
+            if (estimator := self._estimators[place]) is not None:
+                box = estimator.box((ranges := estimator.at(policy)).ends, policy)
+                cost = case.combine(slopes := case.secant_slopes(box))
+                own = evaluate(bellman, cost, policy, self._clock, values, self._gap)
+                found.append(_Worst(own.high + case.intercept(slopes, box), cost, own, ranges))
                 continue
             kernel = last.evaluation.kernel if last else bellman.center
             cost = case.tangent_at(bellman.occupancy(policy, kernel))
@@ -71,8 +93,10 @@ class RobustEvaluator:
     def first_order(self, point: RobustPoint) -> tuple[Floats, Floats]:
         """(rows, cuts): the visits to a row's state, and its advantage once nature answers it."""
         model, policy, visits, advantages = self.instance.model, point.policy, [], []
-        for bellman, (_, cost, found) in zip(self._bellmen, point.worst, strict=True):
-            visits.append(bellman.occupancy(policy, kernel := found.kernel).of_state)
+        for place, (_, cost, found, ranges) in enumerate(point.worst):
+            bellman = self._bellmen[place]
+            occupancy = bellman.occupancy(policy, kernel := found.kernel)
+            visits.append(occupancy.of_state)
             if not policy.all():
                 answers = bellman.answers(cost, policy, found.values)
                 kernel = answers[0]._replace(
@@ -81,6 +105,9 @@ class RobustEvaluator:
             values = bellman.action_values(cost, kernel, found.values)
             if not self.instance.deterministic:
                 values += cost.row_cost(np.maximum(policy, 1e-9)) - cost.row
+            if ranges is not None and (estimator := self._estimators[place]) is not None:
+                slopes = estimator.gradient(ranges, self._cases[place].features(occupancy))
+                values += slopes / (occupancy.of_state + 1e-12)[model.row_state]
             advantages.append(values - sums(policy * values, model.state_start)[model.row_state])
         return np.array(visits).T[model.row_state], np.array(advantages).T
 

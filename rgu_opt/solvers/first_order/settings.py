@@ -47,5 +47,20 @@ class FirstOrderTuning:
     dive_rounds: int = 40
     mirror_dust: float = 1e-4  # probabilities that are dropped at its end, if the limits allow
 
+    # Quasi-Newton descent, for a guarantee by secants.
+    quasi_newton_from_states: int = 30  # with fewer, branching proves any policy's worst case
+    most_range_numbers: int = 25_000_000  # features times entries, for estimating their ranges
+    first_proof_share: float = 0.3
+    most_evaluations: int = 160  # of one descent
+    idle_restarts: int = 25
+    evaluations_per_proof: float = 35.0  # about what one costs
+    first_noise: float = 0.1  # on the logits
+    restart_noise: tuple[float, float] = (0.3, 1.0)
+    restart_memory: tuple[float, float] = (0.0, 0.5)  # the share of the best logits that is kept
+    least_probability: float = 1e-3  # in a start
+    price_updates: int = 5
+    augmentation: float = 30.0
+    limit_margin: float = 1e-3  # of a goal's size
+
 
 TUNING = FirstOrderTuning()

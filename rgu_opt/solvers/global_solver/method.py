@@ -11,6 +11,7 @@ from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import whole_number
 from rgu_opt.problem import Instance
 from rgu_opt.solvers.adaptive.stationary import bound_by_memory
+from rgu_opt.solvers.first_order.quasi_newton import suits_quasi_newton
 from rgu_opt.solvers.global_solver.branching import BranchAndBound
 from rgu_opt.solvers.global_solver.settings import TUNING
 from rgu_opt.solvers.lagrangian.first_bounds import first_bounds
@@ -49,6 +50,8 @@ class Global(Method):
             local_share = scoring_share = TUNING.share_without_tree
             if search.instance.objective.function.as_linear() is None:
                 local_share = TUNING.share_without_tree_if_curved
+        if suits_quasi_newton(search):  # no tree closes the gap of so many curved features
+            small, local_share = False, TUNING.share_without_tree
         lagrangian = first_bounds(search, start)
         if not small:
             bound_by_memory(search, before_a_tree=False)

@@ -20,6 +20,7 @@ from rgu_opt.bellman.solving import optimise
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import Floats, normalised, sums
 from rgu_opt.model.mdp import Kernel
+from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.proofs.parts import Tangent
 from rgu_opt.proofs.scores import Bound
 from rgu_opt.solvers.cycles import refuse_infinite_optimum
@@ -40,6 +41,7 @@ class Lagrangian:
         self._columns: list[Column] = []
         self._last: SaddlePoint | None = None
         self.extremes: list[Floats] = []  # per goal, the best policy for its tangent alone
+        self.unconstrained: Floats | None = None  # the best if any occupancy could be reached
         self.policy = search.instance.model.uniform_policy()  # the best guess at an optimum
 
     def _add_column(self, policy: Floats, kernel: Kernel) -> Column:
@@ -50,6 +52,7 @@ class Lagrangian:
         """Exact for a linear goal, so it also settles whether one constraint can be met."""
         bellman = self._search.bellman
         plain = self._add_column(self.policy, bellman.center).occupancy
+        self._bound_by_range(plain, clock)
         for place, goal in enumerate(self._search.instance.goals):
             if place and clock.expired:
                 return
@@ -66,6 +69,13 @@ class Lagrangian:
             if goal.model is not bellman.model:
                 best = Column(bellman.under(goal.model).occupancy(found.policy, found.kernel))
             self._scales.learn(place, best.magnitude, best.value(goal.function))
+
+    def _bound_by_range(self, plain: Occupancy, clock: Clock) -> None:
+        """The tangent at the objective's own minimum. For a divergence, it gives 0 and the expert."""
+        if (function := self._goals[0].function).smooth_in_states:
+            point = function.lowest_dual_point(plain, None)
+            found = self._price([Tangent(0, 1.0, point)], clock)
+            self.unconstrained = found.policy if function.tangent(point).entropy else None
 
     def alternate(self, clock: Clock) -> None:
         """Solve the convex program under one kernel, and let nature answer its duals."""

@@ -10,6 +10,7 @@ from rgu_opt.model.arrays import Floats
 from rgu_opt.model.checks import whole_number
 from rgu_opt.model.criteria.base import UNBOUNDED
 from rgu_opt.solvers.first_order.mirror import descend_by_mirror, rounded_optimum
+from rgu_opt.solvers.first_order.quasi_newton import descend_for_proof, suits_quasi_newton
 from rgu_opt.solvers.lagrangian.bound import Lagrangian
 from rgu_opt.solvers.lagrangian.first_bounds import first_bounds
 from rgu_opt.solvers.local_search.deterministic import offer_lagrangian_policies
@@ -70,6 +71,12 @@ def search_locally(
             return None
         restarts = TUNING.restarts_without_ambiguity
     first = [] if start is None else [start]
+    if suits_quasi_newton(search):
+        uniform = search.instance.model.uniform_policy()
+        starts = [*first, uniform if lagrangian.unconstrained is None else lagrangian.unconstrained]
+        descend_for_proof(search, [*starts, shared], clock)
+        if search.feasible and not search.instance.constraints:
+            return None
     if search.instance.deterministic:
         offer_lagrangian_policies(search, clock.share(TUNING.first_start_share))
     large = search.instance.model.state_count > TUNING.mirror_from_states

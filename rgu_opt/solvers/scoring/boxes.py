@@ -14,6 +14,8 @@ from __future__ import annotations
 import heapq
 import itertools
 import math
+from collections import deque
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -82,29 +84,42 @@ class BoxSearch:
         """Whether more work cannot lower the bound."""
         return self.bound == self._settled or self._numbers > TUNING.most_proof_numbers
 
+    @cached_property
+    def _ends(self) -> deque[tuple[int, int]]:
+        """The features and directions that are still to be bounded. Upper ends matter most."""
+        box = self._box
+        secant_errors = self._function.secant_errors((box.lower + box.upper) / 2, box)
+        curved = [
+            own for own in np.flatnonzero(secant_errors > 0).tolist() if own not in self._ill_scaled
+        ]
+        first = itertools.product(self._ill_scaled, (1, -1))
+        return deque([*first, *((own, side) for side in (1, -1) for own in curved)])
+
+    @property
+    def opened(self) -> bool:
+        numbers = TUNING.most_proof_numbers * TUNING.root_tightening_share
+        return not self._ends or self._numbers > numbers
+
     def open(self, random: np.random.Generator, clock: Clock) -> None:
-        """Find each curved feature's range, and bound the function by its secants there."""
+        """Find each curved feature's range, and bound the function by its secants there.
+
+        Until it is `opened`, another call goes on with the ranges.
+        """
         bellman, function, policy = self._bellman, self._function, self._policy
         box, tightening_clock = self._box, clock.share(TUNING.root_tightening_share)
-        secant_errors = function.secant_errors((box.lower + box.upper) / 2, box)
-        wanted = dict.fromkeys([*self._ill_scaled, *np.flatnonzero(secant_errors > 0).tolist()])
-        ends, totals = itertools.product(wanted, (1, -1)), dict(function.linear_features())
-        extremes: list[BadKernel] = []
-        for feature, direction in ends:
-            if (
-                tightening_clock.expired
-                or self._numbers > TUNING.most_proof_numbers * TUNING.root_tightening_share
-            ):
-                break
+        totals, extremes = dict(function.linear_features()), list[BadKernel]()
+        # Among many features, a range counts for little.
+        levels = function.features(self.worst.occupancy) * TUNING.relative_range_gap
+        levels *= function.feature_count > TUNING.many_features
+        while not (self.opened or clock.expired or (extremes and tightening_clock.expired)):
+            feature, direction = self._ends.popleft()
             slopes = np.zeros(function.feature_count)
             slopes[feature] = direction
-            cost, enough = (
-                function.combine(slopes),
-                0.0 if feature in totals else TUNING.occupancy_range_gap,
-            )
-            worst = respond_to(
-                bellman, function, policy, cost, tightening_clock, absolute_gap=enough
-            )
+            enough = 0.0 if feature in totals else max(TUNING.occupancy_range_gap, levels[feature])
+            cost = function.combine(slopes)
+            worst = respond_to(bellman, function, policy, cost, clock, absolute_gap=enough)
+            if clock.expired:
+                self._ends.appendleft((feature, direction))
             if worst.evaluation.high < math.inf:
                 self.root.tightenings.append(tightened(box, feature, direction, worst.evaluation))
             self._numbers += self._numbers_per_bound
@@ -112,17 +127,21 @@ class BoxSearch:
                 TUNING.ascents, [*extremes, worst], key=lambda found: found.value
             )
         if not (box.bounded or bellman.criterion.unit_mass):
-            self._settled = math.inf
+            self._settled = math.inf if self.opened else self._settled
             return
-        slopes = function.secant_slopes(box)
+        slopes, before = function.secant_slopes(box), self._leaves[0][2]
         worst = respond_to(bellman, function, policy, function.combine(slopes), clock)
-        if worst.evaluation.high < math.inf:
-            self.root.linear_bound = worst.evaluation.linear_bound(slopes)
+        leaf = self._leaf(box, self.root, before.height)
+        if (height := worst.evaluation.high) < math.inf:
+            node = BoxNode([], worst.evaluation.linear_bound(slopes))
+            if self.root.linear_bound is None or self._leaf(box, node, height).bound < leaf.bound:
+                self.root.linear_bound = node.linear_bound
+                leaf = self._leaf(box, self.root, height)
         self.roundoff, self._leaves = worst.evaluation.roundoff, []
-        self._queue(self._leaf(box, self.root, worst.evaluation.high))
+        self._queue(leaf)
         for start in [worst, *extremes]:
             self._climb(start, clock)
-        for _ in range(TUNING.ascents if function.feature_count > 2 else 0):
+        for _ in range(TUNING.ascents if function.feature_count > 2 and self.opened else 0):
             self._climb(
                 respond_to(bellman, function, policy, random_cost(function, random), clock), clock
             )
@@ -152,7 +171,7 @@ class BoxSearch:
         bound += 16 * EPSILON * abs(bound)
         if node.linear_bound is not None:
             bound = min(bound, self._under(node.linear_bound, height, box))
-        return _Leaf(bound, box, node, height)
+        return _Leaf(float(bound), box, node, height)
 
     def _under(self, linear_bound: LinearBound, height: float, box: FeatureBox) -> float:
         intercept = self._function.intercept(linear_bound.slopes, box)

@@ -85,7 +85,8 @@ class RectangularScorer(Scorer):
                 break
             if highest in self._unopened:
                 highest.open(random, clock.share(1 / len(self._unopened)))
-                self._unopened.remove(highest)
+                if highest.opened:
+                    self._unopened.remove(highest)
             elif branching:
                 highest.refine(threshold, clock)
             else:

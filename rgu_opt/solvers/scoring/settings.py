@@ -16,6 +16,8 @@ class ScoringTuning:
     most_proof_numbers: int = 4_000_000  # of one tree; this also caps its memory
     root_tightening_share: float = 0.8  # of the time, and of those numbers
     occupancy_range_gap: float = 1e-7  # to which a state's occupancy is bounded
+    many_features: int = 30  # with more, only to this share of its level:
+    relative_range_gap: float = 2e-3
     ill_scaled: float = 1e4  # a total whose largest cost is this many times what the policy meets
     most_pricings: int = 40  # per box
     # Pricing ends once it can close less than this share of what is still needed.
