@@ -20,6 +20,7 @@ nav:
       - sets.md
       - shared.md
       - classes.md
+      - adaptive.md
       - results.md
       - studies.md
       - case-studies.md

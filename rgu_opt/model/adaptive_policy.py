@@ -227,7 +227,7 @@ def is_adaptive(policy: Any) -> bool:
     return isinstance(policy, AdaptivePolicy)
 
 
-class _Lines:
+class _NumberedTable:
     """One table, in numbers."""
 
     def __init__(self, name: str, table: Any, names: _StateNames, model: Model) -> None:
@@ -289,7 +289,7 @@ def controller_from(policy: Any, model: Model, periods: Labels) -> Controller:
         policy.to_dict() if isinstance(policy, AdaptivePolicy) else policy,
         _StateNames(model, periods),
     )
-    start, actions, updates = (_Lines(name, tables[name], names, model) for name in TABLES)
+    start, actions, updates = (_NumberedTable(name, tables[name], names, model) for name in TABLES)
     key = names.period * names.stage.state_count + names.place
     key = np.where(np.isin(key, actions.key), key, key - names.place + model.original_state)
     key[model.terminal] = -1

@@ -43,7 +43,7 @@ def test_the_controller_is_saved_and_scored_again(problem, solution, tmp_path):
         again = problem.evaluate(given)
         assert again.value == pytest.approx(solution.value, rel=1e-9)
         assert again.constraints[0].satisfied and rgu.verify(problem, again)
-    with pytest.raises(rgu.InputError, match=r"in state '\d', the chances of its allowed actions"):
+    with pytest.raises(rgu.InputError, match=r"in state 's\d', the chances of its allowed actions"):
         problem.evaluate(tables | {"actions": tables["actions"].assign(probability=0.3)})
     with pytest.raises(rgu.InputError, match="memory for which it has no action"):
         problem.evaluate(tables | {"updates": tables["updates"].assign(next_memory=9999)})
@@ -56,7 +56,7 @@ def test_a_broken_limit_is_proved(problem, solution):
 
 
 def test_runs_under_the_worst_kernels_agree_with_the_levels(solution):
-    levels = {"objective": ("cost", solution.value)}
+    levels = {"worst": ("cost", solution.value)}
     levels[solution.constraints[0].name] = "risk", solution.constraints[0].worst_case
     for under, (signal, level) in levels.items():
         runs = rgu.simulate(solution, under=under, episodes=6000, horizon=120).totals
@@ -65,18 +65,22 @@ def test_runs_under_the_worst_kernels_agree_with_the_levels(solution):
 
 def test_the_agent_follows_the_tables(solution):
     table, random = pd.read_csv(CASES / "budget_6x2.csv"), np.random.default_rng(0)
-    rows, agent, totals = dict(list(table.groupby(["state", "action"]))), solution.agent(), []
+    rows, agent, totals = (
+        dict(list(table.groupby(["state", "action"]))),
+        solution.policy.agent(),
+        [],
+    )
     rows = {
         key: (own.next_state.values, own.probability.values, own.cost.values)
         for key, own in rows.items()
     }
     for _ in range(300):
-        agent.reset(state := int(random.integers(6)))
+        agent.reset(state := f"s{random.integers(6)}")
         totals.append(0.0)
         for step in range(50):
-            targets, chances, costs = rows[state, int(agent.act(state))]
+            targets, chances, costs = rows[state, agent.act(state)]
             place = random.choice(len(targets), p=chances / chances.sum())
-            state, totals[-1] = int(targets[place]), totals[-1] + 0.1 * 0.9**step * costs[place]
+            state, totals[-1] = targets[place], totals[-1] + 0.1 * 0.9**step * costs[place]
     assert abs(np.mean(totals) - solution.nominal) < 4 * np.std(totals) / 300**0.5 + 0.003
 
 
@@ -88,7 +92,7 @@ def test_forged_results_are_rejected(problem, solution):
 
     def other_action(own):
         actions = own["policy"]["actions"]["action"]
-        actions[:] = ["1" if action == "0" else "0" for action in actions]
+        actions[:] = ["a1" if action == "a0" else "a0" for action in actions]
 
     for forge in (
         stationary_bound,
@@ -119,20 +123,17 @@ def test_a_tree_proves_nothing_about_memory(problem):
 @pytest.mark.parametrize(
     ("settings", "objective", "limited"),
     [
-        ({"discount": 0.8, "events": {"bad": [2]}}, "total(cost)", "probability(bad)"),
+        ({"discount": 0.8, "terminal": [3]}, "total(cost)", "probability(bad)"),
         ({"discount": 0.8}, "per_step(cost)", "per_step(risk) / per_step(target)"),
         ({"discount": 1.0, "terminal": [3]}, "total(cost)", "total(risk)"),
         ({"discount": 1.0, "horizon": 6}, "total(fee)", "total(risk)"),
-        ({"discount": 1.0, "average": True}, "per_step(cost)", "per_step(risk)"),
+        ({"discount": 1.0}, "per_step(cost)", "per_step(risk)"),
     ],
     ids=["chance", "ratio", "total", "horizon", "average"],
 )
 @pytest.mark.filterwarnings("ignore::rgu_opt.ModelWarning")
 def test_every_criterion_is_at_least_as_good_as_stationary(settings, objective, limited):
-    table = random_table(1)
-    if "events" in settings:
-        table = table.assign(next_state=table.next_state.replace(3, 9))[lambda own: own.state < 3]
-        settings = settings | {"terminal": [9]}
+    table = random_table(1).assign(bad=lambda own: 1.0 * ((own.state == 2) & (own.action == 0)))
     table = table[~table.state.isin(settings.get("terminal", []))]
     mdp, ambiguity = rgu.MDP.from_table(table, initial={0: 1}, **settings), rgu.L1(0.1)
     loose = rgu.Problem(mdp, minimize=objective, subject_to=f"{limited} <= 99", ambiguity=ambiguity)
@@ -145,13 +146,11 @@ def test_every_criterion_is_at_least_as_good_as_stationary(settings, objective, 
     found = problem.solve(policy=rgu.Adaptive(), time_limit=20, gap=0.01)
     assert rgu.verify(problem, found) and found.bound <= plain.value
     assert found.value <= 1.011 * plain.value
-    assert found.status == "optimal" or "average" in settings
+    assert found.status == "optimal" or settings == {"discount": 1.0}
 
 
 def test_one_run_gives_the_frontier(problem):
-    name, limits = "per_step(risk) <= 0.4085", [0.1, 0.4085, 0.43, 0.45]
-    found = rgu.sweep(problem, limit={name: limits}, policy=rgu.Adaptive(), gap=5e-3)
-    table = found.to_frame()
+    table = rgu.sweep(problem, "limit", [0.1, 0.4085, 0.43, 0.45], policy=rgu.Adaptive(), gap=5e-3)
     assert list(table.status) == ["infeasible", *["optimal"] * 3]
     assert table.value[1] == pytest.approx(BEST_KNOWN, rel=6e-3)
     assert (np.diff(table.value[1:]) < 0).all()
@@ -182,6 +181,6 @@ def test_a_stationary_run_borrows_the_bound():
     problem = rgu.load(
         CASES / "budget_50x4_r05.toml", radius=0.2, subject_to=["per_step(risk) <= 0.4"]
     )
-    found, lagrangian = problem.solve(time_limit=10), problem.solve("local", time_limit=2)
+    found, lagrangian = problem.solve(time_limit=8), problem.solve(method="local", time_limit=2)
     assert found.bound > 1.01 * lagrangian.bound and rgu.verify(problem, found)
     assert "Adaptive()" in str(found)

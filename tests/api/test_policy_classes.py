@@ -280,7 +280,7 @@ def three_states(**fields):
     ]
     table = pd.DataFrame(lines, columns=["state", "action", "next_state", "probability", "cost"])
     fields.pop("forced", None)
-    given = {"states": pd.DataFrame({"state": range(3)} | fields)} if fields else {}
+    given = {"fields": pd.DataFrame({"state": range(3)} | fields)} if fields else {}
     mdp = rgu.MDP.from_table(table, discount=0.5, initial="uniform", **given)
     return rgu.Problem(mdp, minimize="total(cost)")
 
@@ -316,7 +316,7 @@ def test_the_smallest_chance_unties_a_policy():
 
 def test_verify_holds_a_result_to_the_class_of_the_model_file():
     problem = rgu.load(CASES / "budget_6x2_r20.toml", kind="tied", by=["state"], subject_to=[])
-    other = rgu.Family(lambda state, k: k, k=[0])
+    other = rgu.Family(lambda state, k: k, k=["a0"])
     found = problem.solve(policy=other)
     assert "other policies" in str(rgu.verify(problem, found))
     assert rgu.verify(problem, found, among=other) and rgu.verify(problem, problem.evaluate(found))

@@ -71,7 +71,7 @@ class Lagrangian:
             self._scales.learn(place, best.magnitude, best.value(goal.function))
 
     def _bound_by_range(self, plain: Occupancy, clock: Clock) -> None:
-        """The tangent at the objective's own minimum. For a divergence, it gives 0 and the expert."""
+        """The tangent at the objective's minimum. For a divergence, it gives 0 and the expert."""
         if (function := self._goals[0].function).smooth_in_states:
             point = function.lowest_dual_point(plain, None)
             found = self._price([Tangent(0, 1.0, point)], clock)
