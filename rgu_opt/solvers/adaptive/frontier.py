@@ -61,10 +61,11 @@ def cheapest(frontier: Frontier, state: int, weights: Floats) -> tuple[int, floa
             first = middle + 1
         else:
             last = middle
-    best, least = first, np.inf
+    best, least, count = first, np.inf, len(weights)
+    a, b, c = weights[0], weights[1], weights[count - 1] * (count > 2)  # unrolled, for speed
     for place in range(first, last + 1):
-        value = 0.0
-        for piece in range(len(weights)):
+        value = a * values[place, 0] + b * values[place, 1] + c * values[place, count - 1]
+        for piece in range(2, count - 1):
             value += weights[piece] * values[place, piece]
         if value < least:
             best, least = place, value

@@ -90,7 +90,10 @@ class BudgetSearch:
             timer = Clock()
             self._improve(gap, clock)
             starts = self._starts(waiting)
-            lower = WeightedValues(improvement, starts[0].prices, values, 1e-3 * gap, clock)
+            bounding, lower = (
+                Clock(),
+                WeightedValues(improvement, starts[0].prices, values, 1e-3 * gap, clock),
+            )
             for place, start in zip(waiting, starts, strict=True):
                 level, prices = lower.best_prices(
                     self._instances[place], start.prices, start.level < math.inf
@@ -112,7 +115,10 @@ class BudgetSearch:
             gaps = [*gaps[1:], sum(apart)]
             if not waiting or not (searching or gaps[-1] < TUNING.progress * gaps[0]):
                 return
-            if (1 + TUNING.finishing_rounds) * timer.elapsed > clock.remaining:
+            rounds_left = (
+                clock.remaining - TUNING.finishing_time * bounding.elapsed
+            ) / timer.elapsed
+            if rounds_left < TUNING.least_round:
                 self._search.cut_short = True
                 return
             aims = [self._prices[own] for own in waiting] + [
@@ -120,14 +126,15 @@ class BudgetSearch:
                 for own in waiting
                 if self.ends(own)[0] == math.inf
             ]
-            values = self._refine(lower, aims, clock.remaining / timer.elapsed)
+            values = self._refine(lower, aims, min(rounds_left / TUNING.growing_round - 1, 1.0))
         self._search.cut_short = True
 
     def _improve(self, gap: float, clock: Clock) -> None:
         """New nodes go first. Once they may lead to each other, they gain many steps at once."""
         improvement, accuracy = self._improvement, self._accuracy(TUNING.accuracy * gap)
         residual = TUNING.evaluation_accuracy * gap * self._size / self._steps
-        for _ in range(0 if improvement.ages.all() else TUNING.rounds_of_new_nodes):
+        passes = TUNING.rounds_of_new_nodes if len(improvement.units) == 2 else 1
+        for _ in range(0 if improvement.ages.all() else passes):
             improvement.improve(accuracy, clock, only_new=True)
             improvement.evaluate(residual, clock)
         improvement.ages = np.maximum(improvement.ages, 1)
@@ -207,18 +214,18 @@ class BudgetSearch:
             self._improvement.nodes.entry_start[-1]
         )
 
-    def _refine(self, lower: WeightedValues, prices: list[Floats], rounds_left: float) -> Floats:
-        """Adds nodes. Returns values for the next bound to start from."""
+    def _refine(self, lower: WeightedValues, prices: list[Floats], pace: float) -> Floats:
+        """Adds nodes, at this share of the usual pace. Returns values to start the next bound."""
         improvement, nodes = self._improvement, self._improvement.nodes
         states, weights, errors, self._visits = lower.weakest(prices)
         order = np.argsort(-errors)
         count = min(
             int(np.searchsorted(np.cumsum(errors[order]), TUNING.refined_share * errors.sum())) + 1,
-            int(TUNING.growth * len(nodes)),
+            max(int(pace * TUNING.growth * len(nodes)), 0),
         )
         entries = np.cumsum(np.diff(self._search.instance.model.entry_start)[states[order[:count]]])
         order = order[:count][entries <= self._room]
-        if not len(order) or rounds_left < 2 + TUNING.finishing_rounds:
+        if not len(order):
             return lower.values[: len(nodes)]
         sources = improvement.add_nodes(states[order], weights[order])
         self._visits = np.where(

@@ -37,7 +37,9 @@ class AdaptiveTuning:
     patience: int = 8  # rounds, in which the gap must fall to this share:
     progress: float = 0.97
     rounds_without_policy: int = 25
-    finishing_rounds: float = 1.3  # the time that is kept for the proofs
+    finishing_time: float = 4.0  # kept for the proofs, as a multiple of the time of a round's bound
+    least_round: float = 0.8  # of the last one's time: with less left, none is begun
+    growing_round: float = 1.1  # and with less than this, it adds no nodes
 
     # Without a discount, a step ends the run with this chance: in the search, and in a proof.
     leak: float = 1e-7
