@@ -149,6 +149,13 @@ def test_every_criterion_is_at_least_as_good_as_stationary(settings, objective, 
     assert found.status == "optimal" or settings == {"discount": 1.0}
 
 
+def test_nature_may_move_to_any_state():
+    problem = rgu.load(MODEL, support="all", radius=0.05)
+    found = problem.solve(policy=rgu.Adaptive(), gap=5e-3)
+    assert found.status == "optimal" and rgu.verify(problem, found)
+    assert found.policy.to_frame().memory.astype(int).max() > 0
+
+
 def test_one_run_gives_the_frontier(problem):
     table = rgu.sweep(problem, "limit", [0.1, 0.4085, 0.43, 0.45], policy=rgu.Adaptive(), gap=5e-3)
     assert list(table.status) == ["infeasible", *["optimal"] * 3]
