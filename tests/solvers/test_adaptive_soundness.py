@@ -172,3 +172,9 @@ def trial(seed, time_limit=3.0):
 @pytest.mark.parametrize("seed", range(TRIALS))
 def test_no_claim_is_contradicted(seed):
     trial(seed)
+
+
+@pytest.mark.filterwarnings("ignore::rgu_opt.ModelWarning")
+@pytest.mark.parametrize("seed", [130, 173, 228, 257])
+def test_the_gap_closes_where_the_frontier_has_kinks(seed):
+    assert trial(seed, time_limit=30)[1].status == "optimal"

@@ -18,6 +18,7 @@ from rgu_opt.solvers.adaptive.frontier import Frontier, add_to_mixture, cheapest
 
 _STRATEGY, _SLACK, _RISE, _FALL = range(4)
 _TOLERANCE = 1e-9  # of the ratio test
+_SAME_WEIGHT = 0.01
 
 
 class NodeData(NamedTuple):
@@ -69,6 +70,9 @@ class NodeWorkspace(NamedTuple):
     column: Floats
     direction: Floats
     system: Floats  # (pieces + 1, pieces + 1)
+    low: Floats  # per piece: the prices in use
+    high: Floats
+    kept_duals: Floats
 
 
 def node_workspace(pieces: int, slots: int, actions: int, moves: int) -> NodeWorkspace:
@@ -87,6 +91,9 @@ def node_workspace(pieces: int, slots: int, actions: int, moves: int) -> NodeWor
         np.zeros(rows),
         np.zeros(rows),
         np.zeros((pieces + 1, pieces + 1)),
+        np.zeros(pieces),
+        np.zeros(pieces),
+        np.zeros(rows),
     )
 
 
@@ -194,13 +201,13 @@ def _pivot(kind: int, index: int, leaving: int, cuts: int, moves: int, work: Nod
 
 
 @inlined
-def _update_duals(data: NodeData, node: int, cuts: int, work: NodeWorkspace) -> None:
+def _update_duals(cuts: int, work: NodeWorkspace) -> None:
     for j in range(cuts + 1):
         work.duals[j] = 0.0
     for i in range(cuts + 1):
         kind, index = work.basis[i, 0], work.basis[i, 1]
         if kind >= _RISE:
-            cost = data.high[node, index] if kind == _RISE else -data.low[node, index]
+            cost = work.high[index] if kind == _RISE else -work.low[index]
             for j in range(cuts + 1):
                 work.duals[j] -= cost * work.inverse[i, j]
 
@@ -215,10 +222,10 @@ def _entering(
         weight = 0.0
         for cut in range(cuts):
             weight += work.duals[cut] * (work.piece[cut] == piece)
-        if data.high[node, piece] - weight < best:
-            kind, index, best = _RISE, piece, data.high[node, piece] - weight
-        if weight - data.low[node, piece] < best:
-            kind, index, best = _FALL, piece, weight - data.low[node, piece]
+        if work.high[piece] - weight < best:
+            kind, index, best = _RISE, piece, work.high[piece] - weight
+        if weight - work.low[piece] < best:
+            kind, index, best = _FALL, piece, weight - work.low[piece]
     for cut in range(cuts):
         if work.duals[cut] < best:
             kind, index, best = _SLACK, cut, work.duals[cut]
@@ -305,8 +312,35 @@ def _solve(
             if leaving < 0:
                 break
         _pivot(kind, index, leaving, cuts, moves, work)
-        _update_duals(data, node, cuts, work)
+        _update_duals(cuts, work)
     return False
+
+
+@helper
+def _keep_weights(
+    data: NodeData,
+    frontier: Frontier,
+    node: int,
+    cuts: int,
+    enough: float,
+    most: int,
+    work: NodeWorkspace,
+) -> None:
+    """At a kink, many duals are optimal. The bound needs those that the node was added for."""
+    moved = False
+    for piece in range(len(work.low)):
+        weight, center = 0.0, np.sqrt(work.low[piece] * work.high[piece])
+        for cut in range(cuts):
+            weight += work.duals[cut] * (work.piece[cut] == piece)
+        moved |= abs(weight - center) > _SAME_WEIGHT * center + _TOLERANCE
+        work.low[piece] = work.high[piece] = center
+    if moved:
+        for cut in range(cuts + 1):
+            work.kept_duals[cut] = work.duals[cut]
+        solved = _solve(data, frontier, node, cuts, enough, most, work)
+        if not (solved and work.duals[cuts] <= work.kept_duals[cuts] + enough):
+            for cut in range(cuts + 1):
+                work.duals[cut] = work.kept_duals[cut]
 
 
 @helper
@@ -408,9 +442,12 @@ def solve_nodes(
         found.least[node] = np.nan
         for _ in range(2):
             cuts = _load(data, bundle, fresh, node, work)
+            for piece in range(len(fresh)):
+                work.low[piece], work.high[piece] = data.low[node, piece], data.high[node, piece]
             if _solve(data, frontier, node, cuts, enough[node], most_pivots, work):
                 found.least[node] = -work.duals[cuts]
                 _write_strategy(data, frontier, found, node, cuts, work)
+                _keep_weights(data, frontier, node, cuts, enough[node], most_pivots, work)
                 _write_duals(data, bundle, node, cuts, work)
                 break
             _restart(data, bundle, node)
