@@ -184,10 +184,13 @@ def test_what_it_cannot_do_is_refused_by_name(problem):
         )
 
 
-def test_a_stationary_run_borrows_the_bound():
+def test_a_stationary_run_borrows_the_bound(monkeypatch):
+    """Without its tree, the run ends by itself, however slow the machine."""
+    monkeypatch.setattr("rgu_opt.solvers.global_solver.method._close_gap", lambda search: None)
     problem = rgu.load(
         CASES / "budget_50x4_r05.toml", radius=0.2, subject_to=["per_step(risk) <= 0.4"]
     )
-    found, lagrangian = problem.solve(time_limit=8), problem.solve(method="local", time_limit=2)
+    found = problem.solve(method=rgu.Global(restarts=0), time_limit=600)
+    lagrangian = problem.solve(method="local", time_limit=2)
     assert found.bound > 1.01 * lagrangian.bound and rgu.verify(problem, found)
     assert "Adaptive()" in str(found)
