@@ -60,6 +60,7 @@ class Improvement:
             np.r_[np.eye(count), [np.full(count, 1 / count)]][memory],
         )
         self.ages = np.zeros(len(nodes), dtype=np.int64)
+        self.keeps_weights = False  # at a kink. Either choice of duals can stall by itself
         mixture = np.array([own.kernel.probability[nodes.origin.entries] for own in extremes])
         slots = min(
             max(
@@ -124,6 +125,7 @@ class Improvement:
             *of_model,
             np.array([own.row for own in self.costs]),
             np.array(by_entry),
+            self.keeps_weights,
         )
         return data, frontier_of(nodes, self.values * carry)
 

@@ -113,6 +113,11 @@ class BudgetSearch:
             rounds, gap = rounds + 1, min(max([*apart, 1e-9]), 0.1)
             searching = sum(apart) == math.inf and rounds < TUNING.rounds_without_policy
             gaps = [*gaps[1:], sum(apart)]
+            if not (
+                rounds % TUNING.stalled_rounds
+                or gaps[-1] < TUNING.progress * gaps[-TUNING.stalled_rounds]
+            ):
+                improvement.keeps_weights = not improvement.keeps_weights
             if not waiting or not (searching or gaps[-1] < TUNING.progress * gaps[0]):
                 return
             rounds_left = (

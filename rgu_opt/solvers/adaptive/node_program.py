@@ -38,6 +38,7 @@ class NodeData(NamedTuple):
     successor: Ints  # per move
     row_cost: Floats  # (pieces, rows)
     entry_cost: Floats  # (pieces, entries)
+    keeps_weights: bool
 
 
 class Bundle(NamedTuple):
@@ -334,7 +335,7 @@ def _keep_weights(
             weight += work.duals[cut] * (work.piece[cut] == piece)
         moved |= abs(weight - center) > _SAME_WEIGHT * center + _TOLERANCE
         work.low[piece] = work.high[piece] = center
-    if moved:
+    if moved and data.keeps_weights:
         for cut in range(cuts + 1):
             work.kept_duals[cut] = work.duals[cut]
         solved = _solve(data, frontier, node, cuts, enough, most, work)

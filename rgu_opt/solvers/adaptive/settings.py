@@ -34,8 +34,9 @@ class AdaptiveTuning:
     rounds_of_new_nodes: int = 2
     most_pivots: int = 150
     blur: float = 1e-12  # so that nature answers the actions that are not played too
-    patience: int = 8  # rounds, in which the gap must fall to this share:
+    patience: int = 20  # rounds, in which the gap must fall to this share:
     progress: float = 0.97
+    stalled_rounds: int = 4  # after these, the other kind of duals is tried
     rounds_without_policy: int = 25
     finishing_time: float = 4.0  # kept for the proofs, as a multiple of the time of a round's bound
     least_round: float = 0.8  # of the last one's time: with less left, none is begun
