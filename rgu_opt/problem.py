@@ -350,7 +350,9 @@ class Instance:
         if policies is None:
             return replace(self, deterministic=True) if deterministic else self
         if not isinstance(policies, PolicyClass):
-            raise InputError(f"a class cannot be {policies!r}. Give Monotone, Tied or Family.")
+            raise InputError(
+                f"a class cannot be {policies!r}. Give Monotone, Tied or Family; or Adaptive."
+            )
         if isinstance(policies, Adaptive):
             return self._with_memory(deterministic)
         whole = self.for_classes

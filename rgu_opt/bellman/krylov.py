@@ -12,6 +12,7 @@ from rgu_opt.bellman.settings import TUNING
 from rgu_opt.compiled.loops import compiled, helper
 from rgu_opt.compiled.primitives import unsigned
 from rgu_opt.model.arrays import Floats, Ints
+from rgu_opt.oracles.compiled.steps import inner
 
 
 class ChainSystem(NamedTuple):
@@ -58,14 +59,6 @@ def _apply(system: ChainSystem, vector: Floats, product: Floats) -> None:
 
 
 @helper
-def _dot(left: Floats, right: Floats) -> float:
-    total = 0.0
-    for k in range(len(left)):
-        total += left[k] * right[k]
-    return total
-
-
-@helper
 def _residual_span(system: ChainSystem, vector: Floats, right: Floats, spare: Floats) -> float:
     _apply(system, vector, spare)
     low, high = np.inf, -np.inf
@@ -85,23 +78,23 @@ def _bicgstab(system: ChainSystem, enough: float, steps: int, work: Floats) -> t
     for k in range(len(right)):
         residual[k] = right[k]
     for _ in range(steps):
-        converged = _dot(residual, residual) <= enough * enough
-        before, rho = rho, _dot(work[7], residual)
+        converged = inner(residual, residual) <= enough * enough
+        before, rho = rho, inner(work[7], residual)
         if converged or not (abs(rho) > 1e-60 and abs(omega) > 1e-60):
             break
         beta = rho / before * alpha / omega
         for k in range(len(right)):
             direction[k] = residual[k] + beta * (direction[k] - omega * image[k])
         _apply(system, direction, image)
-        alpha = rho / _dot(work[7], image)
+        alpha = rho / inner(work[7], image)
         for k in range(len(right)):
             found[k] += alpha * direction[k]
             residual[k] -= alpha * image[k]
-        converged = _dot(residual, residual) <= enough * enough
+        converged = inner(residual, residual) <= enough * enough
         if converged:
             break
         _apply(system, residual, second)
-        omega = _dot(second, residual) / _dot(second, second)
+        omega = inner(second, residual) / inner(second, second)
         for k in range(len(right)):
             found[k] += omega * residual[k]
             residual[k] -= omega * second[k]

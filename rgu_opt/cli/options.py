@@ -93,7 +93,7 @@ Tolerance = Annotated[
     float | None, _model_option(help="By how much any constraint may pass its limit.")
 ]
 
-Kind = Annotated[str | None, _model_option(help="A class of policies: monotone or tied.")]
+Kind = Annotated[str | None, _model_option(help="A class of policies: monotone, tied or adaptive.")]
 Adaptive = Annotated[
     bool | None, _model_option("--adaptive", help="Allow policies that remember their budget.")
 ]
