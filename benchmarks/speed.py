@@ -7,7 +7,7 @@ import numpy as np
 from quantecon.markov import DiscreteDP
 
 import rgu_opt as rgu
-from benchmarks.synthetic import Arrays, gridworld, inventory, random_sparse
+from benchmarks.synthetic import Arrays, gridworld, inventory, puddles, random_sparse, waiting
 from benchmarks.timing import agree, header, in_turns, row, timed
 
 MODELS = {
@@ -16,6 +16,8 @@ MODELS = {
     "random 100,000": partial(random_sparse, 100_000),
     "inventory 500": inventory,
     "gridworld 10,000": partial(gridworld, 100),
+    "puddles 8,100": partial(puddles, 90),
+    "queue 10,000": partial(waiting, 10_000),
 }
 SETS = {
     "none": None,

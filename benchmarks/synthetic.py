@@ -66,6 +66,14 @@ def gridworld(side: int, slip: float = 0.2, seed: int = 0) -> Arrays:
     return Arrays(sparse.csr_array(data, shape=(4 * count, count)), np.repeat(toll[:, None], 4, 1))
 
 
+def puddles(side: int, share: float = 0.1, seed: int = 0) -> Arrays:
+    """The same moves. A step costs 1, a scattered share of puddles 10, and a few cells nothing."""
+    random, count = np.random.default_rng(seed), side * side
+    toll = np.where(random.random(count) < share, 10.0, 1.0)
+    toll[random.choice(count, max(count // 2000, 1), replace=False)] = 0.0
+    return gridworld(side)._replace(cost=np.repeat(toll[:, None], 4, 1))
+
+
 def inventory(states: int = 500, orders: int = 50, mean_demand: float = 20.0) -> Arrays:
     """A banded model. An order that would overfill the store does not exist."""
     demand = stats.poisson.pmf(np.arange(2 * int(mean_demand) + 1), mean_demand)
@@ -89,6 +97,12 @@ def queue(states: int, arrival: float = 0.35) -> Arrays:
     columns = np.r_[length + 1, length - 1, length].clip(0, states - 1)
     data = np.r_[up, down, 1 - up - down], (np.tile(np.arange(3 * states), 3), columns)
     return Arrays(sparse.csr_array(data), np.tile([0.1, 0.6, 2.0], (states, 1)))
+
+
+def waiting(states: int) -> Arrays:
+    """That queue, where waiting costs too. Its last tenth overflows, at a penalty."""
+    arrays, length = queue(states), np.arange(states)[:, None]
+    return arrays._replace(cost=arrays.cost + 0.02 * length + 20 * (length > 0.9 * states))
 
 
 def with_limits(mdp: rgu.MDP, names: list[str], ambiguity: Any) -> rgu.Problem:

@@ -187,22 +187,27 @@ class Steps:
         envelope: Envelope | None,
     ) -> Proved:
         stepped, nothing = step(cost, values, None), side * np.inf
-        level = None if envelope is None else side * self.convert(envelope.values)
-        if envelope is not None and level is not None:
+        drift, initial = 0, self.flow.initial
+
+        def envelope_level() -> Any:
+            """None unless its mean never rises."""
+            if envelope is None or not self.in_differences:
+                return None
+            level = side * self.convert(envelope.values)
             free = Cost(0 * cost.row, 0 * cost.entry, 0.0, 0)
             rises = side * step(free, side * level, envelope.multipliers) > 0
-            if not self.in_differences or rises.any():
-                return Proved(nothing, stepped)
-        drift, initial = 0, self.flow.initial
+            return None if rises.any() else level
+
         if self.flow.kind == "total":
             holds = np.where(side * values < 0, side * stepped < 0, side * stepped <= 0)
+            level = None if holds.all() else envelope_level()
             if level is not None and (level >= 0).all() and not level[initial > 0].any():
                 holds |= level > 0
             if not holds.all():
                 return Proved(nothing, stepped)
             terms = initial * values
-        elif level is not None:
-            if not (level >= side * stepped).all():
+        elif envelope is not None:
+            if (level := envelope_level()) is None or not (level >= side * stepped).all():
                 return Proved(nothing, stepped)
             terms = side * initial * level
         else:
