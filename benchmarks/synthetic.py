@@ -22,6 +22,7 @@ class Arrays(NamedTuple):
         discount: float,
         bounded: bool = False,
         horizon: int | None = None,
+        initial: Any = "uniform",
         **signals: np.ndarray,
     ) -> rgu.MDP:
         return rgu.MDP.from_arrays(
@@ -30,7 +31,7 @@ class Arrays(NamedTuple):
             discount=discount,
             horizon=horizon,
             layout="state-first",
-            initial="uniform",
+            initial=initial,
             available=self.available,
             bounds=self.bounds() if bounded else None,
         )

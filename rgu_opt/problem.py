@@ -38,7 +38,7 @@ from rgu_opt.sets.base import AmbiguitySet, nature_of, settings_of
 from rgu_opt.sets.nominal import Nominal
 from rgu_opt.terms.composition import function_of
 from rgu_opt.terms.expression import Constraint, Expression, atoms_of, constant_of, is_convex
-from rgu_opt.terms.function import MOST_CASES, Function, Linear, combination
+from rgu_opt.terms.function import MOST_CASES, NOTHING, Function, Linear, combination
 
 RELATIVE_TOLERANCE = 1e-8  # of a constraint's limit
 TOLERANCE_AT_ZERO = 1e-12  # a limit of 0 has no size to be relative to
@@ -579,9 +579,12 @@ def _relaxed(goal: Goal, model: Model) -> Goal:
 
 def _function(expression: Expression, model: Model) -> Function:
     found = function_of(expression, model)
-    low, high = found.range_on(found.whole_box(model.uniform_policy()))
-    largest = max((own.largest_cost for _, own in found.linear_features()), default=0.0)
-    if not (high - low if model.criterion.unit_mass else largest) <= 1e120:
+    size = max((own.largest_cost for _, own in found.linear_features()), default=0.0)
+    if model.criterion.unit_mass:
+        linear = found.as_linear() is not None
+        low, high = found.range_on(found.whole_box(NOTHING if linear else model.uniform_policy()))
+        size = high - low
+    if not size <= 1e120:
         raise InputError(f"{expression} can exceed 1e120. Rescale its signals.")
     return found
 

@@ -9,6 +9,7 @@ Where it is not, the least envelope of d gives the bound from the start.
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from rgu_opt.bellman.players import (
     without_trickles,
 )
 from rgu_opt.bellman.settings import TUNING
+from rgu_opt.checker.arithmetic import step_rounding
 from rgu_opt.checker.fields import Rejected, Uncheckable
 from rgu_opt.checker.steps import Envelope, Proved
 from rgu_opt.clock import Clock
@@ -31,6 +33,7 @@ from rgu_opt.model.arrays import EPSILON, Floats
 from rgu_opt.model.mdp import Kernel
 from rgu_opt.terms.function import Linear
 
+Solved = TypeVar("Solved", Evaluation, SaddlePoint)
 # The checker's step, from costs, values and their envelope.
 Check = Callable[[Linear, Floats, Floats | None], Proved]
 
@@ -48,7 +51,13 @@ def proved(
     values = values - values[model.initial.argmax()]
     bound, residual = check(cost, values, None)
     found = LowerBound(float(bound), values)
-    if np.ptp(residual) > TUNING.flat_residual * np.abs(residual).max():
+    rounding = (
+        100 * step_rounding(model) * np.ptp(values) * (model.state_count > TUNING.dense_states)
+    )
+    size = np.abs(residual).max()
+    if np.ptp(residual) > max(
+        TUNING.flat_residual * size, min(rounding, TUNING.always_refined * size)
+    ):
         majorant = player().majorant(model, np.zeros(model.entry_count), side * residual)
 
         def excess() -> Floats | None:
@@ -89,15 +98,39 @@ def _from_discounted(
     return Evaluation(attained - roundoff, high, roundoff, values, kernel, multipliers, whole)
 
 
+def _nearly_undiscounted(
+    nearly: Bellman,
+    cost: Linear,
+    solve: Callable[[Linear, Floats | None], Solved],
+    start: Floats | None,
+    clock: Clock,
+) -> Solved:
+    """A discounted solve, repeated with each move repaid what the discount took from the last.
+
+    In a large model the values lie far apart, and even a slight discount would bend the residual.
+    """
+    model, leak = nearly.model, nearly.criterion.per_step(1.0)
+    found = solve(cost := replace(cost, model=model), start)
+    bend, limit = leak * np.ptp(found.values), TUNING.one_gain_bend * cost.largest_cost
+    while TUNING.flat_residual * cost.largest_cost / 1e3 < bend < limit and not clock.expired:
+        repaid = Linear(model, np.zeros(model.row_count), leak * found.values[model.successor])
+        again = solve(cost + repaid, found.values)
+        bend, limit = leak * np.ptp(again.values - found.values), bend / 10
+        found = again if bend < limit else found
+    return found
+
+
 def evaluate(
     bellman: Bellman, cost: Linear, policy: Floats, clock: Clock, start: Floats | None, gap: float
 ) -> Evaluation:
     found = []
     for leak in TUNING.leaks[::-1]:
         nearly = bellman.discounted(leak)
-        own = iteration.evaluate(
-            nearly, replace(cost, model=nearly.model), policy, clock, start, gap
-        )
+
+        def solve(paid: Linear, values: Floats | None, nearly: Bellman = nearly) -> Evaluation:
+            return iteration.evaluate(nearly, paid, policy, clock, values, gap)
+
+        own = _nearly_undiscounted(nearly, cost, solve, start, clock)
         found.append(_from_discounted(bellman, cost, policy, own, clock))
         best = min(found, key=lambda own: own.high)
         if best.high - best.low <= max(gap, TUNING.fine_enough) * abs(best.high) or clock.expired:
@@ -133,14 +166,12 @@ def optimise(
     found = []
     for leak in TUNING.leaks:
         nearly = bellman.discounted(leak)
-        game = iteration.optimise(
-            nearly,
-            replace(cost, model=nearly.model),
-            clock,
-            start,
-            gap,
-            most_rounds=TUNING.game_refinement_rounds,
-        )
+
+        def solve(paid: Linear, values: Floats | None, nearly: Bellman = nearly) -> SaddlePoint:
+            rounds = TUNING.game_refinement_rounds
+            return iteration.optimise(nearly, paid, clock, values, gap, most_rounds=rounds)
+
+        game = _nearly_undiscounted(nearly, cost, solve, start, clock)
         found.append(_saddle_point(bellman, cost, game, clock))
         best, start = best_of(found), game.values
         if best.closed(gap) or clock.expired:

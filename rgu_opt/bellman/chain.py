@@ -18,7 +18,8 @@ import numpy as np
 from scipy import sparse
 
 from rgu_opt.bellman.factors import factor_cost, factorise, solve_dense
-from rgu_opt.bellman.krylov import ChainSystem, solve_iteratively
+from rgu_opt.bellman.incomplete import ChainSystem, IncompleteFactors, incomplete_factors
+from rgu_opt.bellman.krylov import solve_iteratively
 from rgu_opt.bellman.settings import TUNING
 from rgu_opt.compiled.loops import compiled, inlined
 from rgu_opt.compiled.primitives import prefetch, unsigned
@@ -39,11 +40,16 @@ class Chain:
         self._weight = np.empty(model.entry_count)
         self._played = np.empty(model.row_count, dtype=np.int64)
         self._factors: Any = None
+        self._incomplete: IncompleteFactors | None = None
+        self._drop_tolerances = list(TUNING.drop_tolerances)  # each is used until it fails
+        self._values: Floats | None = None
         self.slow = self._krylov_failed = False
         self._solves_to_skip = 0  # before the fill is estimated again
 
-    def load(self, policy: Floats, kernel: Kernel) -> None:
-        model, self._factors = self.model, None
+    def load(self, policy: Floats, kernel: Kernel, values: Floats | None = None) -> None:
+        """`values` are about the chain's. They only order the states, until others are given."""
+        model, self._factors, self._incomplete = self.model, None, None
+        self._values = self._values if values is None else values
         given: tuple[Any, ...] = (
             frozen(policy),
             frozen(kernel.probability),
@@ -141,18 +147,38 @@ class Chain:
             if count <= TUNING.dense_states:
                 return np.linalg.solve(dense, right)
             return solve_dense(dense, right)
+        system = ChainSystem(*self._packed, transposed)
+        if (solved := self._preconditioned(system, right, target)) is not None:
+            return solved
         cheap = TUNING.cheap_factors * self._size
         self._solves_to_skip -= 1
         most = TUNING.affordable_factors if self._krylov_failed else cheap
         if (self._krylov_failed or self._solves_to_skip < 0) and not self._factorise_within(most):
             self._solves_to_skip = TUNING.solves_between_fill_estimates
         if self._factors is None:
-            system = ChainSystem(*self._packed, float(self.model.criterion.discount), transposed)
-            found, converged = solve_iteratively(system, found, right, target)
+            discount = float(self.model.criterion.discount)
+            found, converged = solve_iteratively(system, right, target, deflation=discount)
             self._krylov_failed = not converged
             if converged or not self._factorise_within(TUNING.affordable_factors):
                 return found
         return self._factors.solve(right, "T" if transposed else "N")
+
+    def _preconditioned(self, system: ChainSystem, right: Floats, target: float) -> Floats | None:
+        while self._drop_tolerances and self._factors is None:
+            if self._incomplete is None:
+                known = self._values
+                order = np.arange(len(right)) if known is None else np.argsort(known)
+                room = TUNING.most_fill * (self._size + len(right))
+                self._incomplete = incomplete_factors(system, order, self._drop_tolerances[0], room)
+            if self._incomplete is None:
+                self._drop_tolerances.clear()
+                break
+            found, converged = solve_iteratively(system, right, target, self._incomplete)
+            if converged:
+                return found
+            self._incomplete = None
+            del self._drop_tolerances[0]
+        return None
 
     def _sweep(self, found: Floats, step: Floats, target: float, transposed: bool) -> bool:
         """Add the Neumann series to `found`, unless that would take too long."""

@@ -6,12 +6,13 @@ that kernel. Optimisation alternates an update of both players with
     v <- v + (I - discount P)^-1 (T v - v),
 
 for the policy and kernel of that update. This is Newton's method (Pollatschek and Avi-Itzhak,
-1969), and it can cycle. Once it stalls, each policy is evaluated robustly, ever more exactly. That
-is partial policy iteration, which converges (Ho, Petrik and Wiesemann, JMLR 2021).
+1969), and it can cycle. After some setbacks, steps are halved. After more, each policy is evaluated
+robustly, ever more exactly. That is partial policy iteration, which converges (Ho, Petrik and
+Wiesemann, JMLR 2021).
 """
 
-import itertools
 import math
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 
@@ -55,6 +56,27 @@ class _Stall:
         return self._count >= TUNING.patience
 
 
+class _Setbacks:
+    """Since the residual last halved: the steps that gained too little on the last but one.
+
+    While better choices spread over a slow chain, the residual's span hardly falls. Its mean does.
+    """
+
+    def __init__(self) -> None:
+        self._sizes, self.count = deque([math.inf] * TUNING.first_steps), 0
+        self.size = self._mark = math.inf
+
+    def seen(self, residual: Floats) -> bool:
+        self.size = float(np.abs(residual - residual.mean()).mean())
+        self._sizes.append(self.size)
+        waiting = self._sizes.popleft() == math.inf
+        failed = not waiting and self.size > TUNING.newton_progress * self._sizes[-3]
+        if waiting or self.size < self._mark / 2:
+            self._mark, self.count = self.size, 0
+        self.count += failed
+        return failed
+
+
 def _iterate_nature(
     bellman: Bellman,
     cost: Linear,
@@ -64,7 +86,7 @@ def _iterate_nature(
     wanted: Callable[[BellmanStep], float],
 ) -> tuple[Floats, BellmanStep]:
     """Nature's own policy iteration. Cut short, it returns the values that prove most."""
-    stall, last, best = _Stall(), math.inf, (math.inf, values)
+    stall, setbacks, best = _Stall(), _Setbacks(), (math.inf, values)
     while True:
         step = bellman.respond(cost, policy, values)
         enough = wanted(step)
@@ -79,12 +101,15 @@ def _iterate_nature(
         if step.high < best[0]:
             best = step.high, values
         values = bellman.advance(
-            policy, values, step, max(enough / 2, TUNING.kernel_accuracy * step.span)
+            policy, values, step.residual, max(enough / 2, TUNING.kernel_accuracy * step.span)
         )
-        if bellman.chain.slow and step.span > TUNING.slow_progress * last:
+        if (
+            bellman.chain.slow
+            and setbacks.seen(step.residual)
+            and setbacks.count > TUNING.most_setbacks
+        ):
             drift = bellman.drift(cost, policy, values)
             values = bellman.gauss_seidel(cost, policy, values, drift, TUNING.sweeps, clock)
-        last = step.span
 
 
 def _best_of_constant_policies(
@@ -104,6 +129,53 @@ def _best_of_constant_policies(
         )
         least = np.minimum(least, found + model.criterion.accumulated(step.residual.max() - drift))
     return least
+
+
+class _PolicyIteration:
+    """What is done between two updates of all states."""
+
+    def __init__(self, bellman: Bellman, cost: Linear, policy: Floats, clock: Clock) -> None:
+        self._bellman, self._cost, self._policy, self._clock = bellman, cost, policy, clock
+        self._setbacks, self._target = _Setbacks(), math.inf
+        self._slow_rounds, self._span = 0, math.inf
+
+    def advance(self, values: Floats, residual: Floats, enough: float) -> Floats:
+        """On a slow chain, further steps update only the states whose choices may change."""
+        bellman, setbacks, unseen = self._bellman, self._setbacks, np.zeros(len(values))
+        while True:
+            last, self._span = self._span, float(np.ptp(residual))
+            # Near the end, the residual is squared by each step whose solve is accurate enough.
+            accuracy = (self._span / last) ** 2 if self._span < last < math.inf else 1.0
+            target = max(min(accuracy, TUNING.policy_accuracy) * self._span, enough / 4)
+            before, values = values, bellman.advance(self._policy, values, residual, target / 2)
+            damped = setbacks.seen(residual) and setbacks.count > TUNING.undamped_setbacks
+            if setbacks.count > TUNING.most_setbacks:
+                self._target = max(min(self._target / 2, target), enough / 4)
+                return self._safeguarded(values)
+            if damped:
+                return (before + values) / 2
+            if not (bellman.chain.slow and bellman.model.support_complete) or self._clock.expired:
+                return values
+            unseen += bellman.spreads(change := values - before)
+            states = np.flatnonzero(unseen > max(TUNING.unseen_change * setbacks.size, enough / 4))
+            if not 0 < len(states) < TUNING.updated_share * len(values) or target <= enough:
+                return values
+            unseen[states] = 0.0
+            residual = bellman.update_some(self._cost, self._policy, values, change, states)
+
+    def _safeguarded(self, values: Floats) -> Floats:
+        """The policy's worst case. Sweeps then spread better choices along any corridor."""
+        bellman, cost, policy, clock = self._bellman, self._cost, self._policy, self._clock
+        wanted = partial(_at_least, self._target)
+        values = _iterate_nature(bellman, cost, policy, values, clock, wanted)[0]
+        if not (bellman.chain.slow or bellman.nature.compiled):
+            return values
+        self._slow_rounds += 1
+        drift = bellman.drift(cost, policy, values)
+        if self._slow_rounds == len(bellman.model.actions):
+            values = _best_of_constant_policies(bellman, cost, policy, values, drift, clock)
+        sweeps = TUNING.sweeps * min(self._slow_rounds, TUNING.most_sweep_batches)
+        return bellman.gauss_seidel(cost, None, values, drift, sweeps, clock)
 
 
 def evaluate(
@@ -158,28 +230,17 @@ def optimise(
     elif values is None:  # a first step from 0 would find the cheapest rows, and need no kernel
         values = minima(cost.row, model.state_start)
         values = values - (values.max() + values.min()) / 2
-    policy, stall = np.empty(model.row_count), _Stall()
-    partial_iteration, target, best = False, math.inf, None
-    for turn in itertools.count():
+    policy, stall, best = np.empty(model.row_count), _Stall(), None
+    improvement = _PolicyIteration(bellman, cost, policy, clock)
+    while True:
         step = bellman.update(cost, policy, values)
         enough = _wanted_span(step, gap / 2)
-        partial_iteration = partial_iteration or step.span > TUNING.newton_progress * stall.best
         if step.span <= enough or stall.seen(step) or clock.expired:
             break
         if best is None or step.low > best[0]:
             best = step.low, values
         report(best[0])
-        target = max(min(target / 2, TUNING.policy_accuracy * step.span), enough / 4)
-        values = bellman.advance(policy, values, step, target / 2)
-        if partial_iteration:
-            wanted = partial(_at_least, target)
-            values = _iterate_nature(bellman, cost, policy, values, clock, wanted)[0]
-        if bellman.chain.slow and partial_iteration:
-            drift = bellman.drift(cost, policy, values)
-            if turn == 2 + 2 * len(model.actions):
-                values = _best_of_constant_policies(bellman, cost, policy, values, drift, clock)
-            sweeps = TUNING.sweeps * min(1 + turn // 2, TUNING.most_sweep_batches)
-            values = bellman.gauss_seidel(cost, None, values, drift, sweeps, clock)
+        values = improvement.advance(values, step.residual, enough)
     proof_values = values
     if best is not None and best[0] > step.low:
         # Cut short, the last step has the best policy, but not always the best bound.

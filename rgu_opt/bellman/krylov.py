@@ -1,56 +1,51 @@
 """BiCGSTAB for a chain's system I - discount P, or for its transpose (van der Vorst, 1992).
 
-A rank-one term moves the least eigenvalue to 1. It only shifts values by a constant, and vanishes
-on a correction of visits that sums to 0.
+Without a preconditioner, a rank-one term may move the least eigenvalue to 1. It only shifts values
+by a constant, and vanishes on a correction of visits that sums to 0.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
+from rgu_opt.bellman.incomplete import NO_FACTORS, ChainSystem, IncompleteFactors, precondition
 from rgu_opt.bellman.settings import TUNING
 from rgu_opt.compiled.loops import compiled, helper
 from rgu_opt.compiled.primitives import unsigned
-from rgu_opt.model.arrays import Floats, Ints
+from rgu_opt.model.arrays import Floats
 from rgu_opt.oracles.compiled.steps import inner
 
 
-class ChainSystem(NamedTuple):
-    start: Ints
-    stop: Ints
-    column: Ints
-    weight: Floats  # of discount P
-    discount: float
-    transposed: bool
-
-
 def solve_iteratively(
-    system: ChainSystem, guess: Floats, right: Floats, target: float
+    system: ChainSystem,
+    right: Floats,
+    target: float,
+    factors: IncompleteFactors = NO_FACTORS,
+    deflation: float = 0.0,
 ) -> tuple[Floats, bool]:
-    """The better of its solution and `guess`, and whether it has converged."""
-    scale, work = np.abs(right).max() or 1.0, np.zeros((8, len(right)))
-    enough = max(target / scale, 1e-13 * float(np.linalg.norm(right / scale)))
-    work[0], work[1] = guess / scale, right / scale
-    # With the right side itself as the shadow residual, a sparse one would break the method down.
-    work[7] = work[1] + np.random.default_rng(0).uniform(-0.1, 0.1, len(right))
-    converged, helped = _bicgstab(system, float(enough), TUNING.krylov_steps, work)
-    if helped:
-        return scale * work[2], bool(converged)
-    return (guess if guess.any() else right), False
+    """Its solution, or `right` if that is no better than 0; and whether it has converged.
+
+    `target` is for the residual's span, or for its L1 norm if the system is transposed.
+    """
+    scale, work = np.abs(right).max() or 1.0, np.zeros((9, len(right)))
+    work[0] = right / scale
+    steps = TUNING.krylov_steps if factors is NO_FACTORS else TUNING.preconditioned_steps
+    converged, helped = _bicgstab(system, factors, deflation, float(target / scale), steps, work)
+    return scale * work[1] if converged or helped else right, bool(converged)
 
 
 @helper
-def _apply(system: ChainSystem, vector: Floats, product: Floats) -> None:
+def _apply(system: ChainSystem, deflation: float, vector: Floats, product: Floats) -> None:
     count, shift = len(vector), 0.0
-    for state in range(count):
+    for state in range(count if deflation else 0):
         shift += vector[state]
+    shift *= deflation / count
     for state in range(count):
-        product[state] = vector[state] + system.discount * shift / count
+        product[state] = vector[state] + shift
     for state in range(count):
         total = 0.0
         if not system.transposed:
             for place in range(system.start[state], system.stop[state]):
-                total += system.weight[unsigned(place)] * vector[unsigned(system.column[place])]
+                at = unsigned(place)
+                total += system.weight[at] * vector[unsigned(system.column[at])]
         elif vector[state] != 0:
             for place in range(system.start[state], system.stop[state]):
                 target = unsigned(system.column[unsigned(place)])
@@ -59,44 +54,50 @@ def _apply(system: ChainSystem, vector: Floats, product: Floats) -> None:
 
 
 @helper
-def _residual_span(system: ChainSystem, vector: Floats, right: Floats, spare: Floats) -> float:
-    _apply(system, vector, spare)
-    low, high = np.inf, -np.inf
-    for k in range(len(right)):
-        if not abs(spare[k]) < np.inf:
-            return np.inf
-        low, high = min(low, right[k] - spare[k]), max(high, right[k] - spare[k])
-    return high - low
+def _size(residual: Floats, transposed: bool) -> float:
+    """Infinite if it holds a NaN."""
+    total = largest = 0.0
+    for state in range(len(residual)):
+        total, largest = total + abs(residual[state]), max(largest, abs(residual[state]))
+    return np.inf if not total < np.inf else total if transposed else 2 * largest
 
 
-@compiled(seconds=1.0, per_unit=1e-4, work=lambda system, _, __, work: work.size)
-def _bicgstab(system: ChainSystem, enough: float, steps: int, work: Floats) -> tuple[bool, bool]:
-    """`work` holds the guess, the right side, zeros and the shadow. The solution comes third."""
-    right, found, residual, direction = work[1], work[2], work[3], work[4]
-    image, second, converged = work[5], work[6], False
-    rho, alpha, omega = 1.0, 1.0, 1.0
+@compiled(seconds=1.5, per_unit=1e-4, work=lambda *given: given[-1].size)
+def _bicgstab(
+    system: ChainSystem,
+    factors: IncompleteFactors,
+    deflation: float,
+    target: float,
+    steps: int,
+    work: Floats,
+) -> tuple[bool, bool]:
+    """`work` holds the right side, and zeros. The solution comes second."""
+    right, found, residual, direction = work[0], work[1], work[2], work[3]
+    image, second, shadow, change, spare = work[4], work[5], work[6], work[7], work[8]
     for k in range(len(right)):
-        residual[k] = right[k]
-    for _ in range(steps):
-        converged = inner(residual, residual) <= enough * enough
-        before, rho = rho, inner(work[7], residual)
-        if converged or not (abs(rho) > 1e-60 and abs(omega) > 1e-60):
+        # With the right side itself as the shadow, a sparse one would break the method down.
+        residual[k], shadow[k] = right[k], right[k] + ((k * k * 40503 + k) % 8191 - 4095) * 2e-5
+    first = size = _size(right, system.transposed)
+    rho, alpha, omega, enough = 1.0, 1.0, 1.0, max(target, 1e-13 * first)
+    for half in range(2 * steps):
+        if size <= enough or size == np.inf:
             break
-        beta = rho / before * alpha / omega
+        if half % 2 == 0:
+            before, rho = rho, inner(shadow, residual)
+            if not (abs(rho) > 1e-60 and abs(omega) > 1e-60):
+                break
+            beta = rho / before * alpha / omega
+            for k in range(len(right)):
+                direction[k] = residual[k] + beta * (direction[k] - omega * image[k])
+        source, product = (residual, second) if half % 2 else (direction, image)
+        precondition(factors, system.transposed, source, change, spare)
+        _apply(system, deflation, change, product)
+        if half % 2:
+            length = omega = inner(second, residual) / inner(second, second)
+        else:
+            length = alpha = rho / inner(shadow, image)
         for k in range(len(right)):
-            direction[k] = residual[k] + beta * (direction[k] - omega * image[k])
-        _apply(system, direction, image)
-        alpha = rho / inner(work[7], image)
-        for k in range(len(right)):
-            found[k] += alpha * direction[k]
-            residual[k] -= alpha * image[k]
-        converged = inner(residual, residual) <= enough * enough
-        if converged:
-            break
-        _apply(system, residual, second)
-        omega = inner(second, residual) / inner(second, second)
-        for k in range(len(right)):
-            found[k] += omega * residual[k]
-            residual[k] -= omega * second[k]
-    left = _residual_span(system, found, right, second)
-    return converged, left < _residual_span(system, work[0], right, second)
+            found[k] += length * change[k]
+            residual[k] -= length * product[k]
+        size = _size(residual, system.transposed)
+    return size <= enough, size < first

@@ -17,14 +17,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rgu_opt.bellman.components import ComponentOrder, components_of
 from rgu_opt.bellman.settings import TUNING
 from rgu_opt.bellman.undiscounted_chain import chain_of
 from rgu_opt.checker.arithmetic import step_rounding
 from rgu_opt.checker.steps import Envelope, Proved, RepairedKernel, Steps
 from rgu_opt.clock import Clock, run_is_late
+from rgu_opt.compiled.loops import compiled
+from rgu_opt.compiled.primitives import unsigned
 from rgu_opt.model.arrays import EPSILON, Floats, Ints, dot, frozen, normalised, spread, sums
 from rgu_opt.model.criteria.discounted import Discounted
-from rgu_opt.model.digraph import strong_components
 from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.model.policy import nth_actions, rows_by_action
@@ -201,24 +203,29 @@ class Bellman:
         return (self._response.upper if upper else self._response.lower).copy()
 
     @cached_property
-    def _successors_first(self) -> Ints:
-        model = self.model
-        component = strong_components(model.entry_state, model.successor, model.state_count)
-        return np.lexsort((-self._states, component))
+    def components(self) -> ComponentOrder:
+        return components_of(self.model)
 
-    def value_iteration(self, cost: Linear, clock: Clock) -> tuple[Floats, Floats, Floats]:
-        """Gauss-Seidel sweeps from 0, later states first: the values, the policy and the kernel.
+    def value_iteration(
+        self, cost: Linear, clock: Clock
+    ) -> tuple[Floats, tuple[Floats, Floats] | None]:
+        """Gauss-Seidel sweeps from 0, later states first: the values, with the policy and kernel.
 
-        Few are needed where runs seldom turn back.
+        Few are needed where runs seldom turn back. Elsewhere, a large model gets only values.
         """
         values, policy = np.zeros(self.model.state_count), np.empty(self.model.row_count)
         stage = self._stage(cost.row, cost, values)._replace(feedback=self.criterion.discount)
-        for _ in range(TUNING.most_value_sweeps):
-            self.nature.update(stage, self._successors_first, 0.0, policy, self._response)
+        moved = math.inf
+        for sweep in range(TUNING.most_value_sweeps):
+            self.nature.update(stage, self.components.order, 0.0, policy, self._response)
             before, values = values, self.stepped()
+            last, moved = moved, float(np.abs(values - before).sum())
+            slow = sweep >= TUNING.least_value_sweeps and moved > TUNING.newton_progress * last
+            if slow and self.model.state_count >= TUNING.components_from_states:
+                return values, None
             if clock.expired or np.allclose(before, values, TUNING.value_sweeps_accuracy, 0):
                 break
-        return values, policy, self.saved_kernel().probability
+        return values, (policy, self.saved_kernel().probability)
 
     def backward_induction(self, cost: Linear, policy: Floats | None, clock: Clock) -> Floats:
         """Of a model in layers: the policy's values, or else the optimal ones."""
@@ -290,11 +297,26 @@ class Bellman:
         played = float(np.abs(self._response.lower).max()) + entropy
         return self._step(cost, values, self._response.lower, played)
 
-    def advance(self, policy: Floats, values: Floats, step: BellmanStep, target: float) -> Floats:
+    def advance(self, policy: Floats, values: Floats, residual: Floats, target: float) -> Floats:
         """The values of the policy under the last step's kernel, up to a constant."""
-        self.chain.load(policy, self.kernel)
-        values = values + self.chain.correction(step.residual, target)
+        self.chain.load(policy, self.kernel, values + residual)
+        values = values + self.chain.correction(residual, target)
         return values - (values.max() + values.min()) / 2 * self.criterion.shifts
+
+    def spreads(self, values: Floats) -> Floats:
+        """Per state: the range of the values over all its successors."""
+        found = np.empty(len(values))
+        _spreads(self.model.entry_start, self.model.successor, values, found)
+        return found
+
+    def update_some(
+        self, cost: Linear, policy: Floats, values: Floats, change: Floats, states: Ints
+    ) -> Floats:
+        """T v - v after `advance` has made this change. Other states keep their choices."""
+        stage = self._stage(cost.row, cost, values)
+        self._response.lower[:] += self.chain.future(change)
+        self.nature.update(stage, states, float(cost.entropy), policy, self._response)
+        return self._response.lower - values
 
     def drift(self, cost: Linear, policy: Floats, values: Floats) -> float:
         """The residual that `advance` left, which is about the same in every state."""
@@ -370,3 +392,13 @@ class Bellman:
         low, high = low + cost.constant - roundoff, float(high) + cost.constant + roundoff
         size = min(max(abs(low), abs(high)), float(np.ptp(cost.feature_bounds())))
         return BellmanStep(low, high, roundoff, residual, most - least, size, moving + row_size)
+
+
+@compiled(seconds=0.4, per_unit=1e-6)
+def _spreads(start: Ints, successor: Ints, values: Floats, found: Floats) -> None:
+    for state in range(len(found)):
+        low, high = math.inf, -math.inf
+        for entry in range(start[state], start[state + 1]):
+            value = values[unsigned(successor[unsigned(entry)])]
+            low, high = min(low, value), max(high, value)
+        found[state] = high - low

@@ -15,18 +15,22 @@ class DynamicProgrammingTuning:
     # With an outside solver as the oracle, the sweeps that prove the result need the other time.
     conic_oracle_share: float = 0.7
 
-    # Newton steps, which freeze both players, go on while each shrinks the span to this share.
-    newton_progress: float = 0.7
-    policy_accuracy: float = 0.01  # then each policy is evaluated to this share of the span
+    # Newton steps freeze both players. After the first few, each two must shrink the residual.
+    first_steps: int = 9
+    newton_progress: float = 0.9
+    undamped_setbacks: int = 2
+    most_setbacks: int = 8
+    unseen_change: float = 1e-3  # of the mean residual: with less, a state is not updated
+    updated_share: float = 0.7  # of the states: if more need it, all are updated
+    policy_accuracy: float = 0.02  # each policy is evaluated to this share of the span
     kernel_accuracy: float = 1e-4  # and each of nature's kernels to this share
     # Iteration ends after so many steps without progress, once rounding could be the reason.
     patience: int = 5
     progress: float = 0.9
     near_roundoff: float = 1e4  # times the allowance for rounding
 
-    # On a slowly mixing chain, Gauss-Seidel sweeps follow a step that shrank the span less than
-    slow_progress: float = 0.1
-    sweeps: int = 16  # these cost about one factorisation
+    # Gauss-Seidel sweeps, which follow setbacks on a slowly mixing chain.
+    sweeps: int = 16
     most_sweep_batches: int = 8
     least_sweeps: int = 4
 
@@ -42,7 +46,9 @@ class DynamicProgrammingTuning:
     # Without a discount. Discounted games, in which a step ends the run with each of these chances
     # in turn, suggest the policy and the kernel.
     leaks: tuple[float, ...] = (1e-7, 1e-11)
+    components_from_states: int = 1000  # without ambiguity, `topological.py` is then tried first
     most_value_sweeps: int = 30  # for a total, value iteration makes the first suggestion
+    least_value_sweeps: int = 4  # after these, it ends if it is slow
     value_sweeps_accuracy: float = 1e-10
     trickle: float = 1e-4  # of its nominal chance
     room_for_trickles: float = 1e-3  # the budget that is taken to be left once they are closed
@@ -50,7 +56,8 @@ class DynamicProgrammingTuning:
     game_refinement_rounds: int = 12  # state by state, with the last of those chances
     game_gap: float = 1e-6
     closed_gap: float = 1e-7  # that ends the turns, however fine the request
-    flat_residual: float = 1e-9  # a relative span below which an average needs no envelope
+    one_gain_bend: float = 0.01  # of the costs: with more, the average differs between states
+    flat_residual: float = 2e-8  # a relative span below which an average needs no envelope
     most_improvements: int = 50  # of that policy, by the undiscounted values
     most_majorant_rounds: int = 1000
     rounds_past_the_clock: int = 30  # as values prove nothing until they have converged
@@ -68,6 +75,9 @@ class DynamicProgrammingTuning:
     most_series_terms: int = 80
     most_occupancy_refinements: int = 4
     krylov_steps: int = 250
+    preconditioned_steps: int = 50
+    drop_tolerances: tuple[float, ...] = (0.04, 0.003)  # of the incomplete factors
+    most_fill: int = 8  # their entries, for each of the chain's
     solves_between_fill_estimates: int = 30  # once the factors were found too dear
     # Estimated operations of a factorisation: per non-zero to prefer it, and in all to risk it.
     cheap_factors: float = 3e3

@@ -26,11 +26,13 @@ from rgu_opt.bellman.players import (
     without_trickles,
 )
 from rgu_opt.bellman.settings import TUNING
+from rgu_opt.bellman.topological import solve_by_components
 from rgu_opt.checker.fields import Uncheckable
 from rgu_opt.checker.steps import Envelope, Proved
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import EPSILON, Floats, dot, minima, spread, sums
 from rgu_opt.model.mdp import Kernel
+from rgu_opt.oracles.compiled.nominal import FixedNature
 from rgu_opt.terms.function import Linear
 
 # The checker's step, from values and their envelope.
@@ -162,8 +164,9 @@ def _suggestions(
     """Policies and kernels, from ever costlier solves of a discounted game."""
     nearly, cost = bellman.discounted(TUNING.leaks[0]), replace(cost, constant=0.0)
     if bellman.nature.compiled:
-        start, policy, kernel = nearly.value_iteration(cost, clock.share(TUNING.game_share))
-        yield policy, kernel
+        start, played = nearly.value_iteration(cost, clock.share(TUNING.game_share))
+        if played is not None:
+            yield played
     for leak in TUNING.leaks:
         nearly, share = bellman.discounted(leak), clock.share(TUNING.game_share)
         refine = leak == TUNING.leaks[-1]
@@ -183,6 +186,11 @@ def optimise(
     bellman: Bellman, cost: Linear, clock: Clock, start: Floats | None, gap: float
 ) -> SaddlePoint:
     found: list[SaddlePoint] = []
+    large = bellman.model.state_count >= TUNING.components_from_states
+    if large and isinstance(bellman.nature, FixedNature):
+        quick = solve_by_components(bellman, cost)
+        if quick is not None and quick.closed(gap):
+            return quick
     for suggested, kernel in _suggestions(bellman, cost, clock, start):
         # Against pure actions, a suggested kernel joins rows of several kernels of the set.
         played = bellman.nature.center if bellman.deterministic else kernel

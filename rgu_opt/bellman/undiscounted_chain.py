@@ -39,7 +39,7 @@ class UndiscountedChain:
     def __init__(self, model: Model) -> None:
         self.model = model
 
-    def load(self, policy: Floats, kernel: Kernel) -> None:
+    def load(self, policy: Floats, kernel: Kernel, values: Floats | None = None) -> None:
         model, count = self.model, self.model.state_count
         self._loaded, self._moves = (policy, kernel), FlowEquations(model).moves(policy, kernel)
         away = kernel.successor != model.entry_state

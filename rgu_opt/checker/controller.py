@@ -67,13 +67,21 @@ class ControllerSteps(Steps):
     def highest(
         self, linear: Linear, values: Floats, multipliers: list[Floats], unreached: Floats | None
     ) -> Any:
-        """`unreached` is an envelope that is 1 where the start does not lead."""
+        """`unreached` is an envelope that is higher where the start does not lead."""
         envelope = (
             None if unreached is None else Envelope(unreached, [0 * own for own in multipliers])
         )
         return self.upper_bound(
             self.cost(linear), self.policy, self.convert(values), multipliers, envelope
         ).bound
+
+    def highest_residual(self, linear: Linear, values: Floats, multipliers: list[Floats]) -> Any:
+        return self.upper_bound(self.cost(linear), self.policy, values, multipliers).stepped
+
+    def negated_lowest_residual(
+        self, linear: Linear, kernel: RepairedKernel, values: Floats
+    ) -> Any:
+        return -self.policy_lower_bound(self.cost(linear), self.policy, kernel, values).stepped
 
     def lowest(
         self, linear: Linear, kernel: RepairedKernel, values: Floats, unreached: Floats | None

@@ -89,7 +89,7 @@ class Field:
         fits = (
             isinstance(data, list) and count in (None, len(data)) and set(map(type, data)) <= kinds
         )
-        if not fits or not all(-_LARGEST <= number <= _LARGEST for number in data):
+        if not fits or not all(map(_LARGEST.__ge__, map(abs, data))):
             self.malformed(f"a list of {'' if count is None else f'{count} '}{wanted}")
         return np.array(data, dtype=float)
 

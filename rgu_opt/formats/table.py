@@ -88,6 +88,8 @@ class Table:
     def labels(self, column: str) -> tuple[Ints, list[str]]:
         """Each line's code, and the labels in order of appearance."""
         codes, found = pd.factorize(self.frame[column])
+        if isinstance(found.dtype, np.dtype) and found.dtype.kind == "i":
+            return codes, list(map(str, found.tolist()))
         merged, names = pd.factorize(np.array([*map(self._label, found), ""], dtype=object))
         codes, blank = merged[codes], merged[-1]
         if (bad := first_true(codes == blank)) is not None:

@@ -37,6 +37,7 @@ from rgu_opt.model.table_options import TableOptions
 
 _WANTED = "state", "action", "next_state", "probability"
 _MOST_SUSPECTS = 5
+_NUMBER = re.compile(r"-?[0-9]{1,18}")
 
 
 def model_from_table(
@@ -131,12 +132,13 @@ def model_from_table(
 def _ordered(kind: str, names: list[str]) -> Labels:
     """In order of appearance, unless all are whole numbers."""
     names = list(dict.fromkeys(names))
-    numbered = all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in names)
+    numbered = all(map(_NUMBER.fullmatch, names))
     return Labels(kind, sorted(names, key=int) if numbered else names)
 
 
 def _coded(codes: Ints, names: list[str], labels: Labels) -> Ints:
-    return np.array([labels.index(name) for name in names])[codes]
+    places = labels.places(names)
+    return (np.array(list(map(labels.index, names))) if places is None else places)[codes]
 
 
 def _masses(table: Table) -> dict[str, Floats]:

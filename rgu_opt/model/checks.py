@@ -145,13 +145,16 @@ def checked_bounds(
 
 def attainable_bounds(lower: Floats, upper: Floats, row_start: Ints) -> tuple[Floats, Floats]:
     """A row whose upper bounds sum to 1 or less must meet them, unless it gains a successor."""
-    short = (sums(upper, row_start) <= 1) & (maxima(upper - lower, row_start) > 0)
+    if (short := sums(upper, row_start) <= 1).any():
+        short &= maxima(upper - lower, row_start) > 0
     return _pinned(lower, upper, short, upper, row_start)
 
 
 def _pinned(
     lower: Floats, upper: Floats, rows: Bools, at: Floats, row_start: Ints
 ) -> tuple[Floats, Floats]:
+    if not rows.any():
+        return lower, upper
     only, pinned = (
         at / spread(np.where(rows, sums(at, row_start), 1), row_start),
         spread(rows, row_start),

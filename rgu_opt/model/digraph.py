@@ -16,7 +16,10 @@ def _adjacency(origin: Ints, target: Ints, count: int) -> Any:
 def reached_from(starts: Bools, origin: Ints, target: Ints) -> Bools:
     """With the edges turned round, these are the states that can reach `starts`."""
     count, first = len(starts), np.flatnonzero(starts)
-    graph = _adjacency(np.r_[origin, np.full(len(first), count)], np.r_[target, first], count + 1)
+    ends = np.r_[origin, np.full(len(first), count)], np.r_[target, first]
+    graph = sparse.coo_array((np.ones(len(ends[0])), ends), shape=(count + 1, count + 1))
+    graph.has_canonical_format = True  # repeated edges do this search no harm, and sorting is slow
+    graph = graph.tocsr()
     reached = np.zeros(count + 1, dtype=bool)
     reached[csgraph.breadth_first_order(graph, count, return_predecessors=False)] = True
     return reached[:-1]

@@ -18,6 +18,8 @@ from rgu_opt.model.arrays import Ints
 
 def as_label(value: object) -> str:
     """Labels are text, and the number 36 (or 36.0) means "36"."""
+    if type(value) is str and value.isascii():
+        return value.strip()
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     # An accent may be stored with its letter or after it, and both look the same.

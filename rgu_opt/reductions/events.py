@@ -69,18 +69,17 @@ class Events(Reduction):
         pairs = list(zip(stages, self._arrivals, strict=True))
         happening = {pair: self._on_moves(*pair) for pair in dict.fromkeys(pairs)}
         at_start = self._in_states(stages[0]) * ~stages[0].terminal
-        past, state = np.nonzero(self._reachable(model, happening, at_start))
-        first = np.unique(state, return_index=True)[1]
-        order = np.r_[first, np.setdiff1d(np.arange(len(state)), first)]
-        past, state = past[order], state[order]
+        reached = self._reachable(model, happening, at_start)
+        first, own = reached.argmax(axis=0), np.arange(model.state_count)
+        reached[first, own] = False
+        past, state = map(np.concatenate, zip((first, own), np.nonzero(reached), strict=True))
         place = np.zeros((2 ** len(self._names), model.state_count), dtype=np.int32)
         place[past, state] = np.arange(len(state))
 
         extra = list(zip(past[model.state_count :], state[model.state_count :], strict=True))
         labels = [self._label(model, *pair) for pair in extra]
         states = model.states.extended(labels) if extra else model.states
-        initial = np.zeros(len(state))
-        np.add.at(initial, place[at_start, np.arange(model.state_count)], model.initial)
+        initial = np.bincount(place[at_start, own], model.initial, len(state))
 
         def flagged(stage: Model, now: Ints) -> Model:
             origin = Origin([stage], np.zeros(len(state), dtype=int), state)
@@ -102,7 +101,7 @@ class Events(Reduction):
 
         made = {pair: flagged(pair[0], now) for pair, now in happening.items()}
         self._stages = [made[pair] for pair in pairs]
-        all_happened = all(own == len(place) - 1 for own, _ in extra)
+        all_happened = all(bits == len(place) - 1 for bits, _ in extra)
         self.shown = bool(extra) and not (self._only_chances and all_happened)
         return model.with_stages(self._stages)
 

@@ -128,8 +128,8 @@ def criterion_notes(result: Result) -> Iterator[str]:
     if not instance.rectangular or instance.policy_class:
         return
     if instance.adaptive:
-        if criterion.unit_mass and not criterion.contracts:
-            yield "Under a long-run average, only policies without memory are searched."
+        if criterion.is_average:
+            yield "Under a long-run average, gaps close only where the states all reach each other."
     elif not instance.has_one_criterion:
         yield "The bound is loose, as it must put a chance and a discounted goal on one footing."
     elif not criterion.contracts and instance.is_dynamic_program:

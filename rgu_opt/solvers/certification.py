@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from rgu_opt.clock import Clock
-from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.controller import Controller
 from rgu_opt.proofs.scores import Score, Scored
@@ -53,11 +52,6 @@ def score_in_full(search: Search, policy: Floats, clock: Clock) -> list[Score]:
 
 def score_given(search: Search, policy: Floats | Controller, clock: Clock) -> Scored:
     if isinstance(policy, Controller) and len(policy.nodes) > search.instance.model.state_count:
-        criterion = search.instance.model.criterion
-        if criterion.unit_mass and not criterion.contracts:
-            raise InputError(
-                "a policy with memory is not scored by a long-run average. Set a discount."
-            )
         with np.errstate(all="ignore"):
             scorer = ControllerScorer(search.instance, policy)
             return scorer.finished(scorer.scored(clock), clock)

@@ -4,6 +4,7 @@ import numpy as np
 
 from rgu_opt.clock import Clock
 from rgu_opt.proofs.parts import LagrangianBound
+from rgu_opt.solvers.adaptive.averages import solve_with_restarts
 from rgu_opt.solvers.adaptive.method import BudgetSearch, gains_from_memory
 from rgu_opt.solvers.adaptive.settings import TUNING
 from rgu_opt.solvers.automatic import best_method
@@ -23,12 +24,18 @@ def solve_with_memory(searches: list[Search]) -> None:
         if applies
         else 1.0
     )
+    if applies and first.instance.model.criterion.is_average:
+        share = TUNING.stationary_share
     timer = clock.share(share, TUNING.stationary_seconds if applies and contracts else np.inf)
     for done, search in enumerate(searches):
         _stationary(search, timer.share(1 / (len(searches) - done)), search is first or not applies)
     if not applies or not (searches := [own for own in searches if not own.over]):
         return
     with np.errstate(all="ignore"):
+        if first.instance.model.criterion.is_average:
+            for done, search in enumerate(searches):
+                solve_with_restarts(search, clock.share(1 / (len(searches) - done)))
+            return
         budgets, gaps = (
             BudgetSearch(searches[0], [own.instance for own in searches], clock),
             first.gaps,

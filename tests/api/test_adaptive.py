@@ -146,7 +146,7 @@ def test_every_criterion_is_at_least_as_good_as_stationary(settings, objective, 
     found = problem.solve(policy=rgu.Adaptive(), time_limit=20, gap=0.01)
     assert rgu.verify(problem, found) and found.bound <= plain.value
     assert found.value <= 1.011 * plain.value
-    assert found.status == "optimal" or settings == {"discount": 1.0}
+    assert found.status == "optimal"
 
 
 def test_nature_may_move_to_any_state():

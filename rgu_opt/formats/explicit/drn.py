@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError
-from rgu_opt.files import PathLike
+from rgu_opt.files import PathLike, reading
 from rgu_opt.formats.explicit.labelled import (
     MOST_LABELS,
     StatesByLabel,
     action_names,
-    frame_of,
     labelled_model,
 )
 from rgu_opt.formats.explicit.lines import (
@@ -24,15 +22,19 @@ from rgu_opt.formats.explicit.lines import (
     WHOLE,
     Line,
     check_model_type,
-    lines_of,
+    lines_in,
     next_line,
     real,
 )
+from rgu_opt.formats.sheets import MOST_BYTES
+from rgu_opt.model.arrays import Bools, Ints, first_true
 from rgu_opt.model.mdp import Model
 
 _VALUE = rf"(?:{REAL}|\[ ?{REAL} ?, ?{REAL} ?\])"
 _REWARDS = r"(?: ?\[((?:[^\[\]]|\[[^\[\]]*\])*)\])?"
 _UNNAMED = "__NOLABEL__"
+# It cuts each line into the word "state" if that is there, a number if one follows, and the rest.
+_OPENING = re.compile(r"\n[^\S\n]*+(state[^\S\n]++)?+([0-9]{1,9}(?![0-9])|)")
 
 
 def _header(lines: Iterator[Line], path: PathLike) -> dict[str, Line]:
@@ -48,6 +50,7 @@ def _header(lines: Iterator[Line], path: PathLike) -> dict[str, Line]:
             sections[name] = line._replace(
                 text=f"{sections[name].text} {line.text}".strip()[:100_000]
             )
+    sections["model"] = line
     for name in ("type", "nr_states"):
         if name not in sections:
             raise InputError(f"{path} has no @{name} above @model. Export it again.")
@@ -61,12 +64,49 @@ def _header(lines: Iterator[Line], path: PathLike) -> dict[str, Line]:
 
 
 class _Body:
-    """Lines repeat but for their numbers, so what follows a number is parsed once."""
+    """Lines repeat but for their numbers, so each different rest of a line is parsed once."""
 
-    def __init__(self, reward_count: int) -> None:
-        self._reward_count, self.line = reward_count, Line("", 0, "")
-        self.state, self.action = cache(self._state), cache(self._action)
-        self.chance = cache(self._chance)
+    def __init__(self, text: str, model_line: Line, reward_count: int) -> None:
+        self._reward_count, self._above, self._place = reward_count, model_line, 0
+        parts = np.array(_OPENING.split("\n" + text)[1:], dtype=object)
+        self._words, self._digits = parts[0::3], parts[1::3]
+        self._rest, rests = pd.factorize(parts[2::3])
+        self._rests = [" ".join(own.split()) for own in rests]
+        self.is_state, numbered = self._words.astype(bool), self._digits.astype(bool)
+        self.number = np.full(len(numbered), -1)
+        self.number[numbered] = list(map(int, self._digits[numbered]))
+        bare = ~numbered & ~self.is_state
+        self.is_action = bare & self._rest_is(lambda own: own.partition(" ")[0] == "action")
+        skipped = bare & self._rest_is(lambda own: not own or own.startswith("//"))
+        self.is_move = ~(self.is_state | self.is_action | skipped)
+        self.unreadable = self.is_move & ~(numbered & self._rest_is(lambda own: own[:1] == ":"))
+
+    def _rest_is(self, test: Callable[[str], bool]) -> Bools:
+        return np.array(list(map(test, self._rests)))[self._rest]
+
+    def line_numbers(self, places: Any) -> Any:
+        return self._above.number + 1 + places
+
+    def at(self, place: int) -> Line:
+        opening = f"{self._words[place] or ''}{self._digits[place]}"
+        text = " ".join(f"{opening} {self._rests[self._rest[place]]}".split())
+        return Line(self._above.file, self.line_numbers(place), text)
+
+    def parsed(self, places: Ints, parse: Callable[[str], Any]) -> tuple[Ints, list[Any]]:
+        """Each of these lines' place among the different ones, and what those say."""
+        codes, rests = pd.factorize(self._rest[places])
+        found = []
+        for place, rest in zip(places[np.unique(codes, return_index=True)[1]], rests, strict=True):
+            self._place = place
+            found.append(parse(self._rests[rest]))
+        return codes, found
+
+    @property
+    def line(self) -> Line:
+        return self.at(self._place)
+
+    def move(self, text: str) -> tuple[float, float]:
+        return self._chance(text[1:])
 
     def _fields(self, text: str, pattern: str, example: str) -> tuple[Any, ...]:
         if (found := re.fullmatch(pattern, text)) is None:
@@ -90,7 +130,7 @@ class _Body:
             raise self.line.fault("a reward is an interval. Only chances may be: write one number")
         return tuple(lower for lower, _ in ranges)
 
-    def _state(self, text: str) -> tuple[tuple[float, ...], list[str]]:
+    def state(self, text: str) -> tuple[tuple[float, ...], list[str]]:
         rewards, labels = self._fields(
             text, rf"{_REWARDS} ?([^\[{{!].*)?", "state 0 [rewards] labels"
         )
@@ -98,66 +138,74 @@ class _Body:
             a or b for a, b in re.findall(r'"([^"]+)"|(\S+)', labels or "")
         ]
 
-    def _action(self, text: str) -> tuple[str, tuple[float, ...]]:
-        name, rewards = self._fields(text, rf"([^\[]*){_REWARDS}", "action name [rewards]")
+    def action(self, text: str) -> tuple[str, tuple[float, ...]]:
+        name, rewards = self._fields(text, rf"action([^\[]*){_REWARDS}", "action name [rewards]")
         return "" if name.strip() == _UNNAMED else name.strip(), self._rewards(rewards)
 
 
-def model_from_drn(path: PathLike, **settings: Any) -> Model:
-    header = _header(lines := lines_of(path, "//"), path)
-    states = int(header["nr_states"].fields(WHOLE, "the number of states")[0])
-    # One reward model may have no name.
-    names = header["reward_models"].text.split() if "reward_models" in header else []
-    body, labels, state, first_choice = _Body(len(names) or 1), StatesByLabel(), -1, 0
-    moves, choices, paid, of_states = [], list[tuple[int, int, str]](), [], []
-    for line in lines:
-        body.line, (word, _, rest) = line, line.text.partition(" ")
-        if word == "state":
-            number, _, rest = rest.partition(" ")
-            if number != str(state := state + 1) or state >= states:
-                raise line.fault(
-                    f"state {state} of {states:,} should come next. Number them from 0"
-                )
-            (rewards, own), first_choice = body.state(rest), len(choices)
-            of_states.append(rewards)
-            for label in own:
-                labels.setdefault(label, []).append(state)
-            if len(labels) > MOST_LABELS:
-                raise line.fault(f"there are too many labels. Keep at most {MOST_LABELS:,}")
-        elif word == "action" and state >= 0:
-            name, rewards = body.action(rest)
-            choices.append((state, len(choices) - first_choice, name))
-            paid.append(rewards)
-        else:
-            target, _, chance = line.text.partition(":")
-            if (
-                not (target := target.strip()).isdecimal()
-                or len(target) > 9
-                or len(choices) == first_choice
-            ):
-                raise line.fault(
-                    f"cannot read {line.text[:60]!r}. Write a state, an action below it, and its "
-                    "successors below that, as in 3 : 0.5"
-                )
-            moves.append(
-                (
-                    line.number,
-                    state,
-                    len(choices) - 1,
-                    line.state(target, states),
-                    *body.chance(chance),
-                )
-            )
-    frame = frame_of(path, moves)
-    stated = header["nr_choices"].text if "nr_choices" in header else str(len(choices))
-    if state + 1 != states or not stated == str(len(choices)) == str(frame.choice.nunique()):
-        raise InputError(
-            f"{path} announces {states:,} states and {stated[:20]} choices, and has {state + 1:,} "
-            f"and {frame.choice.nunique():,} with successors. It may have been cut short: "
-            "export it again."
+def _check_order(body: _Body, states: int) -> None:
+    state, places = np.cumsum(body.is_state) - 1, np.arange(len(body.number))
+    last_action, last_state = (
+        np.maximum.accumulate(np.where(own, places, -1)) for own in (body.is_action, body.is_state)
+    )
+    misnumbered = body.is_state & ((body.number != state) | (state >= states))
+    astray = body.is_move & (last_action <= last_state) | body.is_action & (state < 0)
+    unknown = body.is_move & (body.number >= states)
+    if (bad := first_true(misnumbered | astray | body.unreadable | unknown)) is None:
+        return
+    line = body.at(bad)
+    if misnumbered[bad]:
+        raise line.fault(f"state {state[bad]} of {states:,} should come next. Number them from 0")
+    if astray[bad] or body.unreadable[bad]:
+        raise line.fault(
+            f"cannot read {line.text[:60]!r}. Write a state, an action below it, and its "
+            "successors below that, as in 3 : 0.5"
         )
-    named = action_names(*(own for _, own in pd.DataFrame(choices).items()))
-    frame["action"] = named.to_numpy()[frame.choice]
-    amounts = np.array(paid)[frame.choice] + np.array(of_states)[frame.state]
+    line.state(str(body.number[bad]), states)
+
+
+def _states_by_label(body: _Body, places: Ints, codes: Ints, kinds: list[Any]) -> StatesByLabel:
+    labels, members = StatesByLabel(), pd.Series(codes).groupby(codes).indices
+    for code, (_, own) in enumerate(kinds):
+        for label in own:
+            labels.setdefault(label, []).extend(members[code].tolist())
+        if len(labels) > MOST_LABELS:
+            line = body.at(places[members[code][0]])
+            raise line.fault(f"there are too many labels. Keep at most {MOST_LABELS:,}")
+    return {label: sorted(own) for label, own in labels.items()}
+
+
+def model_from_drn(path: PathLike, **settings: Any) -> Model:
+    with reading(path, MOST_BYTES) as file:
+        header = _header(lines_in(file, path, "//"), path)
+        states = int(header["nr_states"].fields(WHOLE, "the number of states")[0])
+        # One reward model may have no name.
+        names = header["reward_models"].text.split() if "reward_models" in header else []
+        body = _Body(file.read(), header["model"], len(names) or 1)
+    _check_order(body, states)
+    heads, actions, moves = map(np.flatnonzero, (body.is_state, body.is_action, body.is_move))
+    state_kind, state_kinds = body.parsed(heads, body.state)
+    action_kind, action_kinds = body.parsed(actions, body.action)
+    move_kind, chances = body.parsed(moves, body.move)
+    if not len(moves):
+        raise InputError(f"{path} has no transitions. Export it again.")
+    owner, choice = np.searchsorted(heads, actions) - 1, np.searchsorted(actions, moves) - 1
+    used = int(np.count_nonzero(np.bincount(choice)))
+    stated = header["nr_choices"].text if "nr_choices" in header else str(len(actions))
+    if len(heads) != states or not stated == str(len(actions)) == str(used):
+        raise InputError(
+            f"{path} announces {states:,} states and {stated[:20]} choices, and has {len(heads):,} "
+            f"and {used:,} with successors. It may have been cut short: export it again."
+        )
+    given = np.array([name for name, _ in action_kinds], dtype=object)[action_kind]
+    number = np.arange(len(actions)) - np.searchsorted(owner, owner)
+    named = action_names(*map(pd.Series, (owner, number, given))).to_numpy()
+    lower, upper = np.array(chances)[move_kind].T
+    columns = {"state": owner[choice], "choice": choice, "next_state": body.number[moves]}
+    columns |= {"lower": lower, "upper": upper, "action": named[choice]}
+    frame = pd.DataFrame(columns, index=pd.Index(body.line_numbers(moves), name="line"))
+    paid = np.array([own for _, own in action_kinds])[action_kind]
+    amounts = (paid + np.array([own for own, _ in state_kinds])[state_kind[owner]])[choice]
     signals = dict(zip(names or ["reward"] * bool(amounts.any()), amounts.T, strict=False))
+    labels = _states_by_label(body, heads, state_kind, state_kinds)
     return labelled_model(path, frame, signals, labels, settings)

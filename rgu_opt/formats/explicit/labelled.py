@@ -15,6 +15,7 @@ from rgu_opt.formats.columns import RESERVED
 from rgu_opt.formats.table import Table
 from rgu_opt.formats.transitions import model_from_table
 from rgu_opt.model.checks import terminal_labels
+from rgu_opt.model.grouping import group
 from rgu_opt.model.labels import header_key
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.table_options import TableOptions
@@ -33,11 +34,16 @@ def frame_of(path: PathLike, records: list[tuple[Any, ...]]) -> pd.DataFrame:
 
 def action_names(state: pd.Series, choice: pd.Series, given: pd.Series) -> pd.Series:
     """Choices may share a name, or have none. Their numbers then tell them apart."""
-    named, numbers = given.groupby([state, choice]).transform("first"), choice.astype(str)
-    clash = choice.groupby([state, named]).transform("nunique") > 1
-    names = named.where(~clash, named + "#" + numbers).where(named != "", numbers)
-    twice = choice.groupby([state, names]).transform("nunique") > 1
-    return names.where(~twice, names + "#" + numbers)
+    row, first = group(state.to_numpy(), choice.to_numpy())
+    owner, number = state.to_numpy()[first], choice.to_numpy()[first]
+    names, numbers = given.to_numpy(dtype=object)[first], pd.Categorical(number)
+    texts = numbers.categories.astype(str).to_numpy(dtype=object)[numbers.codes]
+    for turn in range(2):
+        alike = group(owner, pd.factorize(names)[0])[0]
+        clash, unnamed = np.bincount(alike)[alike] > 1, (names == "") & (turn == 0)
+        names[clash & ~unnamed] += "#" + texts[clash & ~unnamed]
+        names[unnamed] = texts[unnamed]
+    return pd.Series(names[row], index=state.index, dtype=object)
 
 
 def _free_name(name: str, prefix: str, taken: Iterable[str]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from itertools import islice, takewhile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from rgu_opt.errors import InputError
 from rgu_opt.files import PathLike, reading
@@ -38,9 +38,13 @@ class Line(NamedTuple):
 
 def lines_of(path: PathLike, comment: str = "#") -> Iterator[Line]:
     with reading(path, MOST_BYTES) as file:
-        for number, text in enumerate(file, 1):
-            if (text := " ".join(text.split())) and not text.startswith(comment):
-                yield Line(path, number, text)
+        yield from lines_in(file, path, comment)
+
+
+def lines_in(file: TextIO, path: PathLike, comment: str) -> Iterator[Line]:
+    for number, text in enumerate(file, 1):
+        if (text := " ".join(text.split())) and not text.startswith(comment):
+            yield Line(path, number, text)
 
 
 def next_line(lines: Iterator[Line], path: PathLike) -> Line:

@@ -48,6 +48,10 @@ class Criterion(ABC):
     def __init__(self, start: Floats) -> None:
         self.start = start
 
+    @property
+    def is_average(self) -> bool:
+        return self.unit_mass and not self.contracts
+
     def source(self, start: Floats | None = None) -> Floats:
         """The right side of the flow equations: for the model's start, or for another."""
         return self.per_step(self.start if start is None else start)

@@ -82,6 +82,7 @@ def _worst_row(
 
 
 _SWEEPS = row_sweeps(_worst_row, seconds=2.0)
+_FIRST_ROWS = 1000  # a look at these mostly shows that nature can move
 _NONE = frozen(np.empty(0))
 
 
@@ -142,6 +143,10 @@ class IntervalNature(BoxNature):
 
     def __init__(self, model: Model, lower: Floats, upper: Floats) -> None:
         start = model.row_start
+        self.data = BoxBounds(_INTERVAL, _NONE, frozen(lower), frozen(upper))
+        if (lower <= model.probability).all() and (model.probability <= upper).all():
+            super().__init__(model)
+            return
         outside = maxima(np.maximum(lower - model.probability, model.probability - upper), start)
         if (row := first_true(outside > 2 * SUM_TOLERANCE)) is not None:
             warn(
@@ -150,7 +155,6 @@ class IntervalNature(BoxNature):
             )
         inside = between_bounds(lower, upper, start)
         super().__init__(model, np.where(spread(outside > 0, start), inside, model.probability))
-        self.data = BoxBounds(_INTERVAL, _NONE, frozen(lower), frozen(upper))
 
     def form(self, state: int) -> ConeForm:
         return ConeForm.box(*(bound[self.model.entries_of(state)] for bound in self.bounds()))
@@ -161,7 +165,14 @@ class IntervalNature(BoxNature):
     def arrays(self) -> list[Floats]:
         return list(self.bounds())
 
+    def can_move(self) -> bool:
+        return not (self._fixed_rows(_FIRST_ROWS).all() and self.fixed_rows().all())
+
     def fixed_rows(self) -> Bools:
-        (lower, upper), start = self.bounds(), self.model.row_start
+        return self._fixed_rows(self.model.row_count)
+
+    def _fixed_rows(self, count: int) -> Bools:
+        start = self.model.row_start[: count + 1]
+        lower, upper = (own[: start[-1]] for own in self.bounds())
         few_free = sums((upper > lower).astype(float), start) < 2
         return few_free | (sums(lower, start) >= 1) | (sums(upper, start) <= 1)

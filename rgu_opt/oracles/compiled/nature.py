@@ -14,6 +14,8 @@ from rgu_opt.oracles.nature import RectangularNature
 from rgu_opt.oracles.stage import Response, StageGame
 from rgu_opt.threads import on_threads, shares
 
+_ENTRIES_PER_ROW = 7  # that take as long as a row's own work
+
 
 class Sweeps(NamedTuple):
     """Both take (states, workspace, stage, the set's data, ...) and then nature's own arguments."""
@@ -30,7 +32,8 @@ def sweep(
     *arguments: Any,
 ) -> None:
     """Run a loop over the states: on several threads, each with a workspace, if that pays."""
-    entries = 0 if stage.feedback else len(stage.center) * len(states) // len(stage.future)
+    size = len(stage.center) + _ENTRIES_PER_ROW * len(stage.row_cost)
+    entries = 0 if stage.feedback else size * len(states) // len(stage.future)
     parts = [states[own] for own in shares(len(states), entries)]
     on_threads(lambda part: loop(part, workspace(), stage, *arguments), parts)
 

@@ -9,11 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from rgu_opt.bellman.factors import factorise
-from rgu_opt.bellman.krylov import ChainSystem, solve_iteratively
+from rgu_opt.bellman.incomplete import ChainSystem
+from rgu_opt.bellman.krylov import solve_iteratively
+from rgu_opt.bellman.undiscounted_chain import UndiscountedChain
 from rgu_opt.compiled.loops import compiled
 from rgu_opt.model.arrays import Floats, normalised, spread, sums
 from rgu_opt.model.controller import Controller
 from rgu_opt.model.mdp import Kernel, Model
+from rgu_opt.model.moves import Moves
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.solvers.adaptive.settings import TUNING
 
@@ -24,7 +27,7 @@ def carry_of(model: Model, leak: float) -> Floats:
     """Per state."""
     criterion = model.criterion
     return np.broadcast_to(criterion.carry, model.state_count) * (
-        1.0 if criterion.contracts else 1 - leak
+        1.0 if criterion.unit_mass else 1 - leak
     )
 
 
@@ -45,9 +48,16 @@ class ControllerChain:
             start[1:],
             controller.target.ravel()[used].astype(np.int32),
             weight[used],
-            0.0,
-            False,
         )
+        self._average = None
+        if self._criterion.is_average:
+            initial = model.initial[nodes.state] * controller.start
+            moves = Moves(np.arange(len(start)), start, *self._system[2:4])
+            product = moves.as_model(
+                model, moves.chance, self._criterion.on_copies(nodes.state, initial)
+            )
+            self._average = UndiscountedChain(product)
+            self._average.load(np.ones(len(nodes)), product.nominal_kernel)
         self._direct = not self._criterion.contracts and len(nodes) <= _FACTORISED_UP_TO
 
     @cached_property
@@ -60,21 +70,30 @@ class ControllerChain:
         return factorise(matrix)
 
     def solve(self, right: Floats, accuracy: float, transposed: bool = False) -> Floats:
+        """Of an average, the values are relative."""
+        if self._average is not None:
+            found = self._average.values(right)
+            return found - np.median(found)
         system, found = self._system._replace(transposed=transposed), np.array(right)
         if self._criterion.layers is not None:
             _in_order(system, found)
             return found
         if not self._direct:
-            found, converged = solve_iteratively(system, 0 * right, right, accuracy)
+            found, converged = solve_iteratively(system, right, accuracy)
             for _ in range(0 if converged else 3):
                 left = right - self._applied(found, transposed)
-                change, converged = solve_iteratively(system, 0 * right, left, accuracy)
+                change, converged = solve_iteratively(system, left, accuracy)
                 if converged:
                     return found + change
                 found = found + change
             if converged or self._criterion.contracts:
                 return found
         return self._factors.solve(right, "T" if transposed else "N")
+
+    def visits(self, source: Floats) -> Floats:
+        if (chain := self._average) is not None:
+            return chain.occupancy(np.ones(len(source)), chain.model.nominal_kernel).of_state
+        return np.maximum(self.solve(source, 1e-15, True), 0.0)
 
     def _applied(self, vector: Floats, transposed: bool) -> Floats:
         start, stop, column, weight = self._system[:4]
@@ -86,10 +105,7 @@ def pooled_occupancy(controller: Controller, model: Model, kernel: Floats) -> Oc
     """Over all memories: with the policy and the kernel that have the same occupancy."""
     nodes, origin = controller.nodes, controller.nodes.origin
     source = model.criterion.source()[nodes.state] * controller.start
-    visits = np.maximum(
-        ControllerChain(controller, model, kernel, TUNING.proof_leak).solve(source, 1e-15, True),
-        0.0,
-    )
+    visits = ControllerChain(controller, model, kernel, TUNING.proof_leak).visits(source)
     by_row = spread(visits + 1e-200, nodes.row_start) * controller.policy
     flow = np.bincount(
         origin.entries, spread(by_row + 1e-250, origin.row_start) * kernel, model.entry_count

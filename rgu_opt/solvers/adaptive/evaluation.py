@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from rgu_opt.checker.controller import ControllerSteps
 from rgu_opt.checker.fields import Rejected, Uncheckable
 from rgu_opt.clock import Clock
-from rgu_opt.model.arrays import Floats, Ints, frozen, sums
+from rgu_opt.model.arrays import Bools, Floats, Ints, frozen, sums
 from rgu_opt.model.controller import Controller, Nodes
 from rgu_opt.model.digraph import reached_from
 from rgu_opt.model.mdp import Kernel
@@ -61,6 +62,28 @@ class NodeNature:
         ahead = controller.ahead(values) * carry_of(self.cost.model, leak)[self.nodes.successor]
         return ahead[self.nodes.entry_move] + self._entry_cost
 
+    def evaluate_average(
+        self, controller: Controller, values: Floats, reached: Bools, clock: Clock
+    ) -> Floats:
+        """Relative values, whose residual is as flat as it gets on the nodes that are reached."""
+        best, spans = values, [math.inf] * TUNING.average_patience
+        for turn in range(TUNING.most_evaluations):
+            residual = (
+                self.respond(controller.policy, self.payoff(controller, values, 0.0)) - values
+            )
+            span = float(np.ptp(residual[reached]))
+            best, spans = values if span < min(spans) else best, [*spans, span]
+            recent, before = (min(own) for own in np.split(spans, [-TUNING.average_patience])[::-1])
+            flat = span <= 1e-10 * self.cost.largest_cost + 1e-13 * np.abs(values).max()
+            if flat or recent > TUNING.progress * before or (turn and clock.expired):
+                break
+            chain = ControllerChain(controller, self.cost.model, self.response.kernel, 0.0)
+            values = values + chain.solve(
+                np.where(reached, residual, residual[reached].mean()), 0.0
+            )
+        self.respond(controller.policy, self.payoff(controller, best, 0.0))
+        return best
+
     def evaluate(
         self,
         controller: Controller,
@@ -107,8 +130,11 @@ class ControllerScorer:
         if cost not in self._values:
             own = self._natures[cost] = NodeNature(self._nodes, self._nature, cost)
             start = np.zeros(len(self._nodes)) if start is None else start
-            values = own.evaluate(self.controller, start, 0.0, clock, TUNING.proof_leak)
-            if not cost.model.criterion.contracts:
+            if cost.model.criterion.is_average:
+                values = own.evaluate_average(self.controller, start, self._reached, clock)
+            else:
+                values = own.evaluate(self.controller, start, 0.0, clock, TUNING.proof_leak)
+            if not cost.model.criterion.unit_mass:
                 fee = self._fee(cost, values)
                 values = own.evaluate(
                     self.controller, values * (fee > 0), 0.0, clock, TUNING.proof_leak, fee
@@ -124,16 +150,22 @@ class ControllerScorer:
             * self.controller.policy
         )
         paying = reached_from(sums(pays, nodes.row_start) > 0, target, origin)
-        met = np.abs(
-            values[(self._unreached(cost) == 0) & (np.abs(values) < 1e9 * cost.largest_cost)]
-        )
+        met = np.abs(values[self._reached & (np.abs(values) < 1e9 * cost.largest_cost)])
         return paying * (TUNING.proof_margin * met.max(initial=0.0) + 1e-100)
 
-    def _unreached(self, cost: Linear) -> Any:
+    @cached_property
+    def _reached(self) -> Bools:
+        first = self.controller.start * self._instance.model.initial[self._nodes.state] > 0
+        return reached_from(first, *self._edges)
+
+    def _envelope(self, cost: Linear, residual: Callable[[], Floats]) -> Floats | None:
+        """It leaves out the nodes that are never reached."""
         if cost.model.criterion.contracts:
             return None
-        first = self.controller.start * cost.model.initial[self._nodes.state] > 0
-        return 1.0 * ~reached_from(first, *self._edges)
+        if not cost.model.criterion.is_average:
+            return 1.0 * ~self._reached
+        stepped = residual()
+        return np.where(self._reached, stepped[self._reached].max(), stepped.max())
 
     def _steps(self, cost: Linear) -> ControllerSteps:
         return ControllerSteps(self.controller, cost.model, self._nature, False, with_margin=True)
@@ -151,12 +183,14 @@ class ControllerScorer:
             values, steps = self.values(cost, clock), self._steps(cost)
             gains = partial(steps.gains, steps.cost(cost), steps.policy, values)
             multipliers = self._nature.all_multipliers(gains)
-            proof = NodeValues(values, multipliers, self._unreached(cost))
+            residual = partial(steps.highest_residual, cost, values, multipliers)
+            proof = NodeValues(values, multipliers, self._envelope(cost, residual))
             try:
                 high = float(steps.highest(cost, *proof))
             except Rejected:
                 high = math.inf
-            found.append((high + 1e-14 * abs(high), self._level(cost, values), cost, proof))
+            level = high if cost.model.criterion.is_average else self._level(cost, values)
+            found.append((high + 1e-14 * abs(high), level, cost, proof))
         high, cost = max(own[0] for own in found), max(found, key=lambda own: own[1])[2]
         kernel = self._natures[cost].response.kernel
         occupancy = pooled_occupancy(self.controller, cost.model, kernel)
@@ -213,11 +247,13 @@ class ControllerScorer:
                 score.choice * cost.by_entry()[nodes.origin.entries], nodes.origin.row_start
             )
             values = chain.solve(paid := sums(self.controller.policy * paid, nodes.row_start), 0.0)
-            if not cost.model.criterion.contracts:
+            if not cost.model.criterion.unit_mass:
                 values = chain.solve(paid - (fee := self._fee(cost, values)), 0.0) * (fee > 0)
-            proof = NodeValues(values, [], self._unreached(cost))
             try:
-                lower = steps.lowest(cost, steps.member(*witnessed), values, proof.unreached)
+                member = steps.member(*witnessed)
+                residual = partial(steps.negated_lowest_residual, cost, member, values)
+                proof = NodeValues(values, [], self._envelope(cost, residual))
+                lower = steps.lowest(cost, member, values, proof.unreached)
             except (Rejected, Uncheckable):
                 continue
             if lower - 1e-13 * abs(lower) > goal.allowed:

@@ -21,17 +21,16 @@ from rgu_opt.solvers.adaptive.evaluation import ControllerScorer
 from rgu_opt.solvers.adaptive.improvement import Improvement
 from rgu_opt.solvers.adaptive.lower import WeightedValues, limits_alone
 from rgu_opt.solvers.adaptive.settings import TUNING
-from rgu_opt.solvers.adaptive.start import Start, best_start
+from rgu_opt.solvers.adaptive.start import Start, best_start, start_in_each_state
 from rgu_opt.solvers.search import Search
 
 
 def gains_from_memory(instance: Instance) -> bool:
-    """Whether the method applies. A long-run average forgets any start, so it has no budget."""
-    criterion, model = instance.model.criterion, instance.model
+    """Whether the method applies: to a long-run average, through `averages.py`."""
+    model = instance.model
     size = (len(instance.pieces) + 2) * len(instance.pieces) * model.entry_count
     fits = model.support_complete and not instance.by_period and size <= TUNING.most_numbers
-    averaged = criterion.unit_mass and not criterion.contracts
-    return len(instance.pieces) > 1 and instance.rectangular and fits and not averaged
+    return len(instance.pieces) > 1 and instance.rectangular and fits
 
 
 class _Upper(NamedTuple):
@@ -284,6 +283,19 @@ class BudgetSearch:
             start=best_start(instance, controller.nodes, values, upper.start.prices).shares
         )
         return scorer.finished(scorer.scored(clock), clock)
+
+    def policy_from_each_state(self, shifts: Floats) -> tuple[Controller, Floats] | None:
+        """As if each piece's level were higher by its shift. With its values."""
+        if (upper := self._upper[0]) is None:
+            return None
+        instance, controller = self._instances[0], upper.controller
+        levels = instance.model.criterion.per_step(upper.values) + shifts
+        start = start_in_each_state(instance, controller.nodes, levels, upper.start.prices)
+        if start is None:
+            return None
+        upper = upper._replace(controller=controller._replace(start=start))
+        controller, sources = _reachable(instance, upper)
+        return controller, upper.values[sources]
 
     def prices(self, place: int) -> Floats:
         """Per goal."""

@@ -47,6 +47,14 @@ class AdaptiveTuning:
     proof_leak: float = 1e-14
     proof_margin: float = 2e-11  # of the largest value, paid at each step so that signs are strict
 
+    # A long-run average. A step starts the memory afresh with each of these chances in turn.
+    restart_chances: tuple[float, ...] = (0.02, 0.003, 0.0005, 0.0001)
+    restart_share: float = 0.5
+    restart_gap: float = 0.1  # of the gap so far, for the discounted problem
+    restart_price_range: float = 3.0  # times its price: the most that keeping a limit may cost
+    limit_corrections: int = 6
+    average_patience: int = 6  # evaluation steps without progress
+
     # The start.
     most_start_columns: int = 80
     price_factors: tuple[float, ...] = (1.5, 1.15, 1.04, 1.01)

@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from rgu_opt.clock import Clock
-from rgu_opt.model.arrays import Floats, sums
+from rgu_opt.deferred import optimize
+from rgu_opt.model.arrays import Floats, normalised, sums
 from rgu_opt.model.controller import Nodes
 from rgu_opt.problem import Instance
 from rgu_opt.solvers.adaptive.frontier import best_nodes, frontier_of
@@ -66,3 +68,31 @@ def best_start(instance: Instance, nodes: Nodes, values: Floats, prices: Floats)
         level <= own.allowed for level, own in zip(levels[1:], instance.constraints, strict=True)
     )
     return Start(shares, float(levels[0]) if feasible else np.inf, prices)
+
+
+def start_in_each_state(
+    instance: Instance, nodes: Nodes, values: Floats, prices: Floats
+) -> Floats | None:
+    """Per node: a mixture that keeps the limits from its own state, unless that is very dear.
+
+    `values` are levels per step. Each goal's level is an unknown, and each excess another.
+    """
+    goal, count = np.array([own for own, _ in instance.pieces]), instance.model.state_count
+    aims = np.array([own.constant - instance.goals[k].aim for k, own in instance.pieces])
+    levels = values + aims
+    units = np.array([np.abs(levels[:, goal == k]).max() or 1.0 for k in range(goal.max() + 1)])
+    members = sparse.csr_array((np.ones(len(nodes)), np.arange(len(nodes)), nodes.start))
+    by_piece = sparse.vstack([members.multiply(own) for own in (levels / units[goal]).T])
+    excess = sparse.kron(np.eye(len(units))[goal], sparse.eye_array(count))
+    weights = np.bincount(goal, prices) * units
+    weights[1:] = TUNING.restart_price_range * weights[1:] + 1e-3 * weights[0]
+    least = np.r_[np.zeros(len(nodes)), np.full(count, -np.inf), np.zeros(excess.shape[1] - count)]
+    found = optimize.linprog(
+        np.r_[np.zeros(len(nodes)), np.repeat(weights / weights.max(), count)],
+        sparse.hstack([by_piece, -excess]),
+        np.zeros(by_piece.shape[0]),
+        sparse.hstack([members, sparse.csr_array((count, excess.shape[1]))]),
+        np.ones(count),
+        np.c_[least, np.full(len(least), np.inf)],
+    )
+    return normalised(found.x[: len(nodes)], nodes.start) if found.success else None

@@ -14,6 +14,7 @@ def bound_by_memory(search: Search, before_a_tree: bool) -> None:
     if (
         search.over
         or instance.deterministic
+        or instance.model.criterion.is_average  # there the Lagrangian's is as good
         or not (worth_it and gains_from_memory(instance) and search.bellman.nature.compiled)
     ):
         return

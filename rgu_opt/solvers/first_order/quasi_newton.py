@@ -9,10 +9,10 @@ from __future__ import annotations
 from contextlib import suppress
 
 import numpy as np
-from scipy import optimize
 from threadpoolctl import threadpool_limits
 
 from rgu_opt.clock import Clock
+from rgu_opt.deferred import optimize
 from rgu_opt.model.arrays import Floats, maxima, normalised, spread
 from rgu_opt.solvers.first_order.robust import RobustEvaluator
 from rgu_opt.solvers.first_order.settings import TUNING

@@ -13,9 +13,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from rgu_opt.bellman.operator import Bellman
+from rgu_opt.deferred import linalg
 from rgu_opt.model.arrays import Floats, Ints, spread, sums
 from rgu_opt.solvers.first_order.settings import TUNING
 from rgu_opt.terms.function import FeatureBox, Function

@@ -34,10 +34,7 @@ def first_bounds(search: Search, start: Floats | None) -> Lagrangian:
     search.cut_short |= budget.expired
     if not search.over:
         search.offer(lagrangian.policy, clock.share(max(scoring, TUNING.promising_scoring_share)))
-    criterion = search.instance.model.criterion
-    for share in (
-        TUNING.connecting_shares if criterion.unit_mass and not criterion.contracts else ()
-    ):
+    for share in TUNING.connecting_shares if search.instance.model.criterion.is_average else ():
         if not search.over and (joined := lagrangian.connected_policy(share, clock)) is not None:
             search.offer(joined, clock.share(max(scoring, TUNING.promising_scoring_share)))
     return lagrangian
