@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rgu_opt.compiled.loops import compiled, helper
+from rgu_opt.compiled.loops import compiled, helper, inlined
 from rgu_opt.compiled.primitives import unsigned
 from rgu_opt.model.arrays import Floats, Ints
 
@@ -122,6 +122,12 @@ def _eliminate(
     return True
 
 
+@inlined
+def _flushed(value: float) -> float:
+    """Far along a queue, numbers would decay until they are subnormal, and very slow."""
+    return 0.0 if abs(value) < 1e-100 else value
+
+
 @helper
 def precondition(
     factors: IncompleteFactors, transposed: bool, right: Floats, found: Floats, work: Floats
@@ -140,12 +146,12 @@ def precondition(
             run = unsigned(2 * (count - 1 - step if turn else step) + upper)
             total, last = work[place], start[1:][run]
             if transposed:
-                work[place] = total = total if upper else total * scale[place]
+                work[place] = total = _flushed(total if upper else total * scale[place])
                 for entry in range(start[run], last):
                     work[unsigned(column[unsigned(entry)])] += weight[unsigned(entry)] * total
             else:
                 for entry in range(start[run], last):
                     total += weight[unsigned(entry)] * work[unsigned(column[unsigned(entry)])]
-                work[place] = total if upper else total * scale[place]
+                work[place] = _flushed(total if upper else total * scale[place])
     for place in range(count):
         found[unsigned(order[place])] = work[place]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from rgu_opt.errors import InputError
 from rgu_opt.model.arrays import Floats
 from rgu_opt.solvers.lagrangian.first_bounds import first_bounds
-from rgu_opt.solvers.local_search.method import estimate_prices, search_locally
+from rgu_opt.solvers.local_search.method import estimate_prices, first_descents, search_locally
 from rgu_opt.solvers.method import Method
 from rgu_opt.solvers.search import Search
 
@@ -23,5 +23,7 @@ class ConvexProgram(Method):
     def _run(self, search: Search, start: Floats | None) -> None:
         if not search.instance.unambiguous:
             raise InputError('the method "convex" needs a model without ambiguity. Use "auto".')
-        search_locally(search, first_bounds(search, start), start, 0, search.clock)
+        lagrangian = first_bounds(search, start)
+        starts = first_descents(search, lagrangian, start, search.clock)
+        search_locally(search, lagrangian, starts, 0, search.clock)
         estimate_prices(search)

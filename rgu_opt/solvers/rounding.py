@@ -22,9 +22,8 @@ def drop_slight_randomisation(search: Search) -> None:
     linear = (case.as_linear() for goal in instance.goals for case in goal.function.cases())
     if np.isin(best.policy, (0, 1)).all() or not all(own and not own.entropy for own in linear):
         return
-    clock = Clock(TUNING.brief_seconds + TUNING.rounding_share * search.clock.elapsed).within(
-        search.clock
-    )
+    spare = min(TUNING.rounding_share * search.clock.elapsed, search.clock.remaining)
+    clock = Clock(TUNING.brief_seconds + spare).within(search.clock)
     likeliest, tried = pure_at(best.policy, instance.state_start) > 0, [best.policy > 0]
     for least in TUNING.least_probabilities:
         kept = likeliest | (best.policy >= least)

@@ -143,7 +143,7 @@ class Improvement:
             policy.copy(), target.copy(), share.copy(), payoff, np.zeros(len(nodes))
         )
         active, best = (
-            np.flatnonzero(self.free & ~(only_new & (self.ages > 0))),
+            np.flatnonzero(self.free & ~(only_new & (self.ages > 0)) & (accuracy < np.inf)),
             np.zeros(len(nodes)),
         )
         for turn in range(TUNING.most_responses + 1):

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from functools import reduce
 from operator import add, mul
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -142,6 +142,7 @@ class BudgetSearch:
             improvement.improve(accuracy, clock, only_new=True)
             improvement.evaluate(residual, clock)
         improvement.ages = np.maximum(improvement.ages, 1)
+        accuracy[self._unvisited] = np.inf
         improvement.improve(accuracy, clock)
         improvement.evaluate(residual, clock)
 
@@ -151,6 +152,11 @@ class BudgetSearch:
         return (
             1.0 if all(own.model.criterion.contracts for own in self._instances[0].goals) else 30.0
         )
+
+    @property
+    def _unvisited(self) -> Any:
+        visits = self._visits
+        return [] if visits is None else visits < TUNING.least_visits * visits.mean()
 
     def _accuracy(self, relative: float) -> Floats:
         """Per node. One that is seldom visited may be further off."""
@@ -194,20 +200,24 @@ class BudgetSearch:
             for side in (1, -1)
             for own in np.eye(count)[count == 2 :]
         ]
-        weights, tried = center(), list[Floats]()
-        for step in steps[: max(self._room // model.entry_count // 2, 0)]:
+        weights, tried, bellman = center(), list[Floats](), self._search.bellman
+        met = np.arange(model.state_count)
+        if model.state_count > TUNING.everywhere_up_to and model.criterion.contracts:
+            visits = bellman.occupancy(model.uniform_policy(), bellman.center).of_state
+            met = np.flatnonzero(visits > TUNING.least_visits * visits.mean())
+        few = 10 * len(met) < model.state_count
+        for step in steps[: None if few else max(self._room // model.entry_count // 2, 0)]:
             weights = weights if step.any() else center()
             own = _shares(weights * np.exp(step))
             if any(np.ptp(np.log(own / other)) < min(TUNING.first_steps) / 2 for other in tried):
                 continue
-            if self._search.instance.has_one_criterion and not clock.expired:
+            if self._search.instance.has_one_criterion and not (clock.expired or few):
                 cost = reduce(add, map(mul, improvement.costs, own.tolist()))
                 found = optimise(self._search.bellman, cost, clock, gap=1e-4)
                 improvement.add_stationary(own, found.policy)
                 improvement.evaluate(1e-4 * self._size / self._steps, clock)
             else:
-                states = np.arange(model.state_count)
-                improvement.add_nodes(states, np.tile(own, (len(states), 1)))
+                improvement.add_nodes(met, np.tile(own, (len(met), 1)))
             tried.append(own)
         improvement.recenter(center())
 

@@ -16,6 +16,7 @@ class AdaptiveTuning:
     first_share: float = 0.25
     price_updates: int = 3
     first_steps: tuple[float, ...] = (0.3, 0.8, 2.0)
+    everywhere_up_to: int = 3000  # states. With more, only in those that runs meet
     most_numbers: int = 24_000_000  # nodes times their entries times the pieces
     most_kernel_numbers: int = 150_000_000
     growth: float = 0.7  # of the nodes, in one round
@@ -32,6 +33,7 @@ class AdaptiveTuning:
     evaluation_accuracy: float = 0.002
     most_evaluations: int = 60
     rounds_of_new_nodes: int = 2
+    least_visits: float = 1e-9  # of the mean: a node with fewer is left as it is
     most_pivots: int = 150
     blur: float = 1e-12  # so that nature answers the actions that are not played too
     patience: int = 20  # rounds, in which the gap must fall to this share:
@@ -60,8 +62,7 @@ class AdaptiveTuning:
     price_factors: tuple[float, ...] = (1.5, 1.15, 1.04, 1.01)
 
     # For the bound of a stationary run, which needs less.
-    bound_share: float = 0.15
-    bound_share_without_tree: float = 0.3
+    bound_entries_per_second: float = 1.5e5  # with less time, it would not get past its start
     bound_from_states: int = 25
     bound_accuracy: float = 0.03  # of the stationary gap
 

@@ -8,19 +8,17 @@ from rgu_opt.solvers.adaptive.settings import TUNING
 from rgu_opt.solvers.search import Search
 
 
-def bound_by_memory(search: Search, before_a_tree: bool) -> None:
+def bound_by_memory(search: Search, clock: Clock) -> None:
     instance = search.instance
     worth_it = instance.model.state_count >= TUNING.bound_from_states and not instance.unambiguous
     if (
         search.over
+        or instance.model.entry_count > TUNING.bound_entries_per_second * clock.remaining
         or instance.deterministic
         or instance.model.criterion.is_average  # there the Lagrangian's is as good
         or not (worth_it and gains_from_memory(instance) and search.bellman.nature.compiled)
     ):
         return
-    clock = search.clock.share(
-        TUNING.bound_share if before_a_tree else TUNING.bound_share_without_tree
-    )
 
     def closed(value: float, bound: float) -> bool:
         near = value - bound <= TUNING.bound_accuracy * (search.value - bound) < np.inf

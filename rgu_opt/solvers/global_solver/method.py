@@ -16,7 +16,7 @@ from rgu_opt.solvers.global_solver.branching import BranchAndBound
 from rgu_opt.solvers.global_solver.settings import TUNING
 from rgu_opt.solvers.lagrangian.first_bounds import first_bounds
 from rgu_opt.solvers.local_search.deterministic import restart_swaps
-from rgu_opt.solvers.local_search.method import estimate_prices, search_locally
+from rgu_opt.solvers.local_search.method import estimate_prices, first_descents, search_locally
 from rgu_opt.solvers.method import Method
 from rgu_opt.solvers.multi_model.method import solve_over_family
 from rgu_opt.solvers.search import Search
@@ -37,12 +37,7 @@ class Global(Method):
 
     def _run(self, search: Search, start: Floats | None) -> None:
         if not search.instance.rectangular or search.instance.policy_class:
-            solve_over_family(
-                search,
-                [*search.hints, *([] if start is None else [start])],
-                self.restarts,
-                branching=True,
-            )
+            solve_over_family(search, start, self.restarts, branching=True)
             return
         clock, small = search.clock, _suits_a_tree(search.instance)
         local_share, scoring_share = TUNING.local_search_share, TUNING.incumbent_scoring_share
@@ -53,11 +48,13 @@ class Global(Method):
         if suits_quasi_newton(search):  # no tree closes the gap of so many curved features
             small, local_share = False, TUNING.share_without_tree
         lagrangian = first_bounds(search, start)
+        local = clock.share(local_share)
+        starts = first_descents(search, lagrangian, start, local)
         if not small:
-            bound_by_memory(search, before_a_tree=False)
-        search_locally(search, lagrangian, start, self.restarts, clock.share(local_share))
+            bound_by_memory(search, clock.share(TUNING.memory_share_without_tree))
+        search_locally(search, lagrangian, starts, self.restarts, local)
         if small:
-            bound_by_memory(search, before_a_tree=True)
+            bound_by_memory(search, clock.share(TUNING.memory_share))
         search.refine_scores(clock.share(scoring_share))
         if small and not search.over:
             # A set so thin that no kernel can be placed in it, or runs whose length has no limit.
@@ -74,9 +71,7 @@ def _keep_swapping(search: Search) -> None:
     """The time that the tree over shares cannot use goes to that over a family, or to restarts."""
     if search.instance.model.support_complete:
         with suppress(Uncheckable):
-            solve_over_family(
-                search, [search.best.policy] if search.best else [], 0, branching=True
-            )
+            solve_over_family(search, search.best.policy if search.best else None, 0, True)
     elif not _suits_a_tree(search.instance):
         restart_swaps(search)
 

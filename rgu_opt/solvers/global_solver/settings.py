@@ -18,7 +18,8 @@ class GlobalTuning:
     # On a model too large for a tree, local search gets nearly all, unless scoring is slow.
     share_without_tree: float = 0.95
     share_without_tree_if_curved: float = 0.5
-
+    memory_share: float = 0.15  # for the bound on policies with memory
+    memory_share_without_tree: float = 0.7
     # The sequence of trees. Each aims at the gap reached so far, divided by a factor.
     first_gap_factor: float = 8.0
     gap_factor_after_quick_tree: float = 5.0

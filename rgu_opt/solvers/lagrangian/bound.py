@@ -190,6 +190,8 @@ class Lagrangian:
     ) -> SaddlePoint:
         search = self._search
         cost = lagrangian_cost(search.instance, tangents)
+        if search.instance.model.entry_count > TUNING.fine_pricing_entries:
+            gap = max(gap, TUNING.large_pricing_gap * search.gap)
         start = None if self._last is None else self._last.values
         found = self._last = optimise(search.bellman, cost, clock, start, gap)
         if any(tangent.goal == 0 for tangent in tangents):

@@ -33,6 +33,8 @@ class LagrangianTuning:
     # Column generation.
     most_pricings: int = 300
     pricing_gap: float = 1e-9
+    fine_pricing_entries: int = 100_000  # with more, pricing has this share of the requested gap:
+    large_pricing_gap: float = 1e-3
     accuracy: float = 1 / 100  # of the requested gap
     most_columns: int = 60
     columns_dropped: int = 10

@@ -38,29 +38,21 @@ class LocalSearch(Method):
 
     def _run(self, search: Search, start: Floats | None) -> None:
         if not search.instance.rectangular or search.instance.policy_class:
-            solve_over_family(
-                search,
-                [*search.hints, *([] if start is None else [start])],
-                self.restarts,
-                branching=False,
-            )
+            solve_over_family(search, start, self.restarts, branching=False)
             return
         lagrangian = first_bounds(search, start)
         exact = search.instance.objective.function.as_linear() is not None
-        search_locally(
-            search,
-            lagrangian,
-            start,
-            self.restarts,
-            search.clock.share(1 if exact else TUNING.share_if_curved),
-        )
+        clock = search.clock.share(1 if exact else TUNING.share_if_curved)
+        starts = first_descents(search, lagrangian, start, clock)
+        search_locally(search, lagrangian, starts, self.restarts, clock)
         search.finish_scoring()
         estimate_prices(search)
 
 
-def search_locally(
-    search: Search, lagrangian: Lagrangian, start: Floats | None, restarts: int, clock: Clock
-) -> None:
+def first_descents(
+    search: Search, lagrangian: Lagrangian, start: Floats | None, clock: Clock
+) -> list[Floats] | None:
+    """Those that suit large models. Returns policies to go on from, or None if that is no use."""
     if search.over:
         return None
     shared = lagrangian.policy
@@ -69,7 +61,6 @@ def search_locally(
         # Only with a discount or a horizon is every occupancy that of a stationary policy.
         if search.over or search.instance.model.criterion.contracts:
             return None
-        restarts = TUNING.restarts_without_ambiguity
     first = [] if start is None else [start]
     if suits_quasi_newton(search):
         uniform = search.instance.model.uniform_policy()
@@ -79,9 +70,18 @@ def search_locally(
             return None
     if search.instance.deterministic:
         offer_lagrangian_policies(search, clock.share(TUNING.first_start_share))
-    large = search.instance.model.state_count > TUNING.mirror_from_states
-    if large and not search.over:
+    if search.instance.model.state_count > TUNING.mirror_from_states and not search.over:
         first.insert(0, _by_mirror(search, clock.share(TUNING.mirror_share)))
+    return first
+
+
+def search_locally(
+    search: Search, lagrangian: Lagrangian, first: list[Floats] | None, restarts: int, clock: Clock
+) -> None:
+    if first is None or search.over:
+        return None
+    shared, large = lagrangian.policy, search.instance.model.state_count > TUNING.mirror_from_states
+    restarts = TUNING.restarts_without_ambiguity if search.instance.is_convex else restarts
     first += [_nearly_feasible(search, lagrangian, clock.share(TUNING.first_start_share)), shared]
     if large and search.instance.deterministic:  # swaps do not get far from a poor start
         return descend_from_each(search, first, clock)

@@ -19,7 +19,7 @@ from rgu_opt.solvers.multi_model.settings import TUNING
 from rgu_opt.solvers.search import Search
 
 
-def solve_over_family(search: Search, starts: list[Floats], restarts: int, branching: bool) -> None:
+def solve_over_family(search: Search, start: Floats | None, restarts: int, branching: bool) -> None:
     with np.errstate(all="ignore"):
         members, instance, clock = Members(search), search.instance, search.clock
         if instance.space.members is not None:
@@ -29,7 +29,7 @@ def solve_over_family(search: Search, starts: list[Floats], restarts: int, branc
         tree = FamilyTree(search, members, incumbents)
         nominal = tree.root(first.share(TUNING.root_share))
         incumbents.offer(members.at(nominal))
-        for policy in (*starts, nominal):
+        for policy in (*search.hints, *([] if start is None else [start]), nominal):
             if not search.settled:
                 incumbents.improve(policy, first)
         candidate = tree.root(clock.share(TUNING.root_share))
