@@ -187,7 +187,7 @@ def evaluate(
     gap: float = TUNING.evaluation_gap,
     absolute_gap: float = 0.0,
 ) -> Evaluation:
-    found, step = _evaluated(bellman, cost, policy, clock, start, gap)
+    found, step = _evaluated(bellman, cost, policy, clock, start, gap, absolute_gap)
     if clock.expired or found.high - found.low <= absolute_gap:
         return found
     if not _rounding_dominates(bellman, cost, found.low, found.high, step, gap):
@@ -197,13 +197,19 @@ def evaluate(
 
 
 def _evaluated(
-    bellman: Bellman, cost: Linear, policy: Floats, clock: Clock, start: Floats | None, gap: float
+    bellman: Bellman,
+    cost: Linear,
+    policy: Floats,
+    clock: Clock,
+    start: Floats | None,
+    gap: float,
+    absolute_gap: float = 0.0,
 ) -> tuple[Evaluation, BellmanStep]:
     values = np.zeros(bellman.model.state_count) if start is None else start
     if bellman.criterion.layers is not None:
         values = bellman.backward_induction(cost, policy, clock)
     values, step = _iterate_nature(
-        bellman, cost, policy, values, clock, lambda s: _wanted_span(s, gap)
+        bellman, cost, policy, values, clock, lambda s: max(_wanted_span(s, gap), absolute_gap / 2)
     )
     if clock.expired and step.high > cost.feature_bounds()[1][0]:
         values = np.zeros_like(values)  # these prove no less than the largest cost

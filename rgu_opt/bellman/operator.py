@@ -360,6 +360,13 @@ class Bellman:
     def occupancy(self, policy: Floats, kernel: Kernel) -> Occupancy:
         return self.chain.occupancy(policy, kernel)
 
+    def values(self, cost: Linear, policy: Floats, kernel: Kernel) -> Floats:
+        """Roughly, and up to a constant."""
+        paid = cost.row_cost(policy) + cost.expected_entry_cost(kernel)
+        paid = sums(policy * paid, self.model.state_start)
+        self.chain.load(policy, kernel)
+        return self.chain.correction(paid, TUNING.kernel_accuracy * float(np.ptp(paid)))
+
     def action_values(self, cost: Linear, kernel: Kernel, values: Floats) -> Floats:
         """Per row, without entropy."""
         ahead = (self.criterion.carry * values)[kernel.successor]

@@ -50,7 +50,7 @@ class FirstOrderTuning:
     # Quasi-Newton descent, for a guarantee by secants.
     quasi_newton_from_states: int = 30  # with fewer, branching proves any policy's worst case
     most_range_numbers: int = 25_000_000  # features times entries, for estimating their ranges
-    first_proof_share: float = 0.3
+    first_proof_share: float = 1.0
     most_evaluations: int = 160  # of one descent
     idle_restarts: int = 25
     evaluations_per_proof: float = 35.0  # about what one costs

@@ -25,6 +25,7 @@ from rgu_opt.bellman.operator import Bellman
 from rgu_opt.bellman.solving import evaluate
 from rgu_opt.clock import Clock
 from rgu_opt.model.arrays import EPSILON, Floats
+from rgu_opt.model.mdp import Kernel
 from rgu_opt.proofs.parts import BoxNode, FeatureTightening, LinearBound
 from rgu_opt.solvers.scoring.ascent import BadKernel, ascend, random_cost, respond_to
 from rgu_opt.solvers.scoring.master import KernelMaster, MasterSolution, StateMaster
@@ -110,14 +111,20 @@ class BoxSearch:
         totals, extremes = dict(function.linear_features()), list[BadKernel]()
         # Among many features, a range counts for little.
         levels = function.features(self.worst.occupancy) * TUNING.relative_range_gap
-        levels *= function.feature_count > TUNING.many_features
+        levels *= (many := function.feature_count > TUNING.many_features)
+        last: Kernel | None = None
         while not (self.opened or clock.expired or (extremes and tightening_clock.expired)):
             feature, direction = self._ends.popleft()
             slopes = np.zeros(function.feature_count)
             slopes[feature] = direction
             enough = 0.0 if feature in totals else max(TUNING.occupancy_range_gap, levels[feature])
             cost = function.combine(slopes)
-            worst = respond_to(bellman, function, policy, cost, clock, absolute_gap=enough)
+            # The last feature's kernel mostly suits its neighbour too.
+            start = (
+                None if last is None or feature in totals else bellman.values(cost, policy, last)
+            )
+            worst = respond_to(bellman, function, policy, cost, clock, start, absolute_gap=enough)
+            last = worst.evaluation.kernel if many and bellman.criterion.contracts else None
             if clock.expired:
                 self._ends.appendleft((feature, direction))
             if worst.evaluation.high < math.inf:
