@@ -1,7 +1,8 @@
-"""Time to a gap of 1e-8, over that of QuantEcon's fastest non-robust method."""
+"""Time from `Problem(...)` to a gap of 1e-8, over that of QuantEcon's fastest non-robust method."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from quantecon.markov import DiscreteDP
@@ -80,6 +81,11 @@ def mdpsolver(arrays: Arrays, discount: float, value: float) -> float:
     return float(np.median(times))
 
 
+def solved(mdp: rgu.MDP, objective: str, ambiguity: Any) -> tuple[rgu.Problem, rgu.Solution]:
+    problem = rgu.Problem(mdp, minimize=objective, ambiguity=ambiguity)
+    return problem, problem.solve(gap=1e-8, time_limit=None)
+
+
 def checked(problem: rgu.Problem, solution: rgu.Solution) -> None:
     small = len(problem.mdp.states) <= 1000
     if solution.status != "optimal" or (small and not rgu.verify(problem, solution)):
@@ -92,14 +98,13 @@ def main() -> None:
         arrays = make()
         for discount in (0.95, 0.99, 0.999):
             mdp = arrays.mdp(discount, bounded=True)
-            problems = [rgu.Problem(mdp, minimize=COST, ambiguity=own) for own in SETS.values()]
-            problems.append(rgu.Problem(mdp, minimize=SOFT, ambiguity=SETS["L1 s"]))
-            solves = [partial(problem.solve, gap=1e-8, time_limit=None) for problem in problems]
-            value = solves[0]().value
+            solves = [partial(solved, mdp, COST, own) for own in SETS.values()]
+            solves.append(partial(solved, mdp, SOFT, SETS["L1 s"]))
+            value = solves[0]()[1].value
             rival = quantecon(arrays, discount, value, not name.startswith("random"))
-            (before, _), *found, (after, _) = in_turns([rival, *solves, rival], 25)
-            for problem, (_, solution) in zip(problems, found, strict=True):
-                checked(problem, solution)
+            (before, _), *found, (after, _) = in_turns([rival, *solves, rival], 3)
+            for _, pair in found:
+                checked(*pair)
             times = [mdpsolver(arrays, discount, value), *(seconds for seconds, _ in found)]
             peer = (before + after) / 2
-            row(name, discount, peer, *(f"{seconds / peer:.2f}" for seconds in times))
+            row(name, discount, peer, *(f"{seconds / peer:.1f}" for seconds in times))

@@ -61,15 +61,17 @@ def reading_bytes(path: PathLike, most_bytes: int) -> Iterator[BinaryIO]:
 
 
 def _unzipped(file: BinaryIO, path: PathLike, most_bytes: int) -> BinaryIO:
-    most_bytes = min(most_bytes, MOST_UNZIPPED_BYTES)
+    most_bytes, content = min(most_bytes, MOST_UNZIPPED_BYTES), io.BytesIO()
     try:
         with _COMPRESSIONS.get(_compression(path), _only_member)(file) as zipped:
-            content = zipped.read(most_bytes + 1)
+            while content.tell() <= most_bytes and content.write(zipped.read(2**22)):
+                pass
     except _DAMAGED as error:
         raise InputError(f"{path} cannot be unzipped ({error}). Zip or copy it again.") from None
-    if len(content) > most_bytes:
+    if content.tell() > most_bytes:
         raise InputError(f"{path} unzips to more than the limit of {most_bytes:,} bytes.")
-    return io.BytesIO(content)
+    content.seek(0)
+    return content
 
 
 @contextmanager

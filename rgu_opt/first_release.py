@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from rgu_opt.goals import Goal
 from rgu_opt.model.arrays import EPSILON
 from rgu_opt.oracles.conic.nature import ConicNature
 from rgu_opt.oracles.nature import Nature
 from rgu_opt.oracles.per_state import PerStateNature
-from rgu_opt.problem import Goal, Instance
+from rgu_opt.problem import Instance
 
 
 def first_digest(instance: Instance) -> str:

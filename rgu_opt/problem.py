@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,8 +12,18 @@ import numpy as np
 
 from rgu_opt.errors import InputError, ModelWarning, located, warn
 from rgu_opt.formulation import Formulation, discount_of, formulate
+from rgu_opt.goals import (
+    Goal,
+    check_curvature,
+    checked_function,
+    constraint_goal,
+    is_maximum_of_linear,
+    relaxed_goal,
+    tolerance_of,
+    verb_of,
+)
 from rgu_opt.hashing import digest_of
-from rgu_opt.model.arrays import EPSILON, Floats, Ints, first_true, normalised, offsets, sums
+from rgu_opt.model.arrays import Floats, Ints, first_true, normalised, offsets, sums
 from rgu_opt.model.controller import Nodes
 from rgu_opt.model.criteria.discounted import Discounted
 from rgu_opt.model.criteria.horizon import Horizon
@@ -27,7 +36,6 @@ from rgu_opt.model.policy import Policy, policy_on
 from rgu_opt.model.policy_classes import Adaptive, PolicyClass, class_words, space_of
 from rgu_opt.model.policy_space import PolicySpace
 from rgu_opt.model.region import Region
-from rgu_opt.model.risk import WORST_CASE, Risk
 from rgu_opt.oracles.affine import AffineNature, AffineParameters
 from rgu_opt.oracles.compiled.nominal import FixedNature
 from rgu_opt.oracles.models import ModelsNature
@@ -37,101 +45,13 @@ from rgu_opt.reductions.base import copied_model
 from rgu_opt.sets.base import AmbiguitySet, nature_of, settings_of
 from rgu_opt.sets.nominal import Nominal
 from rgu_opt.terms.composition import function_of
-from rgu_opt.terms.expression import Constraint, Expression, atoms_of, constant_of, is_convex
-from rgu_opt.terms.function import MOST_CASES, NOTHING, Function, Linear, combination
+from rgu_opt.terms.expression import Constraint, Expression, atoms_of
+from rgu_opt.terms.function import MOST_CASES, Function, Linear
 
-RELATIVE_TOLERANCE = 1e-8  # of a constraint's limit
-TOLERANCE_AT_ZERO = 1e-12  # a limit of 0 has no size to be relative to
-_NO_EXCESS = 1e-130  # what the proof of 0 <= 0 may be charged for underflow
 _DEPENDS_ON_THE_START = (
     'the best policy depends on the start. Give initial = "uniform", or '
     'initial = {{ "{}" = 1.0 }} (flag: --initial).'
 )
-
-
-class RatioLimit(NamedTuple):
-    """numerator / denominator <= limit, which means numerator - limit * denominator <= 0."""
-
-    numerator: Linear
-    denominator: Linear  # never negative
-    limit: float
-    tolerance: float  # of the ratio. One of the excess would grow as the denominator shrinks
-
-    @property
-    def allowed(self) -> float:
-        return self.limit + self.tolerance
-
-    def excess(self, level: float) -> Linear:
-        return combination([(1.0, self.numerator), (-level, self.denominator)])
-
-    def value(self, occupancy: Occupancy) -> float:
-        below = self.denominator.value(occupancy)
-        return self.numerator.value(occupancy) / below if below > 0 else math.nan
-
-
-@dataclass(frozen=True, eq=False)
-class Goal:
-    """The objective or a constraint. `function` is `sign` times what the user wrote."""
-
-    name: str
-    function: Function
-    sign: int
-    model: Model  # under this goal's criterion
-    limit: float = 0.0
-    tolerance: float = 0.0
-    ratio: RatioLimit | None = None  # then `function` is its excess, and `limit` is 0
-    expression: Expression | None = None  # of `function`
-    # Over a set of models. For a regret, `sign` is 1 and `function` is the objective to minimise.
-    risk: Risk = WORST_CASE
-
-    def on(self, model: Model, entries: Ints) -> Goal:
-        """In one model of a set, which lists only these entries."""
-        if (linear := self.function.as_linear()) is not None:
-            function: Function = linear.on(model, entries)
-        else:
-            assert self.expression is not None
-            function = function_of(self.expression, model)
-        if (ratio := self.ratio) is not None:
-            above, below = (own.on(model, entries) for own in ratio[:2])
-            ratio = ratio._replace(numerator=above, denominator=below)
-        return replace(self, function=function, model=model, ratio=ratio, risk=WORST_CASE)
-
-    @property
-    def stated_tolerance(self) -> float:
-        return (self.ratio or self).tolerance
-
-    @property
-    def stated_limit(self) -> float:
-        return self.sign * (self.limit if self.ratio is None else self.ratio.limit) + 0.0
-
-    @property
-    def aim(self) -> float:
-        """What a search should keep to, which leaves the tolerance for rounding."""
-        if self.ratio is None:
-            return self.limit
-        sizes = self.ratio.denominator.by_entry()
-        least = float(sizes[sizes > 0].min(initial=sizes.max()))
-        return -(RELATIVE_TOLERANCE * abs(self.ratio.limit) or TOLERANCE_AT_ZERO) * least
-
-    @property
-    def allowed(self) -> float:
-        """A constraint holds up to this level, and bounds cover all such policies."""
-        return self.limit + self.tolerance
-
-
-def relative_gap(value: float, bound: float) -> float:
-    if math.isinf(value) or math.isinf(bound):
-        return math.inf
-    return 0.0 if value == bound else abs(value - bound) / max(abs(value), abs(bound))
-
-
-def _tolerance(constraint: Constraint, floor: float | None) -> float:
-    """A constant beside the terms counts as part of the limit."""
-    beside = constant_of(constraint.expression) if constraint.denominator is None else 0.0
-    size = abs(constraint.limit - beside)
-    if floor is None:
-        floor = 0.0 if size else TOLERANCE_AT_ZERO
-    return max(RELATIVE_TOLERANCE * size + 256 * EPSILON * abs(constraint.limit), floor)
 
 
 class Specification(NamedTuple):
@@ -210,7 +130,9 @@ class Instance:
     @cached_property
     def relaxed_goals(self) -> tuple[Goal, ...]:
         """All under the objective's criterion, and no higher than the true ones."""
-        return tuple(g if g.model is self.model else _relaxed(g, self.model) for g in self.goals)
+        return tuple(
+            g if g.model is self.model else relaxed_goal(g, self.model) for g in self.goals
+        )
 
     def goals_to_add(self, places: Iterable[int]) -> tuple[Goal, ...]:
         """The goals as a weighted sum of those at `places` must take them."""
@@ -232,7 +154,7 @@ class Instance:
     def statement(self) -> tuple[str, ...]:
         """The objective and the constraints, as text."""
         given = self.specification
-        return f"{_verb(given.sign)} {given.objective}", *map(str, given.constraints)
+        return f"{verb_of(given.sign)} {given.objective}", *map(str, given.constraints)
 
     @property
     def model(self) -> Model:
@@ -334,7 +256,7 @@ class Instance:
                 goal,
                 name=given.name or str(given),
                 limit=given.sign * given.limit,
-                tolerance=_tolerance(given, other.tolerance),
+                tolerance=tolerance_of(given, other.tolerance),
             )
             for goal, given in zip(self.constraints, other.constraints, strict=True)
         )
@@ -369,7 +291,7 @@ class Instance:
                 "Adaptive needs a rectangular set. Use problem.rectangular(), or no memory."
             )
         for goal in self.goals:
-            if not _is_maximum_of_linear(goal):
+            if not is_maximum_of_linear(goal):
                 raise InputError(
                     f"Adaptive needs linear goals, or maxima of up to {MOST_CASES} of them, and "
                     f"{goal.name} is neither. Solve without it."
@@ -379,7 +301,7 @@ class Instance:
     @cached_property
     def pieces(self) -> list[tuple[int, Linear]]:
         """Each goal's linear cases, with its place. Empty unless every goal is their maximum."""
-        if not all(map(_is_maximum_of_linear, self.goals)):
+        if not all(map(is_maximum_of_linear, self.goals)):
             return []
         cases = (
             (place, case.as_linear())
@@ -558,70 +480,17 @@ class Instance:
         )
 
 
-def _is_maximum_of_linear(goal: Goal) -> bool:
-    return all((own := case.as_linear()) and not own.entropy for case in goal.function.cases())
-
-
-def _verb(sign: int) -> str:
-    return "minimize" if sign > 0 else "maximize"
-
-
-def _relaxed(goal: Goal, model: Model) -> Goal:
-    """A discounted chance is at most the true one. Of other goals, nothing is kept."""
-    cost, relaxed = goal.function.as_linear(), Linear.flat(model, goal.limit)
-    if model.criterion.unit_mass and cost is not None and cost.by_entry().min() >= 0:
-        scale = float(model.criterion.total_weights(model.discount).scale) * (1 - 4 * EPSILON)
-        relaxed = Linear(
-            model, np.zeros(model.row_count), cost.by_entry() * scale, 0, cost.constant
-        )
-    return replace(goal, function=relaxed, model=model)
-
-
-def _function(expression: Expression, model: Model) -> Function:
-    found = function_of(expression, model)
-    size = max((own.largest_cost for _, own in found.linear_features()), default=0.0)
-    if model.criterion.unit_mass:
-        linear = found.as_linear() is not None
-        low, high = found.range_on(found.whole_box(NOTHING if linear else model.uniform_policy()))
-        size = high - low
-    if not size <= 1e120:
-        raise InputError(f"{expression} can exceed 1e120. Rescale its signals.")
-    return found
-
-
-def _constraint(given: Constraint, model: Model, floor: float | None) -> Goal:
-    name, limit = given.name or str(given), given.sign * given.limit
-    with located(f"constraint {name!r}"):
-        function, tolerance = (
-            _function(given.expression * given.sign, model),
-            _tolerance(given, floor),
-        )
-        if given.denominator is None:
-            signed = given.expression * given.sign
-            return Goal(name, function, given.sign, model, limit, tolerance, None, signed)
-        above, below = function.as_linear(), _function(given.denominator, model).as_linear()
-        assert above is not None and below is not None
-        if (entry := first_true(below.by_entry() < 0)) is not None or below.constant < 0:
-            place = "" if entry is None else f" at {model.name_row(model.entry_row[entry])}"
-            raise InputError(
-                f"the divisor {given.denominator} has a negative part{place}. Divide by a term "
-                "that is never negative."
-            )
-        ratio = RatioLimit(above, below, limit, tolerance)
-        return Goal(name, ratio.excess(ratio.allowed), given.sign, model, 0.0, _NO_EXCESS, ratio)
-
-
 def build_instance(
     specification: Specification, all_successors: bool = False, every_state: bool = False
 ) -> Instance:
     model, ambiguity, objective, sign, constraints, tolerance, _ = specification
-    _check_curvature(objective, sign)
+    check_curvature(objective, sign)
     terms = [objective, *(own.expression + (own.denominator or 0) for own in constraints)]
     form = formulate(
         model, ambiguity, [list(atoms_of(own)) for own in terms], all_successors, every_state
     )
-    with located(_verb(sign)):
-        function = _function(objective * sign, form.models[0])
+    with located(verb_of(sign)):
+        function = checked_function(objective * sign, form.models[0])
     risk, others = form.nature.risks
     first = Goal(
         str(objective), function, sign, form.models[0], expression=objective * sign, risk=risk
@@ -629,7 +498,7 @@ def build_instance(
     if risk.is_regret:
         first = replace(first, name=f"the regret in {objective}", sign=1)
     pairs = zip(constraints, form.models[1:], strict=True)
-    limits = tuple(replace(_constraint(*own, tolerance), risk=others) for own in pairs)
+    limits = tuple(replace(constraint_goal(*own, tolerance), risk=others) for own in pairs)
     instance = Instance(specification, form, first, limits)
     if not model.initial_stated and not instance.is_dynamic_program:
         raise InputError(
@@ -644,13 +513,3 @@ def build_instance(
             'list other successors with probability 0 or set support = "all".'
         )
     return instance
-
-
-def _check_curvature(objective: Expression, sign: int) -> None:
-    if is_convex(objective * sign):
-        return
-    verb, other = _verb(sign), _verb(-sign)
-    cure = f"Write {other} instead, or {verb} {-objective}."
-    if not is_convex(objective * -sign):
-        cure = "Minimize convex terms less concave ones, as in total(cost) - state_entropy()."
-    raise InputError(f"cannot {verb} {objective}, which is {objective.curvature}. {cure}")

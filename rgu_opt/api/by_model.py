@@ -13,9 +13,10 @@ from rgu_opt.api.policies import given_policy, knowing_of
 from rgu_opt.clock import Clock
 from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, located
+from rgu_opt.goals import Goal
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.mdp import Model
-from rgu_opt.problem import Goal, Instance
+from rgu_opt.problem import Instance
 from rgu_opt.proofs.scores import BestLevel
 from rgu_opt.results.result import Result
 from rgu_opt.sets.models import Models

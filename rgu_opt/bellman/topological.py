@@ -10,7 +10,7 @@ Goldsmith, Topological Value Iteration Algorithms, 2011).
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,7 +45,8 @@ def solve_by_components(bellman: Bellman, cost: Linear) -> SaddlePoint | None:
     (order, start), place = bellman.components, np.empty(model.state_count, np.int32)
     place[order] = np.arange(len(order))
     layout = model.state_start, model.row_start, model.successor, kernel.probability
-    rows = _Rows(*(np.empty_like(own) for own in layout), np.empty(model.entry_count), rate)
+    room: Any = *map(np.empty_like, layout), np.empty(model.entry_count), rate
+    rows = _Rows(*room)
     _reorder(*layout, frozen(cost.row), frozen(cost.entry), order, place, rows)
     values, choice = np.zeros((3, len(order))), rows.state_start[:-1].copy()
     if not _solve(rows, start, values, choice):

@@ -18,9 +18,10 @@ from rgu_opt.checker.classes import with_stated_class
 from rgu_opt.checker.fields import Field, Rejected, Uncheckable
 from rgu_opt.errors import InputError
 from rgu_opt.first_release import first_digest, first_release_could_state, first_tolerance
+from rgu_opt.goals import relative_gap
 from rgu_opt.model.given_policy import policy_weights
 from rgu_opt.model.policy_classes import PolicyClass
-from rgu_opt.problem import Instance, relative_gap
+from rgu_opt.problem import Instance
 
 FORMAT = 1
 

@@ -123,6 +123,7 @@ class Exploration:
                     if not self._is_terminal(place := waiting.pop()):
                         lines += self._add_rows(blocks, listed[place], actions, noise)
                     self._expanded += 1
+                self._check_size(self._lines + lines)
                 if blocks:
                     self.blocks += blocks
                     self._keep(answers := call(step, blocks, self.states))
@@ -130,7 +131,7 @@ class Exploration:
                         again = partial(call, step, code=self.states)
                         check_repeatable(again, blocks, answers, self.signals[-1][1])
             waiting += range(known, len(listed)) if diving else ()
-            self._check_size()
+            self._check_size(self._lines + self._lines_ahead(waiting))
             self._report(self._expanded, self._expanded + len(waiting))
 
     def _listed(self, actions: Any) -> list[Any]:
@@ -194,19 +195,25 @@ class Exploration:
             line = int(np.searchsorted(self.line_start(), line, "right")) - 1
         return f"step, for {call_text(*calls.nth_call(self.blocks, line))}"
 
-    def _check_size(self) -> None:
+    def _lines_ahead(self, waiting: list[int]) -> int:
+        """No more than these states will have. It is 0 while that is far from the limit."""
+        each = len(self._offered or [0]) * (len(self.common_law.draws) if self.common_law else 1)
+        if self._lines + each * len(waiting) <= MOST_LINES:
+            return 0
+        return each * sum(not self._is_terminal(place) for place in waiting)
+
+    def _check_size(self, lines: int) -> None:
         most = self._dynamics.most_states
-        if len(self.states) <= most and self._lines <= MOST_LINES:
-            return
-        passed = (
-            f"{most:,} states (max_states)"
-            if len(self.states) > most
-            else f"{MOST_LINES:,} transitions"
-        )
-        raise InputError(
-            f"the model passes the limit of {passed}. {self._growth()} Bound it in step, with min "
-            "or max, or by rounding; or end the process there."
-        )
+        if len(self.states) > most:
+            raise InputError(
+                f"the model passes the limit of {most:,} states (max_states). {self._growth()} "
+                "Bound it in step, with min or max, or by rounding; or end the process there."
+            )
+        if lines > MOST_LINES:
+            raise InputError(
+                f"the model passes the limit of {MOST_LINES:,} transitions, with "
+                f"{len(self.states):,} states so far. Use fewer states, actions or draws."
+            )
 
     def _growth(self) -> str:
         """The field that gained most values while the later half of the states was found."""

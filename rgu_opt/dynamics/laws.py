@@ -35,12 +35,18 @@ def law_of(given: Any) -> Law:
             "discrete "
             "scipy distribution, or Empirical(observations)."
         )
+    _check_count(len(draws))
     masses = checks.float_array(chances, "the noise's chances").ravel()
     masses = checks.checked_masses(masses, "the chance", lambda k: f"the noise's draw {draws[k]!r}")
     if not abs(masses.sum() - 1) <= checks.SUM_TOLERANCE or len(masses) != len(draws):
         raise InputError(f"the noise's chances sum to {masses.sum():.9g}. Make them sum to 1.")
     plain = [draw.item() if isinstance(draw, np.generic) else draw for draw in draws]
     return Law(plain, masses / masses.sum(), lost)
+
+
+def _check_count(count: float) -> None:
+    if not count <= MOST_DRAWS:
+        raise InputError(f"the noise has over {MOST_DRAWS:,} values. Group them: {{draw: chance}}.")
 
 
 def _from_scipy(law: Any) -> tuple[list[Any], Any, float]:
@@ -64,8 +70,7 @@ def _from_scipy(law: Any) -> tuple[list[Any], Any, float]:
         last = float(quantile(1 - TAIL))
     else:
         last = high
-    if not last - first < MOST_DRAWS:
-        raise InputError(f"the noise has over {MOST_DRAWS:,} values. Group them: {{draw: chance}}.")
+    _check_count(last - first + 1)
     draws = first + np.arange(round(last - first) + 1)
     chances, draws = law.pmf(draws), draws.astype(int) if first.is_integer() else draws
     lost = max(1 - float(chances.sum()), 1e-16) if (first, last) != (low, high) else 0.0

@@ -17,7 +17,8 @@ from rgu_opt.model import checks
 from rgu_opt.model.arrays import Bools, Floats, Ints
 from rgu_opt.model.labels import Labels, as_label
 
-STATE_FIRST, ACTION_FIRST = LAYOUTS = "state-first", "action-first"
+ACTION_FIRST = "action-first"
+LAYOUTS = "state-first", ACTION_FIRST
 
 
 def _numbers(given: Any, name: str) -> Any:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rgu_opt.goals import Goal
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.controller import Controller
 from rgu_opt.model.mdp import Kernel
-from rgu_opt.problem import Goal
 from rgu_opt.proofs.parts import (
     ByInduction,
     ControllerGuarantee,

@@ -18,10 +18,6 @@ from rgu_opt.reductions.base import MOST_COPIED_ENTRIES, Reduction, copied_model
 _PAST_THE_HORIZON = "(past the horizon)"
 
 
-def unrolled_size(model: Model) -> int:
-    return sum(stage.entry_count for stage in model.by_period)
-
-
 class Unrolling(Reduction):
     def __init__(self, schedule: Schedule, every_state: bool) -> None:
         """Unless it keeps `every_state`, it drops the pairs that the start cannot reach."""

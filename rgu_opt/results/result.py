@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from rgu_opt.errors import InputError, InternalError
+from rgu_opt.goals import relative_gap
 from rgu_opt.model.arrays import Floats, spread
 from rgu_opt.model.digraph import reached_from, recurrent_states, strong_components
 from rgu_opt.model.policy_classes import combinations
-from rgu_opt.problem import Instance, relative_gap
+from rgu_opt.problem import Instance
 from rgu_opt.proofs.memory import labelled_policy
 from rgu_opt.proofs.scores import Scored
 from rgu_opt.proofs.writer import certificate_record

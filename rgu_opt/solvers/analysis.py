@@ -10,11 +10,12 @@ from rgu_opt.bellman.operator import Bellman
 from rgu_opt.bellman.solving import evaluate
 from rgu_opt.bellman.undiscounted_chain import chain_of
 from rgu_opt.clock import Clock
+from rgu_opt.goals import Goal
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.mdp import Kernel
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.model.risk import WORST_CASE
-from rgu_opt.problem import Goal, Instance
+from rgu_opt.problem import Instance
 from rgu_opt.proofs.scores import Score, Scored
 from rgu_opt.results.outcome import Analysis
 from rgu_opt.solvers.adaptive.chain import pooled_occupancy

@@ -12,10 +12,11 @@ from rgu_opt.bellman.undiscounted_chain import chain_of
 from rgu_opt.checker.fields import Uncheckable
 from rgu_opt.checker.steps import Envelope
 from rgu_opt.clock import Clock, run_is_late
+from rgu_opt.goals import Goal
 from rgu_opt.model.arrays import Floats, normalised, sums
 from rgu_opt.model.mdp import Kernel
 from rgu_opt.model.occupancy import Occupancy
-from rgu_opt.problem import Goal, Instance
+from rgu_opt.problem import Instance
 from rgu_opt.proofs.parts import (
     LagrangianBound,
     ModelViolations,

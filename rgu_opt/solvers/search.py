@@ -12,9 +12,10 @@ import numpy as np
 
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.clock import Clock
+from rgu_opt.goals import Goal, relative_gap
 from rgu_opt.model.arrays import Bools, Floats, pure_at
 from rgu_opt.oracles.deterministic import DeterministicNature
-from rgu_opt.problem import Goal, Instance, relative_gap
+from rgu_opt.problem import Instance
 from rgu_opt.proofs.parts import LagrangianBound
 from rgu_opt.proofs.scores import Bound, Score, Scored
 from rgu_opt.results.outcome import Gaps, MemberLevels, Progress, Stop

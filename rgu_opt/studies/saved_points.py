@@ -13,7 +13,7 @@ from rgu_opt.errors import InputError, warn
 from rgu_opt.files import PathLike, check_writable, write_text
 from rgu_opt.first_release import first_digest, first_digest_is_complete
 from rgu_opt.formats.results import read_result
-from rgu_opt.problem import relative_gap
+from rgu_opt.goals import relative_gap
 from rgu_opt.solvers.run import ABSOLUTE_GAP
 
 NUMBERS = "value", "bound", "gap", "nominal"

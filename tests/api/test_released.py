@@ -7,6 +7,7 @@ import pytest
 from support import ROOT
 
 import rgu_opt as rgu
+from rgu_opt.formats.results import read_result
 
 RELEASED = ROOT / "tests/released"
 MODELS = sorted(RELEASED.glob("*/*.toml"))
@@ -14,13 +15,29 @@ MODELS = sorted(RELEASED.glob("*/*.toml"))
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_a_released_model_and_its_result(model):
-    problem, stored = rgu.load(model), json.loads(model.with_suffix(".json").read_text())
+    problem, stored = rgu.load(model), read_result(next(model.parent.glob(f"{model.stem}.json*")))
     assert (verification := rgu.verify(problem, stored)), str(verification)
     fresh = json.loads(problem.solve(gap=0.05).to_json())
     assert fresh.keys() >= stored.keys()
     assert fresh["status"] == stored["status"]
     if stored["status"] != "infeasible":
         assert fresh["value"] == pytest.approx(stored["value"], rel=0.05, abs=1e-9)
+
+
+def test_a_released_family_is_checked_without_its_rule():
+    folder = RELEASED / "0.2.0"
+    problem = rgu.load(folder / "weighted.toml")
+    assert rgu.verify(problem, folder / "family.json.gz")
+    stored = read_result(folder / "family.json.gz")
+    assert problem.evaluate(folder / "family.json.gz").value == pytest.approx(stored["value"])
+
+
+def test_released_sweep_points_with_memory_are_not_solved_again(tmp_path):
+    folder = shutil.copytree(RELEASED / "0.2.0/points", tmp_path / "points")
+    files = set(folder.iterdir())
+    problem = rgu.load(RELEASED / "0.2.0/memory.toml")
+    points = rgu.sweep(problem, "limit", [0.42, 0.45], save=folder, jobs=1, gap=0.05)
+    assert set(points.seconds) == {json.loads(file.read_text())["seconds"] for file in files}
 
 
 def test_released_sweep_points_are_not_solved_again(tmp_path):

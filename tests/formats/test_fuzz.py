@@ -11,12 +11,13 @@ import re
 import time
 
 import pytest
-from support import CASES
+from support import CASES, ROOT
 from test_model_checkers import DRN, STORM
 from test_periods import BY_PERIOD
 from test_sources import PRISM
 
 import rgu_opt as rgu
+from rgu_opt.formats.results import read_result
 
 SECONDS = float(os.environ.get("FUZZ_SECONDS", 0))
 SLICE = 300
@@ -105,6 +106,53 @@ LAYOUTS = {
     "chain": "from;to;p\na;b;1\nb;a;0,5\nb;b;0,5\n",
     "fields": "state,age,kind\na,1,good\nb,2.5,bad\n",
     "steps": "unit,week,state,action,cost\nA,1,a,go,1\nA,2,b,go,2\nA,3,a,go,1\nB,1,b,go,2\n",
+}
+MODELS = """scenario,state,action,next_state,probability,cost
+x,a,go,a,0.5,1
+x,a,go,b,0.5,1
+x,a,stop,b,1,2
+x,b,go,a,1,0.5
+y,a,go,b,1,3
+y,a,stop,b,1,2
+y,b,go,a,1,0.5
+"""
+SHARED = {
+    "models.csv": MODELS,
+    "held_out.csv": MODELS,
+    "models.toml": """[mdp]
+transitions = "models.csv"
+discount = 0.9
+initial = "a"
+[ambiguity]
+set = "models"
+risk = "cvar"
+level = 0.5
+weights = { x = 1, y = 2 }
+[problem]
+minimize = "total(cost)"
+[policy]
+kind = "monotone"
+order = ["go", "stop"]
+increasing = ["state"]
+""",
+    "law.csv": """state,action,next_state,probability,demand,cost
+a,go,a,0.25,0,1
+a,go,b,0.75,1,2
+b,go,a,0.25,0,0
+b,go,a,0.75,1,3
+""",
+    "law.toml": """[mdp]
+transitions = "law.csv"
+noise = "demand"
+discount = 0.9
+initial = "a"
+[ambiguity]
+set = "l1"
+radius = 0.2
+shared = true
+[problem]
+minimize = "total(cost)"
+""",
 }
 BMDP = "3\n2\n1\n2\n0 0 0 0.2 0.6\n0 0 1 0.3 0.9\n0 1 2 1 1\n1 0 2 1.0 1.0\n"
 
@@ -211,6 +259,35 @@ def bmdp(folder):
     return attempt
 
 
+def shared_sets(folder):
+    def attempt(chance):
+        chosen = chance.choice(list(SHARED))
+        for name, text in SHARED.items():
+            changed = mutated(text, chance) if name == chosen else text
+            (folder / name).write_text(changed, encoding="utf-8")
+        problem = rgu.load(folder / ("law.toml" if "law" in chosen else "models.toml"))
+        if chosen == "held_out.csv":
+            problem.evaluate({"a": "go", "b": "go"}).by_model(folder / chosen)
+        elif chosen == "models.toml":
+            problem.solve(time_limit=0.01)  # only then is the class of policies built
+
+    return attempt
+
+
+def controllers(folder):
+    problem = rgu.load(CASES / "budget_6x2_r20.toml")
+    policy = problem.solve(policy=rgu.Adaptive(), gap=0.05).policy
+    tables = {"start": policy.start(), "actions": policy.to_frame(), "updates": policy.updates()}
+    texts = {name: table.to_csv(index=False) for name, table in tables.items()}
+
+    def attempt(chance):
+        chosen = chance.choice(list(texts))
+        (path := folder / "part.csv").write_text(mutated(texts[chosen], chance), encoding="utf-8")
+        problem.evaluate(tables | {chosen: path}, time_limit=0.05)
+
+    return attempt
+
+
 def results(folder):
     names = (
         "trap_budget",
@@ -226,6 +303,9 @@ def results(folder):
     )
     problems = [rgu.load(CASES / f"{name}.toml") for name in names]
     pairs = [(problem, problem.solve(gap=0.01).to_json()) for problem in problems]
+    for name in ("models", "regret", "law", "monotone", "tied", "memory", "memory_average"):
+        model = ROOT / f"tests/released/0.2.0/{name}.toml"
+        pairs.append((rgu.load(model), json.dumps(read_result(model.with_suffix(".json.gz")))))
 
     def attempt(chance):
         problem, text = chance.choice(pairs)
@@ -240,7 +320,19 @@ def results(folder):
 
 @pytest.mark.filterwarnings("ignore::rgu_opt.errors.ModelWarning")
 @pytest.mark.parametrize(
-    "parser", [expressions, model_files, prism, storm, periods, layouts, bmdp, results]
+    "parser",
+    [
+        expressions,
+        model_files,
+        prism,
+        storm,
+        periods,
+        layouts,
+        bmdp,
+        shared_sets,
+        controllers,
+        results,
+    ],
 )
 def test_only_our_error_comes_out(parser, tmp_path):
     (tmp_path / "table.csv").write_text(TABLE)

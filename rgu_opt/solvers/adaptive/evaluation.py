@@ -12,13 +12,14 @@ import numpy as np
 from rgu_opt.checker.controller import ControllerSteps
 from rgu_opt.checker.fields import Rejected, Uncheckable
 from rgu_opt.clock import Clock
+from rgu_opt.goals import Goal
 from rgu_opt.model.arrays import Bools, Floats, Ints, frozen, sums
 from rgu_opt.model.controller import Controller, Nodes
 from rgu_opt.model.digraph import reached_from
 from rgu_opt.model.mdp import Kernel
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.oracles.stage import Response, StageGame
-from rgu_opt.problem import Goal, Instance
+from rgu_opt.problem import Instance
 from rgu_opt.proofs.parts import (
     ControllerGuarantee,
     ControllerViolation,

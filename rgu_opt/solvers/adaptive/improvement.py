@@ -19,13 +19,8 @@ from rgu_opt.problem import Instance
 from rgu_opt.solvers.adaptive.chain import carry_of
 from rgu_opt.solvers.adaptive.evaluation import NodeNature
 from rgu_opt.solvers.adaptive.frontier import Frontier, best_nodes, frontier_of
-from rgu_opt.solvers.adaptive.node_program import (
-    Bundle,
-    NodeData,
-    Proposal,
-    node_workspace,
-    solve_nodes,
-)
+from rgu_opt.solvers.adaptive.node_data import Bundle, NodeData, Proposal, node_workspace
+from rgu_opt.solvers.adaptive.node_program import solve_nodes
 from rgu_opt.solvers.adaptive.settings import TUNING
 from rgu_opt.threads import on_threads, shares
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from rgu_opt.bellman.chain import Chain
 from rgu_opt.bellman.gradients import Gradient, exact_gradient
+from rgu_opt.goals import Goal
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.parameters import Parameterisation
 from rgu_opt.oracles.compiled.projection import onto_box
-from rgu_opt.problem import Goal
 from rgu_opt.solvers.descent_ascent.sampling import Sampler, Sampling
 from rgu_opt.solvers.search import Search
 

@@ -18,11 +18,11 @@ import numpy as np
 from rgu_opt.bellman.flow import FlowEquations
 from rgu_opt.clock import Clock
 from rgu_opt.deferred import cp
+from rgu_opt.goals import Goal
 from rgu_opt.model.arrays import Floats
 from rgu_opt.model.cone_form import row_sums
 from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.model.occupancy import Occupancy
-from rgu_opt.problem import Goal
 from rgu_opt.proofs.parts import Tangent
 from rgu_opt.solvers.conic import solve_within
 from rgu_opt.solvers.lagrangian.settings import TUNING

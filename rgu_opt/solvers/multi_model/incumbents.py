@@ -10,8 +10,8 @@ import math
 import numpy as np
 
 from rgu_opt.clock import Clock
+from rgu_opt.goals import relative_gap
 from rgu_opt.model.arrays import Floats, normalised
-from rgu_opt.problem import relative_gap
 from rgu_opt.proofs.scores import Score
 from rgu_opt.solvers.first_order.descent import descend
 from rgu_opt.solvers.first_order.linear_model import Evaluated, Evaluator, Limits

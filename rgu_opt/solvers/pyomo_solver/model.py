@@ -27,10 +27,11 @@ from rgu_opt.bellman.solving import evaluate, optimise
 from rgu_opt.clock import Clock
 from rgu_opt.deferred import pyo
 from rgu_opt.errors import InputError
+from rgu_opt.goals import Goal
 from rgu_opt.model.arrays import Floats, first_true, minima, normalised, sums
 from rgu_opt.model.cone_form import ConeForm
 from rgu_opt.model.mdp import Model
-from rgu_opt.problem import Goal, Instance
+from rgu_opt.problem import Instance
 from rgu_opt.sets.entries import Entries
 from rgu_opt.solvers.global_solver.step_limit import highest_total
 from rgu_opt.terms.function import Linear

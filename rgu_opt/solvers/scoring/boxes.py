@@ -146,8 +146,8 @@ class BoxSearch:
                 leaf = self._leaf(box, self.root, height)
         self.roundoff, self._leaves = worst.evaluation.roundoff, []
         self._queue(leaf)
-        for start in [worst, *extremes]:
-            self._climb(start, clock)
+        for found in [worst, *extremes]:
+            self._climb(found, clock)
         for _ in range(TUNING.ascents if function.feature_count > 2 and self.opened else 0):
             self._climb(
                 respond_to(bellman, function, policy, random_cost(function, random), clock), clock

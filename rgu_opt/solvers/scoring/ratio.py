@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from rgu_opt.clock import Clock
+from rgu_opt.goals import Goal
 from rgu_opt.model.occupancy import Occupancy
-from rgu_opt.problem import Goal
 from rgu_opt.proofs.scores import Score
 from rgu_opt.solvers.scoring.settings import TUNING
 
