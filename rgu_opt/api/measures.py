@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -117,8 +117,21 @@ def measure(result: Result, given: Any, sense: str | None, request: run.Request)
     found = {
         own: _scored(result, subject, own, half if len(signs) > 1 else request) for own in signs
     }
-    highest, lowest = (found.get(own, (None, None))[1] for own in (1, -1))
-    return Measurement(name, found[signs[0]][0], lowest, highest, sense)
+    ends = {own: found.get(own, (None, None))[1] for own in (1, -1)}
+    for sign, level in _proved_levels(result, name):
+        ends[sign] = level if ends[sign] is None else sign * min(sign * level, sign * ends[sign])
+    return Measurement(name, found[signs[0]][0], ends[-1], ends[1], sense)
+
+
+def _proved_levels(result: Result, name: str) -> Iterator[tuple[int, float]]:
+    """Of the goals that are this expression, with their signs. The run may have proved more."""
+    stated = result.instance.specification
+    subjects = stated.objective, *(own.subject for own in stated.constraints)
+    levels = result.value, *(own.worst_case for own in result.constraints)
+    for subject, goal, level in zip(subjects, result.instance.goals, levels, strict=True):
+        worst = goal.risk.weights is None and not goal.risk.is_regret
+        if worst and level is not None and str(subject) == name and goal.function.as_linear():
+            yield goal.sign, level
 
 
 def listed(measures: Any) -> list[Any]:

@@ -15,7 +15,7 @@ from rgu_opt.api.solution import Solution
 from rgu_opt.api.targets import with_targets
 from rgu_opt.deferred import pd
 from rgu_opt.errors import InputError, located, warn
-from rgu_opt.files import PathLike
+from rgu_opt.files import PathLike, unzipped_name
 from rgu_opt.formats.expressions import constraint_list, parse_expression
 from rgu_opt.formats.model_file import is_bare_table, read_model
 from rgu_opt.model.arrays import first_true
@@ -206,7 +206,8 @@ class Problem:
         """A line for each named policy, in any form that `evaluate` takes.
 
         Each goal, and each further expression in `measures`, has its worst and nominal level, and
-        their increments over the first policy. The last columns give the nominal cost per unit
+        their increments over the first policy. Under `Models`, a goal's "worst" is its chosen risk,
+        such as the mean. The last columns give the nominal cost per unit
         gained. They are blank where one of the two policies is better in both.
         """
         policies, measures = checked_policies(policies), listed(measures)
@@ -272,6 +273,11 @@ def _warn_of_unpaid(stated: Specification) -> None:
 
 def load(path: PathLike, **overrides: Any) -> Problem:
     """The problem in a model file, or in a bare table. Keywords override the file's keys."""
+    if unzipped_name(path).lower().endswith(".json"):
+        raise InputError(
+            f"{path} is a result, and holds no model. Give it to verify, or to problem.evaluate, "
+            "which returns its policy."
+        )
     declared = read_model(path, overrides, Polyhedron)
     own_goals = not (is_bare_table(path) or {"minimize", "maximize", "subject_to"} & set(overrides))
     with located(str(path)):

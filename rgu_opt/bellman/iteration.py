@@ -45,10 +45,13 @@ def _wanted_span(step: BellmanStep, gap: float) -> float:
 
 
 class _Stall:
-    def __init__(self) -> None:
-        self.best, self._count = math.inf, 0
+    def __init__(self, cost: Linear) -> None:
+        self.best, self._count, self._cost, self._first = math.inf, 0, cost, 0.0
 
     def seen(self, step: BellmanStep) -> bool:
+        self._first = self._first or step.largest + self._cost.largest_cost
+        if step.largest > TUNING.divergence * self._first:
+            return True
         if step.span < TUNING.progress * self.best:
             self.best, self._count = step.span, 0
         elif step.span <= TUNING.near_roundoff * step.roundoff:
@@ -86,7 +89,7 @@ def _iterate_nature(
     wanted: Callable[[BellmanStep], float],
 ) -> tuple[Floats, BellmanStep]:
     """Nature's own policy iteration. Cut short, it returns the values that prove most."""
-    stall, setbacks, best = _Stall(), _Setbacks(), (math.inf, values)
+    stall, setbacks, best = _Stall(cost), _Setbacks(), (math.inf, values)
     while True:
         step = bellman.respond(cost, policy, values)
         enough = wanted(step)
@@ -236,7 +239,7 @@ def optimise(
     elif values is None:  # a first step from 0 would find the cheapest rows, and need no kernel
         values = minima(cost.row, model.state_start)
         values = values - (values.max() + values.min()) / 2
-    policy, stall, best = np.empty(model.row_count), _Stall(), None
+    policy, stall, best = np.empty(model.row_count), _Stall(cost), None
     improvement = _PolicyIteration(bellman, cost, policy, clock)
     while True:
         step = bellman.update(cost, policy, values)

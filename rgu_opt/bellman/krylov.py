@@ -100,4 +100,9 @@ def _bicgstab(
             found[k] += length * change[k]
             residual[k] -= length * product[k]
         size = _size(residual, system.transposed)
-    return size <= enough, size < first
+    # On an ill-conditioned system, the residual that was carried along drifts from the true one.
+    _apply(system, deflation, found, image)
+    for k in range(len(right)):
+        residual[k] = right[k] - image[k]
+    left, rounding = _size(residual, system.transposed), 1e-14 * _size(found, system.transposed)
+    return size <= enough and left <= min(4 * enough + rounding, first), left < first

@@ -199,7 +199,7 @@ class Majorant:
         """Whether anything changed that the start can feel."""
         start, node, values = self._model.entry_start, self._node, self.values
         gain, margin = self._gains(slice(None), values)
-        gain += margin / 2
+        gain = np.nan_to_num(gain + margin / 2, posinf=1e280, neginf=-1e280)
         if self.infinite.any():
             gain[self.infinite[self._target]] = 1e20 * (np.abs(gain).max() or 1.0)
         choice = self._best_choice(gain)

@@ -27,6 +27,7 @@ class DynamicProgrammingTuning:
     # Iteration ends after so many steps without progress, once rounding could be the reason.
     patience: int = 5
     progress: float = 0.9
+    divergence: float = 1e30  # values grow so only where the solves have lost all their digits
     near_roundoff: float = 1e4  # times the allowance for rounding
 
     # Gauss-Seidel sweeps, which follow setbacks on a slowly mixing chain.

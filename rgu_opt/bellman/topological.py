@@ -91,7 +91,7 @@ def _reorder(
 def _step(rows: _Rows, state: int, row: int, values: Floats) -> tuple[float, float, float, float]:
     """T v - v, what it is charged, the chance of leaving, and the least value that may follow.
 
-    That last is minus infinity if a move has a negative cost.
+    That last is minus infinity if a move has a negative cost, or a gain that underflows.
     """
     here = values[unsigned(state)]
     gain, size, leaving, least, exact = 0.0, 0.0, 0.0, math.inf, True
@@ -101,7 +101,8 @@ def _step(rows: _Rows, state: int, row: int, values: Floats) -> tuple[float, flo
         gain += chance * (paid + (there - here))
         size += chance * (abs(paid) + abs(there - here))
         leaving += chance * (target != state)
-        least = min(least, there if paid >= 0 else -math.inf)
+        clear = (paid >= 0) & ((paid + (there - here) <= 0) | (paid + (there - here) > _UNDERFLOW))
+        least = min(least, there if clear else -math.inf)
         exact &= (paid == 0) & (there == here)
     return gain, rows.rate * size + (0.0 if exact else _UNDERFLOW), leaving, least
 

@@ -153,7 +153,12 @@ def _bound_under(
     majorant = player.majorant(model, -cost.by_entry())
     bound, values, envelope = _proved(majorant, -1, check, clock)
     whole = None if envelope is None else Envelope(envelope)
-    runaway = majorant.choice[model.row_start[:-1]] if bound == -math.inf else None
+    reply = majorant.choice[model.row_start[:-1]]
+    runaway = reply if bound == -math.inf else None
+    if worst.high == math.inf and runaway is None:
+        # Beside a huge penalty, idling can look cheap to a discounted game, but not to this reply.
+        other = _improved(bellman, cost, reply, bellman.nature.center, clock)
+        policy, worst = other if other[1].high < math.inf else (policy, worst)
     roundoff = 1e-13 * abs(bound) if runaway is None else 0.0
     return SaddlePoint(policy, worst, bound, roundoff, values, chosen, members, whole, runaway)
 

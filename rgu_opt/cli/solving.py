@@ -190,11 +190,17 @@ def verify(
     with plain_messages():
         from rgu_opt.api.problem import load
         from rgu_opt.api.verification import verify_data
+        from rgu_opt.formats.model_file import is_bare_table
         from rgu_opt.formats.results import read_result, recorded_overrides
 
         data = read_result(result)
         with located(str(result)):
             overrides = recorded_overrides(data)
+        if is_bare_table(model) and not overrides:
+            raise InputError(
+                f"{result} was not solved from a bare table. Give its model file. For a model that "
+                "was built in Python, call verify(problem, result) there."
+            )
         if overrides:
             show(f"The result is of the model with these settings changed: {overrides}")
         problem = load(model, **overrides)

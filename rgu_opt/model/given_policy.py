@@ -139,8 +139,10 @@ def _asked(model: Model, rule: Any) -> dict[str, Any]:
         try:
             choices[model.states[state]] = rule(model.states.natural[state])
         except Exception as error:
+            miscalled = isinstance(error, TypeError) and "argument" in str(error)
             raise InputError(
                 f"the policy failed in state {model.states[state]}: {type(error).__name__}: {error}"
+                + ". Write it as rule(state), or rule(state, period) with that name." * miscalled
             ) from error
     return choices
 

@@ -1,6 +1,7 @@
 """A kernel as a table of what differs from the nominal one."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from rgu_opt.model.arrays import Floats, Ints
 from rgu_opt.model.criteria.horizon import Horizon
 from rgu_opt.model.labels import Labels
 from rgu_opt.model.mdp import Kernel, Model
+from rgu_opt.model.moves import Moves
 from rgu_opt.model.occupancy import Occupancy
 
 MOST_MOVES_BY_PERIOD = 10_000  # of a horizon that is not unrolled, over all its periods
@@ -37,6 +39,18 @@ def named_moves(model: Model, periods: Labels, entries: Ints, successor: Ints) -
 
 def _largest_first(shift: Floats, change: Floats) -> Ints:
     return np.lexsort((-change, -np.abs(shift).round(14)))
+
+
+def pooled(occupancy: Occupancy, best: Kernel | None) -> tuple[Occupancy, Kernel | None]:
+    """Models whose signals differ list a move once each. Here its first entry has all of it."""
+    model, move = occupancy.model, Moves.of(occupancy.model)[1]
+    first = np.unique(move, return_index=True)[1][move]
+
+    def joined(kernel: Kernel) -> Kernel:
+        return kernel._replace(probability=np.bincount(first, kernel.probability, len(first)))
+
+    model = replace(model, probability=joined(model.nominal_kernel).probability)
+    return replace(occupancy, model=model, kernel=joined(occupancy.kernel)), best and joined(best)
 
 
 def _moves(occupancy: Occupancy, periods: Labels, best: Kernel | None, most: int | None) -> Columns:

@@ -18,7 +18,7 @@ from rgu_opt.problem import Instance
 from rgu_opt.proofs.memory import labelled_policy
 from rgu_opt.proofs.scores import Scored
 from rgu_opt.proofs.writer import certificate_record
-from rgu_opt.results.kernels import moved_transitions
+from rgu_opt.results.kernels import moved_transitions, pooled
 from rgu_opt.results.outcome import Outcome, Status
 
 
@@ -207,11 +207,13 @@ class Result:
 
     def moved_transitions(self, goal: int) -> dict[str, list[Any]]:
         best_case = self.analysis.best_case(goal)
+        best = None if best_case is None else best_case[1]
         instance, occupancies = self.instance, self.analysis.occupancies(goal)
         periods = instance.specification.model.period_labels
-        return moved_transitions(
-            occupancies, periods, best_case and best_case[1], bool(instance.by_period)
-        )
+        if instance.model_names is not None:
+            worst, best = pooled(next(iter(occupancies)), best)
+            occupancies = [worst]
+        return moved_transitions(occupancies, periods, best, bool(instance.by_period))
 
     def time_in_states(self, goal: int | None) -> Floats:
         """The occupancy of the user's states, over all periods. Endless visits count as none."""

@@ -41,7 +41,10 @@ def summary(result: Result) -> str:
         if len(moves := move_rows(result, _MOVES_SHOWN)) > 1:
             parts.append("What nature moves most against the objective:\n" + text_table(moves))
     outcome = result.outcome
-    ran = f"{outcome.method}; {_STOPS[outcome.stopped]} after {outcome.seconds:.2f} s"
+    stop, limit = _STOPS[outcome.stopped], outcome.settings.get("time_limit") or 0
+    if outcome.stopped == "time limit" and outcome.seconds < 0.8 * limit:
+        stop = "stopped, with a step cut short by the time limit,"
+    ran = f"{outcome.method}; {stop} after {outcome.seconds:.2f} s"
     parts.append(text_table([*assumptions(result), ("Method", ran)]))
     return "\n\n".join(parts)
 
@@ -117,6 +120,12 @@ def criterion_notes(result: Result) -> Iterator[str]:
                 f"{instance.objective.sign * level:.4g}. Ask for one with policy=Adaptive() "
                 "(--adaptive)."
             )
+    endless = result.policy is None and result.status == "unknown" and not criterion.unit_mass
+    if endless and result.constraints and all(map(_is_met_alone, result.constraints)):
+        yield (
+            "A policy that meets the limits may have to run for ever, at an infinite cost. If so, "
+            "loosen a limit, or add an action that gives up at a price."
+        )
     if (state := result.idling_state) is not None:
         yield f"A run may never end: it can idle at no cost, in or around state {state!r}."
     if (
@@ -227,6 +236,11 @@ def constraint_rows(result: Result) -> list[tuple[str, ...]]:
     return rows
 
 
+def _is_met_alone(constraint: ConstraintResult) -> bool:
+    sign, level = 1 if constraint.sense == "<=" else -1, constraint.best_level
+    return level is not None and sign * (level - constraint.limit) <= constraint.tolerance
+
+
 def limit_advice(constraint: ConstraintResult) -> str | None:
     """Where no feasible policy was found: the limit that would do, if this one is at fault."""
     if (level := constraint.best_level) is None:
@@ -234,7 +248,7 @@ def limit_advice(constraint: ConstraintResult) -> str | None:
     sign, (verb, side) = (
         (1, ("Raise", "more")) if constraint.sense == "<=" else (-1, ("Lower", "less"))
     )
-    if sign * (level - constraint.limit) <= constraint.tolerance:
+    if _is_met_alone(constraint):
         return f"By itself, {constraint.name!r} can be met: a policy reaches {figure(level)}."
     enough, end = (
         sign * rounded_up(sign * level + 1e-7 * abs(level), 4) + 0.0,

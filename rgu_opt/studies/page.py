@@ -14,6 +14,7 @@ import numpy as np
 
 from rgu_opt.api.solution import Solution
 from rgu_opt.errors import InputError
+from rgu_opt.goals import Goal
 from rgu_opt.model.arrays import Floats, sums
 from rgu_opt.model.policy import Policy
 from rgu_opt.model.policy_classes import MOST_MEMBERS
@@ -141,6 +142,10 @@ def _apart(numbers: Any) -> list[str]:
     return [_number(own, digits) for own in numbers]
 
 
+def _level_words(goal: Goal) -> str:
+    return "worst case" if goal.risk.weights is None else goal.risk.words()
+
+
 def _comparison(rules: dict[str, Result], figures: Any) -> Iterator[str]:
     """`figures` is their table from `comparison`. Its increments count from its first line."""
     if not rules:
@@ -164,10 +169,12 @@ def _comparison(rules: dict[str, Result], figures: Any) -> Iterator[str]:
                 )
                 pairs = zip(_apart([own.worst_case for own in each]), each, strict=True)
                 cells = [f"{cell} ({marks[own.satisfied]})" for cell, own in pairs]
-                rows.append((f"{name} {given.sense} {_number(given.limit)}, worst case", *cells))
-            rows += [(f"{name}, worst case", *cells)] * (
-                name not in limits or name == first.instance.objective.name
-            )
+                level = _level_words(first.instance.constraints[place])
+                rows.append((f"{name} {given.sense} {_number(given.limit)}, {level}", *cells))
+            if name == (objective := first.instance.objective).name:
+                rows.append((f"{name}, {_level_words(objective)}", *cells))
+            elif name not in limits:
+                rows.append((f"{name}, worst case", *cells))
         elif kind == "nominal":
             rows.append((f"{name}, as estimated", *cells))
         elif kind != "worst increment" and figures[column].notna().any():
@@ -230,6 +237,8 @@ def _models(result: Result, sharing: Sharing) -> Iterator[str]:
             f"Knowing the true model beforehand{freed} would improve the guarantee by "
             f"{_number(sharing.information)}. No study can be worth more than that.",
         )
+    elif instance.model_names is not None:
+        yield tag("p", "The value of knowing the true model was not found in the time.", "note")
     if (other := sharing.rectangular) is not None:
         found = f"the best guarantee found for {name} would be {_number(other.value, 6)}"
         if other.value is None:

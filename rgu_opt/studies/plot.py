@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -35,7 +36,11 @@ _STYLE = {
 
 
 def _figure(draw: Callable[..., None]) -> Callable[..., Any]:
+    subject, _, *others = inspect.signature(draw).parameters.values()
+    signature = inspect.Signature([subject, *others])
+
     def drawn(subject: Any, /, *fields: Any, **fixed: Any) -> Any:
+        signature.bind(subject, *fields, **fixed)
         with needing("plot"):
             import matplotlib
             from matplotlib.figure import Figure
@@ -44,6 +49,7 @@ def _figure(draw: Callable[..., None]) -> Callable[..., Any]:
             draw(subject, figure.subplots(), *fields, **fixed)
         return figure
 
+    drawn.__signature__ = signature  # type: ignore[attr-defined]
     return functools.update_wrapper(drawn, draw, ("__name__", "__doc__"), ())
 
 
@@ -167,6 +173,7 @@ def _by_budget(solution: Solution, axes: Any) -> None:
                 )
     axes.set_yticks(range(len(states)), [short(model.states[own]) for own in states])
     axes.set(ylim=(max(len(states), 1) - 0.5, -0.5), xlabel=name)
+    axes.xaxis.set_tick_params(bottom=len(set(budgets)) > 1, labelbottom=len(set(budgets)) > 1)
     axes.figure.set_figheight(1.3 + 0.26 * len(states))
     axes.figure.legend(
         list(drawn.values()),

@@ -117,9 +117,11 @@ def report(
                     sharing = sharing._replace(rectangular=result_of(loose))
         if frontier is True and not comparable:
             frontier = False
+        notes = origin_of(problem).notes
         if frontier is True and not stopped:
             settings = within(0) | {"gap": max(gap, 1e-3), "deterministic": deterministic}
             frontier = _usual_frontier(problem, solution, rules, settings, clock)
+            notes = notes + ["There was no time for a frontier."] * (frontier is None)
         if find_spec("matplotlib") is None:
             warn("the page has no figures. For them: pip install 'rgu-opt[plot]'.")
         write_text(
@@ -130,7 +132,7 @@ def report(
                 results,
                 figures,
                 frontier is not True and frontier,
-                origin_of(problem).notes,
+                notes,
                 sharing,
             ),
         )
@@ -144,7 +146,7 @@ def _usual_frontier(
     settings: dict[str, Any],
     clock: Clock,
 ) -> Any:
-    """The points that there is time for, nearest to the problem's own first."""
+    """The points that there is time for, nearest to the problem's own first. None if too few."""
 
     present: Any = instance_of(problem).set_settings.get("radius")
     if constraints := result_of(solution).constraints:
@@ -174,7 +176,7 @@ def _usual_frontier(
             found.append(sweep(problem, over, [value], constraint=0, jobs=1, **timed))
         slowest = max(slowest, timer.elapsed - seconds)
     if len(found) < 2:
-        return False
+        return None
     points = pd.concat(found).sort_values(over, ignore_index=True)
     # The problem's own point has had more time. Without a gap, it may speak of one policy only.
     if solution.gap is not None:

@@ -1,6 +1,7 @@
 """Totals solved by strong components, against the checker's step and the general method."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.sparse import csgraph, csr_array
 
@@ -88,3 +89,19 @@ def test_a_long_retry_chain_has_its_closed_form():
     solution = problem.solve()
     assert solution.bound <= 4 * 1499 <= solution.value and solution.gap < 1e-10
     assert rgu.verify(problem, solution)
+
+
+@pytest.mark.parametrize(("chance", "idling"), [(1e-100, -1.0), (0.0, 1e-300)])
+def test_numbers_past_floating_point_give_an_honest_answer(chance, idling):
+    lines = [
+        ("s", "idle", "s", 1, idling),
+        ("s", "idle", "end", chance, 0),
+        ("s", "go", "end", 1, -1),
+    ]
+    lines += [(f"unused {k}", "go", "end", 1, 0) for k in range(1000)]
+    table = pd.DataFrame(lines, columns=["state", "action", "next_state", "probability", "cost"])
+    mdp = rgu.MDP.from_table(table, discount=1, initial="s", terminal="end")
+    problem = rgu.Problem(mdp, minimize="total(cost)")
+    solution = problem.solve(time_limit=2)
+    assert not rgu.verify(problem, solution).failed
+    assert solution.bound is None or solution.bound <= (-1e99 if chance else -1)

@@ -282,8 +282,11 @@ def controllers(folder):
 
     def attempt(chance):
         chosen = chance.choice(list(texts))
-        (path := folder / "part.csv").write_text(mutated(texts[chosen], chance), encoding="utf-8")
-        problem.evaluate(tables | {chosen: path}, time_limit=0.05)
+        header, *lines = (line.split(",") for line in mutated(texts[chosen], chance).splitlines())
+        columns = {
+            name: [line[k] for line in lines if k < len(line)] for k, name in enumerate(header)
+        }
+        problem.evaluate(tables | {chosen: columns}, time_limit=0.05)
 
     return attempt
 

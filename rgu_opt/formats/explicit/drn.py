@@ -16,6 +16,7 @@ from rgu_opt.formats.explicit.labelled import (
     StatesByLabel,
     action_names,
     labelled_model,
+    reward_name,
 )
 from rgu_opt.formats.explicit.lines import (
     REAL,
@@ -28,11 +29,13 @@ from rgu_opt.formats.explicit.lines import (
 )
 from rgu_opt.formats.sheets import MOST_BYTES
 from rgu_opt.model.arrays import Bools, Ints, first_true
+from rgu_opt.model.labels import header_key
 from rgu_opt.model.mdp import Model
 
 _VALUE = rf"(?:{REAL}|\[ ?{REAL} ?, ?{REAL} ?\])"
 _REWARDS = r"(?: ?\[((?:[^\[\]]|\[[^\[\]]*\])*)\])?"
 _UNNAMED = "__NOLABEL__"
+_BEFORE_COMMENT = re.compile(r'(?:"[^"]*+"|[^/]|/(?!/))*+')
 # It cuts each line into the word "state" if that is there, a number if one follows, and the rest.
 _OPENING = re.compile(r"\n[^\S\n]*+(state[^\S\n]++)?+([0-9]{1,9}(?![0-9])|)")
 
@@ -71,13 +74,13 @@ class _Body:
         parts = np.array(_OPENING.split("\n" + text)[1:], dtype=object)
         self._words, self._digits = parts[0::3], parts[1::3]
         self._rest, rests = pd.factorize(parts[2::3])
-        self._rests = [" ".join(own.split()) for own in rests]
+        self._rests = [" ".join(_BEFORE_COMMENT.findall(own)[0].split()) for own in rests]
         self.is_state, numbered = self._words.astype(bool), self._digits.astype(bool)
         self.number = np.full(len(numbered), -1)
         self.number[numbered] = list(map(int, self._digits[numbered]))
         bare = ~numbered & ~self.is_state
         self.is_action = bare & self._rest_is(lambda own: own.partition(" ")[0] == "action")
-        skipped = bare & self._rest_is(lambda own: not own or own.startswith("//"))
+        skipped = bare & self._rest_is(lambda own: not own)
         self.is_move = ~(self.is_state | self.is_action | skipped)
         self.unreadable = self.is_move & ~(numbered & self._rest_is(lambda own: own[:1] == ":"))
 
@@ -134,6 +137,8 @@ class _Body:
         rewards, labels = self._fields(
             text, rf"{_REWARDS} ?([^\[{{!].*)?", "state 0 [rewards] labels"
         )
+        if "[" in re.sub(r'"[^"]+"', "", labels or ""):
+            raise self.line.fault("rewards follow a label. Write state 0 [rewards] labels")
         return self._rewards(rewards), [
             a or b for a, b in re.findall(r'"([^"]+)"|(\S+)', labels or "")
         ]
@@ -181,6 +186,8 @@ def model_from_drn(path: PathLike, **settings: Any) -> Model:
         states = int(header["nr_states"].fields(WHOLE, "the number of states")[0])
         # One reward model may have no name.
         names = header["reward_models"].text.split() if "reward_models" in header else []
+        if len({header_key(reward_name(own)) for own in names}) < len(names):
+            raise header["reward_models"].fault("two reward models have one name. Rename one")
         body = _Body(file.read(), header["model"], len(names) or 1)
     _check_order(body, states)
     heads, actions, moves = map(np.flatnonzero, (body.is_state, body.is_action, body.is_move))

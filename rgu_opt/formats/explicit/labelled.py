@@ -50,6 +50,10 @@ def _free_name(name: str, prefix: str, taken: Iterable[str]) -> str:
     return f"{prefix}_{name}" if header_key(name) in map(header_key, taken) else name
 
 
+def reward_name(name: str) -> str:
+    return _free_name(name, "reward", RESERVED)
+
+
 def labelled_model(
     path: PathLike,
     frame: pd.DataFrame,
@@ -62,7 +66,7 @@ def labelled_model(
         settings["initial"] = dict.fromkeys(starts, 1 / len(set(starts)))
     named = terminal_labels(settings.get("terminal", ()))
     terminal = settings["terminal"] = [str(s) for name in named for s in labels.get(name, [name])]
-    signals = {_free_name(name, "reward", RESERVED): values for name, values in rewards.items()}
+    signals = {reward_name(name): values for name, values in rewards.items()}
     frame, taken, unusable, marked = (
         frame.drop(columns="choice"),
         [*RESERVED, "reward", *signals],

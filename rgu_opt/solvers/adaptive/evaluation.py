@@ -13,7 +13,7 @@ from rgu_opt.checker.controller import ControllerSteps
 from rgu_opt.checker.fields import Rejected, Uncheckable
 from rgu_opt.clock import Clock
 from rgu_opt.goals import Goal
-from rgu_opt.model.arrays import Bools, Floats, Ints, frozen, sums
+from rgu_opt.model.arrays import EPSILON, Bools, Floats, Ints, frozen, sums
 from rgu_opt.model.controller import Controller, Nodes
 from rgu_opt.model.digraph import reached_from
 from rgu_opt.model.mdp import Kernel
@@ -159,13 +159,16 @@ class ControllerScorer:
         first = self.controller.start * self._instance.model.initial[self._nodes.state] > 0
         return reached_from(first, *self._edges)
 
-    def _envelope(self, cost: Linear, residual: Callable[[], Floats]) -> Floats | None:
+    def _envelope(
+        self, cost: Linear, values: Floats, residual: Callable[[], Floats]
+    ) -> Floats | None:
         """It leaves out the nodes that are never reached."""
         if cost.model.criterion.contracts:
             return None
         if not cost.model.criterion.is_average:
             return 1.0 * ~self._reached
-        stepped = residual()
+        # The tables of a result are normalised again when they are read, which moves last digits.
+        stepped = residual() + 32 * EPSILON * (np.ptp(values) + cost.largest_cost)
         return np.where(self._reached, stepped[self._reached].max(), stepped.max())
 
     def _steps(self, cost: Linear) -> ControllerSteps:
@@ -185,7 +188,7 @@ class ControllerScorer:
             gains = partial(steps.gains, steps.cost(cost), steps.policy, values)
             multipliers = self._nature.all_multipliers(gains)
             residual = partial(steps.highest_residual, cost, values, multipliers)
-            proof = NodeValues(values, multipliers, self._envelope(cost, residual))
+            proof = NodeValues(values, multipliers, self._envelope(cost, values, residual))
             try:
                 high = float(steps.highest(cost, *proof))
             except Rejected:
@@ -253,7 +256,7 @@ class ControllerScorer:
             try:
                 member = steps.member(*witnessed)
                 residual = partial(steps.negated_lowest_residual, cost, member, values)
-                proof = NodeValues(values, [], self._envelope(cost, residual))
+                proof = NodeValues(values, [], self._envelope(cost, values, residual))
                 lower = steps.lowest(cost, member, values, proof.unreached)
             except (Rejected, Uncheckable):
                 continue

@@ -192,7 +192,9 @@ class BudgetSearch:
 
         def center() -> Floats:
             prices = [_shares(own.prices * improvement.units) for own in self._starts(places)]
-            return _shares(np.mean(prices, axis=0) + 0.01)
+            # Beside a chance, a discounted goal's mass at the start is small.
+            masses = [own.model.criterion.per_step(1.0) for own in improvement.costs]
+            return _shares((np.mean(prices, axis=0) + 0.01) * masses)
 
         steps = [0 * improvement.units] * TUNING.price_updates + [
             side * step * own

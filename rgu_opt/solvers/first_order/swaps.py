@@ -64,7 +64,8 @@ def kicked(evaluator: Evaluator, policy: Floats, random: np.random.Generator) ->
     options = np.flatnonzero((model.choice == 0) & space.cells.allowed)
     if not len(options):
         return policy
-    sizes = np.abs(effects[options]) @ model.weights
+    # A total for ever may be infinite, and its effects and weights then mean nothing.
+    sizes = np.minimum(np.nan_to_num(np.abs(effects[options]) @ np.abs(model.weights)), 1e100)
     chances = np.sqrt(sizes) / (1 + (sizes / (np.median(sizes[sizes > 0]) if sizes.any() else 1.0)))
     chances = chances + 1e-3 * chances.mean() + 1e-300
     options = random.choice(options, random.choice(TUNING.kicks), p=chances / chances.sum())
