@@ -13,15 +13,18 @@ from benchmarks.timing import header, row, timed
 SET, COST = rgu.L1(0.1), {"minimize": "per_step(cost)"}
 
 
-def ending(states: int) -> rgu.MDP:
-    """A queue that runs until it is empty, or overflows."""
-    arrays, full = waiting(states), np.zeros((states, 3))
-    full[-2] = 1.0
-    signals = {"cost": arrays.cost, "full": full}
-    start = {states - 9: 1.0}
-    return rgu.MDP.from_arrays(
-        arrays.kernel, signals, discount=1, initial=start, terminal=[0], layout="state-first"
-    )
+def emptying(states: int) -> rgu.MDP:
+    """A queue that runs until it is empty."""
+    arrays = waiting(states)
+    arrays.cost[0] = 0.0
+    return arrays.mdp(1, terminal=[0])
+
+
+def pits(states: int) -> rgu.MDP:
+    """A run ends in one cell of 25. Half of those are pits."""
+    arrays = gridworld(round(states**0.5))
+    kind = np.random.default_rng(0).integers(50, size=len(arrays.cost))
+    return arrays.mdp(1, terminal=np.flatnonzero(kind < 2).tolist(), pit=1.0 * (kind == 0))
 
 
 def models(states: int, count: int) -> rgu.MDP:
@@ -48,8 +51,8 @@ JOBS = {
         ROBUST,
         1e-6,
     ),
-    "total, queue": (ending, 10_000, ROBUST | {"minimize": "total(cost)"}, 1e-6),
-    "chance, queue": (ending, 10_000, ROBUST | {"minimize": "probability(full)"}, 1e-6),
+    "total, queue": (emptying, 10_000, ROBUST | {"minimize": "total(cost)"}, 1e-6),
+    "chance, gridworld": (pits, 2500, ROBUST | {"minimize": "probability(pit)"}, 1e-6),
     "average, random": (lambda n: random_sparse(n, 4, 5).mdp(1), 10_000, ROBUST, 1e-6),
     "average, inventory": (lambda n: inventory(n, 8, 3.0).mdp(1), 2000, ROBUST, 1e-6),
     "`Models`, by states": (lambda n: models(n, 10), 1000, MEAN, 0.02),
@@ -70,7 +73,7 @@ def measured(solve: Callable[[], rgu.Solution]) -> tuple[float, int]:
 
 
 def solved(mdp: rgu.MDP, goals: dict, gap: float) -> rgu.Solution:
-    return rgu.Problem(mdp, **goals).solve(gap=gap)
+    return rgu.Problem(mdp, **goals).solve(gap=gap, time_limit=30)
 
 
 def main() -> None:

@@ -23,6 +23,7 @@ class Arrays(NamedTuple):
         bounded: bool = False,
         horizon: int | None = None,
         initial: Any = "uniform",
+        terminal: Any = (),
         **signals: np.ndarray,
     ) -> rgu.MDP:
         return rgu.MDP.from_arrays(
@@ -32,6 +33,7 @@ class Arrays(NamedTuple):
             horizon=horizon,
             layout="state-first",
             initial=initial,
+            terminal=terminal,
             available=self.available,
             bounds=self.bounds() if bounded else None,
         )

@@ -21,8 +21,8 @@ def shares(count: int, work: int) -> list[slice]:
     if threads < 2:
         return [slice(0, count)]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    ends = np.linspace(0, count, min(threads, cores or 1) + 1).astype(int).tolist()
-    return [slice(*pair) for pair in pairwise(ends)]
+    threads = min(threads, cores or 1)
+    return [slice(*pair) for pair in pairwise(count * own // threads for own in range(threads + 1))]
 
 
 def on_threads(work: Callable[[Part], Returned], parts: Sequence[Part]) -> list[Returned]:

@@ -182,21 +182,19 @@ class Chain:
 
     def _sweep(self, found: Floats, step: Floats, target: float, transposed: bool) -> bool:
         """Add the Neumann series to `found`, unless that would take too long."""
-        following, size = np.empty_like(step), math.inf
+        following, sizes = np.empty_like(step), list[float]()
         multiply: Callable[..., float] = (
             partial(_push, *self._packed) if transposed else self._pulled
         )
-        for done in range(TUNING.most_series_terms * (3 if transposed else 1)):
+        for _ in range(TUNING.most_series_terms * (3 if transposed else 1)):
             found += step
-            previous, size = (size, multiply(step, following))
+            sizes.append(size := multiply(step, following))
             step, following = following, step
             if size <= target:
                 found += step
                 return True
-            if (
-                done >= 8
-                and size * min(size / previous, 1.0) ** (3 * TUNING.most_series_terms) > target
-            ):
+            rate = (size / sizes[-5]) ** 0.25 if len(sizes) > 5 else 0.0
+            if rate > TUNING.slow_series_rate and size * min(rate, 1.0) ** 10 > target:
                 break
         return False
 

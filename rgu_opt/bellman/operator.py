@@ -220,7 +220,7 @@ class Bellman:
             self.nature.update(stage, self.components.order, 0.0, policy, self._response)
             before, values = values, self.stepped()
             last, moved = moved, float(np.abs(values - before).sum())
-            slow = sweep >= TUNING.least_value_sweeps and moved > TUNING.newton_progress * last
+            slow = sweep >= TUNING.least_value_sweeps and moved > TUNING.progress * last
             if slow and self.model.state_count >= TUNING.components_from_states:
                 return values, None
             if clock.expired or np.allclose(before, values, TUNING.value_sweeps_accuracy, 0):

@@ -16,13 +16,13 @@ class DynamicProgrammingTuning:
     conic_oracle_share: float = 0.7
 
     # Newton steps freeze both players. After the first few, each two must shrink the residual.
-    first_steps: int = 9
-    newton_progress: float = 0.9
+    first_steps: int = 16
+    newton_progress: float = 0.97
     undamped_setbacks: int = 2
     most_setbacks: int = 8
     unseen_change: float = 1e-3  # of the mean residual: with less, a state is not updated
     updated_share: float = 0.7  # of the states: if more need it, all are updated
-    policy_accuracy: float = 0.02  # each policy is evaluated to this share of the span
+    policy_accuracy: float = 0.1  # each policy is evaluated to this share of the span
     kernel_accuracy: float = 1e-4  # and each of nature's kernels to this share
     # Iteration ends after so many steps without progress, once rounding could be the reason.
     patience: int = 5
@@ -49,7 +49,7 @@ class DynamicProgrammingTuning:
     leaks: tuple[float, ...] = (1e-7, 1e-11)
     components_from_states: int = 1000  # without ambiguity, `topological.py` is then tried first
     most_value_sweeps: int = 30  # for a total, value iteration makes the first suggestion
-    least_value_sweeps: int = 4  # after these, it ends if it is slow
+    least_value_sweeps: int = 4  # after these, it ends unless they shrink the change to `progress`
     value_sweeps_accuracy: float = 1e-10
     trickle: float = 1e-4  # of its nominal chance
     room_for_trickles: float = 1e-3  # the budget that is taken to be left once they are closed
@@ -74,10 +74,11 @@ class DynamicProgrammingTuning:
     dense_states: int = 120
     dense_states_if_slow: int = 600
     most_series_terms: int = 80
+    slow_series_rate: float = 0.85  # of one term against the last
     most_occupancy_refinements: int = 4
     krylov_steps: int = 250
     preconditioned_steps: int = 50
-    drop_tolerances: tuple[float, ...] = (0.04, 0.003)  # of the incomplete factors
+    drop_tolerances: tuple[float, ...] = (0.06, 0.003)  # of the incomplete factors
     most_fill: int = 8  # their entries, for each of the chain's
     solves_between_fill_estimates: int = 30  # once the factors were found too dear
     # Estimated operations of a factorisation: per non-zero to prefer it, and in all to risk it.

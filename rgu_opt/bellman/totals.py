@@ -58,6 +58,7 @@ def _proved(majorant: Majorant, side: int, check: Check, clock: Clock) -> LowerB
     return found[-1]._replace(bound=found[-1].bound + side * 4 * EPSILON * abs(found[-1].bound))
 
 
+@np.errstate(all="ignore")  # a run may be too long for floating point. The checker then says so
 def evaluate(
     bellman: Bellman, cost: Linear, policy: Floats, clock: Clock, start: Floats | None = None
 ) -> Evaluation:
@@ -187,6 +188,7 @@ def _suggestions(
         yield game.policy, game.kernel.probability
 
 
+@np.errstate(all="ignore")
 def optimise(
     bellman: Bellman, cost: Linear, clock: Clock, start: Floats | None, gap: float
 ) -> SaddlePoint:

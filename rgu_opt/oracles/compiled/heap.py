@@ -4,6 +4,8 @@ from rgu_opt.compiled.loops import helper, inlined
 from rgu_opt.compiled.primitives import unsigned
 from rgu_opt.model.arrays import Floats, Ints
 
+_SCANNED = 24  # so few are not kept in order: a scan has no branch to mispredict
+
 
 @inlined
 def _sift(key: Floats, item: Ints, size: int, parent: int) -> None:
@@ -20,11 +22,24 @@ def _sift(key: Floats, item: Ints, size: int, parent: int) -> None:
     key[parent], item[parent] = held_key, held_item
 
 
+@inlined
+def _largest_to_front(key: Floats, item: Ints, size: int) -> None:
+    best, largest = 0, key[0]
+    for place in range(1, size):
+        best = place if key[unsigned(place)] > largest else best
+        largest = max(largest, key[unsigned(place)])
+    at = unsigned(best)
+    key[0], item[0], key[at], item[at] = largest, item[at], key[0], item[0]
+
+
 @helper
 def make_heap(key: Floats, item: Ints, size: int) -> None:
     """Nature mostly needs a row's first few entries, so a sort would waste."""
-    for parent in range(size // 2 - 1, -1, -1):
-        _sift(key, item, size, parent)
+    if size > _SCANNED:
+        for parent in range(size // 2 - 1, -1, -1):
+            _sift(key, item, size, parent)
+    elif size > 1:
+        _largest_to_front(key, item, size)
 
 
 @helper
@@ -32,5 +47,8 @@ def pop_heap(key: Floats, item: Ints, size: int) -> int:
     """Drop the first element, and return the new size."""
     size -= 1
     key[0], item[0] = key[size], item[size]
-    _sift(key, item, size, 0)
+    if size > _SCANNED:
+        _sift(key, item, size, 0)
+    else:
+        _largest_to_front(key, item, size)
     return size
