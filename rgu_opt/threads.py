@@ -1,12 +1,16 @@
 """Work on several cores. A pool per call leaves no thread behind for a fork to lose."""
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
 from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 Part = TypeVar("Part")
 Returned = TypeVar("Returned")
@@ -37,3 +41,14 @@ def copied(array: Any) -> Any:
     copy = np.empty(len(array), array.dtype)
     on_threads(lambda own: np.copyto(copy[own], array[own]), shares(len(array), len(array) // 4))
     return copy
+
+
+@cache
+def _libraries(with_scipy: bool) -> ThreadpoolController:
+    """Finding them takes milliseconds. scipy has a BLAS of its own, which it loads late."""
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Our dense systems are small. On a busy machine, threads make them tens of times slower."""
+    return _libraries("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas")

@@ -33,6 +33,7 @@ from rgu_opt.solvers.search import Search
 from rgu_opt.solvers.settings import TUNING
 from rgu_opt.solvers.unrestricted import run_within_class
 from rgu_opt.solvers.with_memory import solve_with_memory
+from rgu_opt.threads import one_blas_thread
 
 ABSOLUTE_GAP = 1e-9
 
@@ -72,7 +73,7 @@ class Request:
     @contextmanager
     def running(self, instance: Instance) -> Iterator[Search]:
         search = self.search(instance)
-        with search.clock.running():
+        with search.clock.running(), one_blas_thread():
             if instance.objective.risk.is_regret:
                 clock = search.clock.share(TUNING.own_optima_share)
                 search.shared.own_optima = own_optima(instance, clock)

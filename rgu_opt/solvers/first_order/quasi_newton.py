@@ -9,7 +9,6 @@ from __future__ import annotations
 from contextlib import suppress
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from rgu_opt.clock import Clock
 from rgu_opt.deferred import optimize
@@ -17,6 +16,7 @@ from rgu_opt.model.arrays import Floats, maxima, normalised, spread
 from rgu_opt.solvers.first_order.robust import RobustEvaluator
 from rgu_opt.solvers.first_order.settings import TUNING
 from rgu_opt.solvers.search import Search
+from rgu_opt.threads import one_blas_thread
 
 
 class _OutOfTimeError(Exception):
@@ -97,8 +97,7 @@ class _QuasiNewton:
     def run(self, logits: Floats, clock: Clock) -> None:
         rounds = TUNING.price_updates if self._evaluator.goal.any() else 1
         options = {"maxfun": TUNING.most_evaluations // rounds, "maxcor": 30, "ftol": 1e-7}
-        # On matrices this small, more threads only wait for each other.
-        with suppress(_OutOfTimeError), np.errstate(all="ignore"), threadpool_limits(1, "blas"):
+        with suppress(_OutOfTimeError), np.errstate(all="ignore"), one_blas_thread():
             for _ in range(rounds):
                 logits = optimize.minimize(
                     self._merit, logits, (clock,), "L-BFGS-B", jac=True, options=options
