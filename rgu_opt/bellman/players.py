@@ -16,9 +16,10 @@ import numpy as np
 from rgu_opt.bellman.majorant import Majorant
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.bellman.settings import TUNING
+from rgu_opt.checker.fields import Uncheckable
 from rgu_opt.clock import Clock, run_is_late
-from rgu_opt.model.arrays import EPSILON, Bools, Floats, normalised, pure_at, spread, sums
-from rgu_opt.model.mdp import Model
+from rgu_opt.model.arrays import EPSILON, Bools, Floats, maxima, normalised, pure_at, spread, sums
+from rgu_opt.model.mdp import Kernel, Model
 
 
 class Player(NamedTuple):
@@ -58,7 +59,24 @@ def without_trickles(bellman: Bellman, kernel: Floats) -> Floats:
     share = sums(kernel * trickles, model.entry_start) / TUNING.room_for_trickles
     share = spread(np.minimum(share, 1.0), model.entry_start)
     mixed = normalised(np.where(closed, 0.0, kernel + share * (idle - kernel)), model.row_start)
-    return np.where(spread(changed, model.entry_start), mixed, kernel)
+    mixed = np.where(spread(changed, model.entry_start), mixed, kernel)
+    return np.where(spread(_in_the_set(bellman, mixed), model.entry_start), mixed, kernel)
+
+
+def _in_the_set(bellman: Bellman, kernel: Floats) -> Bools:
+    """Per state. A thin set, such as a few scenarios, may have no room for a change."""
+    model, members = (
+        bellman.model,
+        bellman.kernels_by_action(Kernel(kernel, bellman.model.successor)),
+    )
+    try:
+        played = [bellman.lower_bound_checker.member(*own).probability for own in members]
+    except Uncheckable:
+        return np.zeros(model.state_count, dtype=bool)
+    moved = [
+        np.abs(own - given.kernel.probability) for own, given in zip(played, members, strict=True)
+    ]
+    return maxima(np.max(moved, axis=0), model.entry_start) <= 1e-7
 
 
 def _settled_entries(model: Model) -> Bools:

@@ -133,19 +133,19 @@ def trial(seed, time_limit=2.0):
         return tiny, None
     tried_all = len(members) <= 20
     rivals = [members[k] for k in tiny.random.permutation(len(members))[:20]]
-    if tiny.random.random() < 0.7:
-        alone = rgu.Problem(tiny.mdp, minimize=f"{measure}(risk)", ambiguity=tiny.ambiguity)
-        level = (
-            alone.evaluate(tiny.as_policy(rivals[0]), time_limit=1)
-            .measure(f"{measure}(risk)", time_limit=1)
-            .worst
-            or 1.0
-        )
-        goals["subject_to"] = (
-            f"{measure}(risk) <= {level * pick(tiny.random, [1.001, 1.001, 1.1, 0.9])!r}"
-        )
-    problem = rgu.Problem(tiny.mdp, **goals)
     try:
+        if tiny.random.random() < 0.7:
+            alone = rgu.Problem(tiny.mdp, minimize=f"{measure}(risk)", ambiguity=tiny.ambiguity)
+            level = (
+                alone.evaluate(tiny.as_policy(rivals[0]), time_limit=1)
+                .measure(f"{measure}(risk)", time_limit=1)
+                .worst
+                or 1.0
+            )
+            goals["subject_to"] = (
+                f"{measure}(risk) <= {level * pick(tiny.random, [1.001, 1.001, 1.1, 0.9])!r}"
+            )
+        problem = rgu.Problem(tiny.mdp, **goals)
         solution = problem.solve(
             policy=policies, deterministic=deterministic, time_limit=time_limit, seed=seed
         )

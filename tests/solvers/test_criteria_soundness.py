@@ -20,6 +20,7 @@ from tiny_problems import pick
 
 import rgu_opt as rgu
 
+ONCE_FAILED = (5439,)  # closing a trickle took its kernel out of the set
 TRIALS = int(os.environ.get("CRITERIA_TRIALS", "120"))
 END, AFTER = "end", " (after harm)"
 KINDS = (
@@ -349,6 +350,6 @@ def trial(seed, time_limit=0.5):
 
 
 @pytest.mark.filterwarnings("ignore::rgu_opt.ModelWarning")
-@pytest.mark.parametrize("seed", range(TRIALS))
+@pytest.mark.parametrize("seed", sorted({*range(TRIALS), *ONCE_FAILED}))
 def test_no_claim_is_contradicted(seed):
     trial(seed)
