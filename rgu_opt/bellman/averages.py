@@ -51,13 +51,10 @@ def proved(
     values = values - values[model.initial.argmax()]
     bound, residual = check(cost, values, None)
     found = LowerBound(float(bound), values)
-    rounding = (
-        100 * step_rounding(model) * np.ptp(values) * (model.state_count > TUNING.dense_states)
-    )
-    size = np.abs(residual).max()
-    if np.ptp(residual) > max(
-        TUNING.flat_residual * size, min(rounding, TUNING.always_refined * size)
-    ):
+    size, large = np.abs(residual).max(), model.state_count > TUNING.dense_states
+    # Where values lie far apart, their rounding alone bends the residual. No envelope helps then.
+    rounding = min(100 * step_rounding(model) * np.ptp(values), TUNING.always_refined * size)
+    if np.ptp(residual) > max(TUNING.flat_residual * size, rounding * large):
         majorant = player().majorant(model, np.zeros(model.entry_count), side * residual)
 
         def excess() -> Floats | None:

@@ -4,9 +4,10 @@
     occupancy:  (I - discount P)' x = source
 
 A small chain is solved densely. A larger one gets the Neumann series, sum of (discount P)^n, while
-that converges fast; then a sparse LU if its pattern fills little, and else BiCGSTAB. Adding a
-constant to v changes no decision, so the series is centred and converges at the rate of mixing
-(Puterman, Markov Decision Processes, 1994, section 6.6).
+that converges fast; and then BiCGSTAB with incomplete factors. If those fail, it gets a sparse LU
+where its pattern fills little, and else BiCGSTAB alone. Adding a constant to v changes no decision,
+so the series is centred and converges at the rate of mixing (Puterman, Markov Decision Processes,
+1994, section 6.6).
 """
 
 import math
@@ -49,7 +50,10 @@ class Chain:
     def load(self, policy: Floats, kernel: Kernel, values: Floats | None = None) -> None:
         """`values` are about the chain's. They only order the states, until others are given."""
         model, self._factors, self._incomplete = self.model, None, None
-        self._values = self._values if values is None else values
+        if values is not None:
+            if self._values is None:  # what failed in the states' own order may work in this one
+                self._drop_tolerances = list(TUNING.drop_tolerances)
+            self._values = values
         given: tuple[Any, ...] = (
             frozen(policy),
             frozen(kernel.probability),

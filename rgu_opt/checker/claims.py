@@ -170,6 +170,11 @@ class Claims:
             proved = self._by_induction(proof, lambda replay: replay.bound(self._offers.kernels))
         else:
             proved = self.least(proof)
+        model = self._instance.model
+        if self._exact and proof["kind"].data == "tree" and not model.criterion.unit_mass:
+            # In doubles, rounding is charged for the longest run, so rationals may prove far more.
+            stated = self._instance.objective.sign * claim.number()
+            proved = min(proved, self._context(0).convert(stated))
         self._compare(0, proved, claim.number(), -1)
 
     def infeasibility(self, proof: Field) -> None:

@@ -353,3 +353,9 @@ def trial(seed, time_limit=0.5):
 @pytest.mark.parametrize("seed", sorted({*range(TRIALS), *ONCE_FAILED}))
 def test_no_claim_is_contradicted(seed):
     trial(seed)
+
+
+@pytest.mark.filterwarnings("ignore::rgu_opt.ModelWarning")
+def test_rationals_may_prove_more_of_a_tree_than_was_claimed():
+    solution = trial(6812, time_limit=2.0)[1]
+    assert solution.bound <= -2.54
