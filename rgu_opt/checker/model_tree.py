@@ -23,7 +23,7 @@ from rgu_opt.checker.arithmetic import UNDERFLOW, distributions, double, rationa
 from rgu_opt.checker.batch import SAFE_SHARE, BatchOffer
 from rgu_opt.checker.context import CheckContext
 from rgu_opt.checker.family import Flows, KernelFamily
-from rgu_opt.checker.fields import Field, Rejected
+from rgu_opt.checker.fields import Field, Rejected, Uncheckable
 from rgu_opt.checker.lookahead import loss_ahead, loss_at
 from rgu_opt.checker.walk import leaves
 from rgu_opt.model.arrays import EPSILON, Ints, added_up
@@ -37,6 +37,7 @@ from rgu_opt.model.cells import (
 )
 
 MOST_POINTS = 200  # kernels of a set that is not finite
+MOST_EXACT_FACTORS = 500_000
 MOST_NUMBERS_FOR_LEAST_VISITS = 20_000_000  # moves times states times flows
 
 
@@ -218,6 +219,10 @@ class ModelTreeReplay:
         # On another machine the offer may break a tie differently, and need more branches.
         for threshold in how.number() / 4.0 ** np.arange(3):
             found = self._family.offer.lookahead(*rounded, threshold)
+            # A product's digits grow with its depth.
+            factors = sum(depth * len(own[0]) for depth, own in enumerate(found.layers, 1))
+            if self._context.exact and factors * len(flows.members) > MOST_EXACT_FACTORS:
+                raise Uncheckable("so long a look ahead in exact arithmetic")
             found = found._replace(visits=convert(found.visits))
             ahead = loss_ahead(moves, source, advantages, found)  # it checks the visits too
             tied = loss_at(found.visits, advantages, vertices.state_start, ties)

@@ -13,6 +13,7 @@ from tiny_problems import pick
 
 import rgu_opt as rgu
 
+ONCE_FAILED = (3168,)  # its exact replay had no end
 TRIALS = int(os.environ.get("SHARED_TRIALS", "100"))
 
 
@@ -89,6 +90,6 @@ def trial(seed, time_limit=0.6):
 
 
 @pytest.mark.filterwarnings("ignore::rgu_opt.ModelWarning")
-@pytest.mark.parametrize("seed", range(TRIALS))
+@pytest.mark.parametrize("seed", sorted({*range(TRIALS), *ONCE_FAILED}))
 def test_no_claim_is_contradicted(seed):
     trial(seed)
