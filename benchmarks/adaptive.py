@@ -40,6 +40,7 @@ PROBLEMS = {
     "three-limits-20": partial(budgeted, 20, 4, rgu.L1(0.2), 0, constraints=3),
     "queue-41": partial(service, 41, 0.98),
     "queue-41-0.99": partial(service, 41, 0.99),
+    "queue-21-average": partial(service, 21, 1.0),
     "grid-64": partial(grid, 8, 0.95),
     "grid-64-0.99": partial(grid, 8, 0.99),
     "grid-900": partial(grid, 30, 0.95),
