@@ -226,12 +226,18 @@ def storm(folder):
     return attempt
 
 
+def write_with_one_mutated(folder, files, chance):
+    """Write `files`, texts by name, and return the name of the one that is mutated."""
+    chosen = chance.choice(list(files))
+    for name, text in files.items():
+        changed = mutated(text, chance) if name == chosen else text
+        (folder / name).write_text(changed, encoding="utf-8")
+    return chosen
+
+
 def periods(folder):
     def attempt(chance):
-        chosen = chance.choice(list(BY_PERIOD))
-        for name, text in BY_PERIOD.items():
-            changed = mutated(text, chance) if name == chosen else text
-            (folder / name).write_text(changed, encoding="utf-8")
+        write_with_one_mutated(folder, BY_PERIOD, chance)
         rgu.load(folder / "model.toml")
 
     return attempt
@@ -261,10 +267,7 @@ def bmdp(folder):
 
 def shared_sets(folder):
     def attempt(chance):
-        chosen = chance.choice(list(SHARED))
-        for name, text in SHARED.items():
-            changed = mutated(text, chance) if name == chosen else text
-            (folder / name).write_text(changed, encoding="utf-8")
+        chosen = write_with_one_mutated(folder, SHARED, chance)
         problem = rgu.load(folder / ("law.toml" if "law" in chosen else "models.toml"))
         if chosen == "held_out.csv":
             problem.evaluate({"a": "go", "b": "go"}).by_model(folder / chosen)
