@@ -37,7 +37,7 @@ from rgu_opt.model.cells import (
 )
 
 MOST_POINTS = 200  # kernels of a set that is not finite
-MOST_EXACT_FACTORS = 500_000
+MOST_EXACT_FACTORS = 500_000  # fractions multiplied in one exact look ahead
 MOST_NUMBERS_FOR_LEAST_VISITS = 20_000_000  # moves times states times flows
 
 

@@ -196,7 +196,7 @@ class Exploration:
         return f"step, for {call_text(*calls.nth_call(self.blocks, line))}"
 
     def _lines_ahead(self, waiting: list[int]) -> int:
-        """No more than these states will have. It is 0 while that is far from the limit."""
+        """A lower bound on the lines that these states will add; 0 while far from the limit."""
         each = len(self._offered or [0]) * (len(self.common_law.draws) if self.common_law else 1)
         if self._lines + each * len(waiting) <= MOST_LINES:
             return 0
