@@ -74,13 +74,13 @@ def by_model(result: Result, models: Any, regret: bool | None, seconds: float) -
         if goal.ratio is None:
             found = levels(goal, goal.function)
         else:
-            above, below = (levels(goal, own) for own in goal.ratio[:2])
+            above, below = (levels(goal, cost) for cost in goal.ratio[:2])
             found = np.divide(above, below, out=np.full(len(above), math.nan), where=below > 0)
         columns[given.name or str(given.subject)] = goal.sign * found + 0.0
     if result.instance.objective.risk.is_regret if regret is None else regret:
         best = _own_levels(result, instance, clock)
-        for name, own in ("own optimum", stated.sign * best + 0.0), ("regret", objective - best):
-            columns[unused_name(name, columns)] = own
+        for name, column in ("own optimum", stated.sign * best + 0.0), ("regret", objective - best):
+            columns[unused_name(name, columns)] = column
     if weights and np.ptp(weights[0]):
         columns = {unused_name("weight", columns): weights[0] / weights[0].sum()} | columns
     return pd.DataFrame(columns, index=pd.Index(list(instance.model_names or ()), name="model"))
@@ -89,8 +89,11 @@ def by_model(result: Result, models: Any, regret: bool | None, seconds: float) -
 def _by_model_with_the_total(result: Result, instance: Instance, clock: Clock) -> pd.DataFrame:
     instance, policy = given_on(result.policy, instance)
     stated, names = instance.specification, list(instance.model_names or ())
-    goals = [str(stated.objective), *(own.name or str(own.subject) for own in stated.constraints)]
-    signs = np.array([own.sign for own in instance.goals])
+    goals = [
+        str(stated.objective),
+        *(constraint.name or str(constraint.subject) for constraint in stated.constraints),
+    ]
+    signs = np.array([goal.sign for goal in instance.goals])
     assert instance.tails is not None
     policy = on_the_solvers_rows(policy, instance)
     levels = signs * levels_on(instance, instance.tails.covering, policy, clock) + 0.0
@@ -147,7 +150,7 @@ def _on_models(instance: Instance, models: Any) -> Instance:
     """The same goals under a set of other models, or of the table's own scenarios."""
     stated = instance.specification
     model = stated.model if models is None else _other_models(stated.model, models)
-    if model.scenarios is None and all(own.scenarios is None for own in model.stages or ()):
+    if model.scenarios is None and all(stage.scenarios is None for stage in model.stages or ()):
         if models is None:
             raise InputError("the table has no scenarios. Give the models to test the policy on.")
         model = model_of(MDP.from_models([MDP(model)]))
@@ -174,4 +177,4 @@ def _other_models(like: Model, models: Any) -> Model:
         return model
     initial = np.zeros(model.state_count)
     initial[[model.states.index(state) for state in start]] = list(start.values())
-    return model.each_stage(lambda own: replace(own, initial=initial))
+    return model.each_stage(lambda model: replace(model, initial=initial))

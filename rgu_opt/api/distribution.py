@@ -29,7 +29,9 @@ def tails_of(result: Result) -> Iterator[tuple[int, float, Atom]]:
     stated = () if result.instance.tails is None else result.instance.tails.goals.stated
     for place, goal in enumerate(stated):
         yield from (
-            (place, w, own) for w, own in weighted_atoms(goal.expression) if own.measure == "tail"
+            (place, w, atom)
+            for w, atom in weighted_atoms(goal.expression)
+            if atom.measure == "tail"
         )
 
 
@@ -47,7 +49,7 @@ def total_law(result: Result, total: Expression, goal: int | None) -> TotalLaw:
     """Return the law under a goal's worst case, or with None under the nominal kernel."""
     model = result.instance.specification.model
     if model.time is not None or any(
-        own.formulas and own.formulas.signals for own in model.distinct_stages
+        stage.formulas and stage.formulas.signals for stage in model.distinct_stages
     ):
         raise InputError(
             "the law of a total has no method in continuous time, nor where a signal depends on a "
@@ -58,7 +60,7 @@ def total_law(result: Result, total: Expression, goal: int | None) -> TotalLaw:
     best, (signals, discount) = result.outcome.best, signals_and_discount(total, model)
     assert best is not None
     steps, each = steps_to_follow(model, model.discount), model.steps_per_period
-    stages = (own[:3] for own in stretches(result, goal, steps) for _ in range(own[3]))
+    stages = (kernel[:3] for kernel in stretches(result, goal, steps) for _ in range(kernel[3]))
 
     @lru_cache(2)
     def paid_in(stage: Model) -> Floats:
@@ -96,12 +98,12 @@ def total_law(result: Result, total: Expression, goal: int | None) -> TotalLaw:
 
 
 def _node_moves(
-    controller: Any, kernel: Floats | None, own: Ints
+    controller: Any, kernel: Floats | None, nodes_in_step: Ints
 ) -> tuple[Ints, Ints, Floats, Ints]:
     """A controller's moves from some nodes: one for each entry and each next memory."""
     nodes, _, policy, target, share = controller
-    counts, model = np.diff(nodes.entry_start)[own], nodes.model
-    copies, width = runs(nodes.entry_start[own], counts), share.shape[1]
+    counts, model = np.diff(nodes.entry_start)[nodes_in_step], nodes.model
+    copies, width = runs(nodes.entry_start[nodes_in_step], counts), share.shape[1]
     entries, move = nodes.origin.entries[copies], nodes.entry_move[copies]
     chance = policy[nodes.move_row[move]] * (
         model.probability[entries] if kernel is None else kernel[copies]

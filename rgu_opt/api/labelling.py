@@ -59,11 +59,11 @@ def _within_the_class(
     with _if_possible():
         instance = build_instance(whole).among(deterministic, policies)
         layout, given, planned = instance.formulation.event_model, [], []
-        for stage, (_, own, weights), mixes in zip(
+        for stage, (_, model, weights), mixes in zip(
             layout.by_period, stages_of(found), policy_texts(found).values(), strict=True
         ):
             given.append(policy_texts(Policy(stage, stage.uniform_policy())) | mixes)
-            lined = policy_texts(Policy(own, weights))
+            lined = policy_texts(Policy(model, weights))
             planned.append(spread(np.array([k in lined for k in stage.states]), stage.state_start))
         mass = policy_weights(layout, given) * np.where(np.concatenate(planned), 1.0, _NEGLIGIBLE)
         mass = instance.lifted(instance.without_idle_copies(mass))

@@ -183,7 +183,7 @@ class MDP:
         if not callable(step):
             raise InputError("step must be a function of the state, the action and the draw.")
         later = list(then) if isinstance(then, Iterable) else [then]
-        if not all(isinstance(own, Substep) for own in later):
+        if not all(isinstance(substep, Substep) for substep in later):
             raise InputError("then takes a list of Substep(function, noise).")
         dynamics, finish = _described(step, actions, terminal, final, fields, max_states)
         axes = None if grid is None else GridAxes(grid, dynamics.field_names)
@@ -236,10 +236,10 @@ class MDP:
             if isinstance(models, Iterable)
             else []
         )
-        if not given or not all(isinstance(own, MDP) for own in given):
+        if not given or not all(isinstance(mdp, MDP) for mdp in given):
             raise InputError("from_models takes a list of one or more MDPs, or a mapping to them.")
         names = Labels("model", list(models) if isinstance(models, Mapping) else len(given))
-        return cls(stacked(at_one_rate([model_of(own, "from_models") for own in given]), names))
+        return cls(stacked(at_one_rate([model_of(mdp, "from_models") for mdp in given]), names))
 
     @classmethod
     def from_arrays(
@@ -506,8 +506,8 @@ class MDP:
         points = drawn_points(
             source, count, np.random.default_rng([whole_number(seed, "seed"), *b"sample"])
         )
-        drawn = stacked([at_point(source, own) for own in points], Labels("model", count))
-        return MDP(drawn.each_stage(lambda own: replace(own, sampled_from=source)))
+        drawn = stacked([at_point(source, point) for point in points], Labels("model", count))
+        return MDP(drawn.each_stage(lambda model: replace(model, sampled_from=source)))
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -525,13 +525,13 @@ class MDP:
     @property
     def states(self) -> tuple[Any, ...]:
         """The states, in the order of arrays: text, or your own objects if it is from dynamics."""
-        return tuple(self._model.states.own[: self._model.shown_count])
+        return tuple(self._model.states.as_given[: self._model.shown_count])
 
     @property
     def actions(self) -> tuple[Any, ...]:
         """The actions of all states together, in the order of arrays."""
         ends = self._streamed is not None and not self._streamed.has_rows.all()
-        return (*self._model.actions.own, *[STAY] * ends)
+        return (*self._model.actions.as_given, *[STAY] * ends)
 
     @property
     def signals(self) -> tuple[str, ...]:
@@ -547,7 +547,9 @@ class MDP:
             self._model.states.fields,
             pd.Index(self.states, name="state", tupleize_cols=False),
         )
-        return pd.DataFrame({name: list(own[: len(index)]) for name, own in fields.items()}, index)
+        return pd.DataFrame(
+            {name: list(field[: len(index)]) for name, field in fields.items()}, index
+        )
 
     @property
     def discount(self) -> float:
@@ -572,7 +574,9 @@ class MDP:
     @property
     def terminal(self) -> tuple[Any, ...]:
         """The states in which the process ends."""
-        return tuple(self._model.states.own[s] for s in np.flatnonzero(self._model.always_terminal))
+        return tuple(
+            self._model.states.as_given[s] for s in np.flatnonzero(self._model.always_terminal)
+        )
 
     def actions_at(self, state: object) -> tuple[Any, ...]:
         """The actions that one state offers, in any period."""
@@ -581,10 +585,12 @@ class MDP:
             if not whole.has_rows[place]:
                 return (STAY,)
             (block,) = whole.steps[0].rows_of(np.array([place]))
-            return tuple(self._model.actions.own[code] for code in block.row_action)
-        listed = [own for own in stages if own.absent is None or not own.absent[place]] or stages
-        codes = (own.row_action[row] for own in listed for row in own.rows_of(place))
-        return tuple(self._model.actions.own[code] for code in dict.fromkeys(codes))
+            return tuple(self._model.actions.as_given[code] for code in block.row_action)
+        listed = [
+            stage for stage in stages if stage.absent is None or not stage.absent[place]
+        ] or stages
+        codes = (model.row_action[row] for model in listed for row in model.rows_of(place))
+        return tuple(self._model.actions.as_given[code] for code in dict.fromkeys(codes))
 
     def __repr__(self) -> str:
         model = self._model

@@ -72,15 +72,16 @@ def sign_of(subject: Subject, stated: Specification) -> int:
     def signals(expressions: Iterable[Expression]) -> dict[str, float]:
         atoms = [
             pair
-            for own in expressions
-            for pair in signed_atoms(own)
+            for expression in expressions
+            for pair in signed_atoms(expression)
             if pair[0] and pair[1].measure in ("total", "mean", "chance")
         ]
         return {header_key(atom.arguments[0]): weight for weight, atom in reversed(atoms)}
 
-    known, own = {"reward": -1.0, "profit": -1.0} | signals(goals), signals([expression])
+    known, alone = {"reward": -1.0, "profit": -1.0} | signals(goals), signals([expression])
     return next(
-        (1 if w * known[name] > 0 else -1 for name, w in reversed(own.items()) if name in known), 1
+        (1 if w * known[name] > 0 else -1 for name, w in reversed(alone.items()) if name in known),
+        1,
     )
 
 
@@ -117,19 +118,21 @@ def measure(result: Result, given: Any, sense: str | None, request: run.Request)
         subject = with_targets(subject, stated.model)
         if subject.curvature == "neither convex nor concave":
             parts = zip(split_by_curvature(subject), (1, -1), strict=True)
-            levels = [_scored(result, *own, half)[0] for own in parts]
+            levels = [_scored(result, *part, half)[0] for part in parts]
             return Measurement(name, None if None in levels else sum(levels), None, None, sense)
-    signs = [own for own in (1, -1) if isinstance(subject, Ratio) or is_convex(subject * own)]
+    signs = [side for side in (1, -1) if isinstance(subject, Ratio) or is_convex(subject * side)]
     if not isinstance(subject, Ratio) and has_tail(subject):
         # The other end of a cvar would be the mean of the other tail.
-        kinds = {own.arguments[-1] for own in atoms_of(subject)}
+        kinds = {atom.arguments[-1] for atom in atoms_of(subject)}
         signs = [1 if sense == "minimize" else -1] if "cvar" in kinds and len(signs) > 1 else signs
     if result.instance.tails or (not isinstance(subject, Ratio) and has_tail(subject)):
-        request, half = (replace(own, gap=max(own.gap, _GAP_ON_A_GRID)) for own in (request, half))
+        request, half = (
+            replace(asked, gap=max(asked.gap, _GAP_ON_A_GRID)) for asked in (request, half)
+        )
     found = {
-        own: _scored(result, subject, own, half if len(signs) > 1 else request) for own in signs
+        sign: _scored(result, subject, sign, half if len(signs) > 1 else request) for sign in signs
     }
-    ends = {own: found.get(own, (None, None))[1] for own in (1, -1)}
+    ends = {side: found.get(side, (None, None))[1] for side in (1, -1)}
     for sign, level in _proved_levels(result, name):
         ends[sign] = level if ends[sign] is None else sign * min(sign * level, sign * ends[sign])
     return Measurement(name, found[signs[0]][0], ends[-1], ends[1], sense)
@@ -138,8 +141,8 @@ def measure(result: Result, given: Any, sense: str | None, request: run.Request)
 def _proved_levels(result: Result, name: str) -> Iterator[tuple[int, float]]:
     """Of the goals that are this expression, with their signs. The run may have proved more."""
     stated = result.instance.specification
-    subjects = stated.objective, *(own.subject for own in stated.constraints)
-    levels = result.value, *(own.worst_case for own in result.constraints)
+    subjects = stated.objective, *(constraint.subject for constraint in stated.constraints)
+    levels = result.value, *(constraint.worst_case for constraint in result.constraints)
     for subject, goal, level in zip(subjects, result.instance.goals, levels, strict=True):
         worst = goal.risk.weights is None and not goal.risk.is_regret
         if worst and level is not None and str(subject) == name and goal.function.as_linear():
@@ -176,18 +179,20 @@ def comparison(
         request, time_limit=min(request.seconds / (len(results) * len(measures) or 1), 1e9)
     )
     rows = [
-        [*_goals(own), *(measure(own, given, None, each) for given in measures)]
-        for own in results.values()
+        [*_goals(result), *(measure(result, given, None, each) for given in measures)]
+        for result in results.values()
     ]
     columns: dict[str, Any] = {}
     if next(iter(results.values())).constraints:
-        verdicts = ([c.satisfied for c in own.constraints] for own in results.values())
-        columns["feasible"] = [False if False in own else all(own) or None for own in verdicts]
-    figures = {own[0].name: own for own in reversed(list(zip(*rows, strict=True)))}
+        verdicts = ([c.satisfied for c in result.constraints] for result in results.values())
+        columns["feasible"] = [
+            False if False in verdict else all(verdict) or None for verdict in verdicts
+        ]
+    figures = {measured[0].name: measured for measured in reversed(list(zip(*rows, strict=True)))}
     gains = {}
-    for name in dict.fromkeys(own.name for own in rows[0]):
+    for name in dict.fromkeys(measurement.name for measurement in rows[0]):
         for kind in ("worst", "nominal"):
-            levels = pd.Series([getattr(own, kind) for own in figures[name]], dtype=float)
+            levels = pd.Series([getattr(figure, kind) for figure in figures[name]], dtype=float)
             columns[f"{name}, {kind}"] = levels
             columns[f"{name}, {kind} increment"] = levels - levels[0]
         gains[name] = (levels - levels[0]) * (1 if figures[name][0].sense == "maximize" else -1)
@@ -206,7 +211,9 @@ def comparison(
 def _paired_differences(results: list[Result]) -> dict[str, Any]:
     """Each goal's increment over the first policy, within the same model."""
     weights, first = weights_and_levels(results[0], None)
-    each = np.array([(weights_and_levels(own, None)[1] - first).to_numpy() for own in results])
+    each = np.array(
+        [(weights_and_levels(result, None)[1] - first).to_numpy() for result in results]
+    )
     columns = {}
     for place, name in enumerate(first.columns):
         stated = results[0].instance.specification
@@ -226,4 +233,4 @@ def checked_policies(policies: Any) -> Mapping[str, Any]:
     """Refuse anything but a mapping from names to policies."""
     if not isinstance(policies, Mapping) or not policies:
         raise InputError('name the policies to compare, as in {"today": ..., "never": ...}.')
-    return {str(name): own for name, own in policies.items()}
+    return {str(name): policy for name, policy in policies.items()}

@@ -50,7 +50,10 @@ class OracleAnswer:
         """(goals, states): what a linear goal has before the first move."""
         instance, stated = self._instance, self._instance.specification
         found = np.zeros((len(instance.goals), stated.model.state_count))
-        expressions = [stated.objective, *(own.expression for own in stated.constraints)]
+        expressions = [
+            stated.objective,
+            *(constraint.expression for constraint in stated.constraints),
+        ]
         for place, goal in enumerate(instance.goals):
             if goal.function.as_linear() is not None and goal.ratio is None:
                 found[place] = paid_at_once(instance, expressions[place])
@@ -118,7 +121,7 @@ class Oracle:
             )
         # With a trace of the start in every state, each has a copy in which nothing has happened.
         start = (stated := instance.specification.model).initial + 1e-200 * ~stated.between
-        model = stated.each_stage(lambda own: replace(own, initial=start))
+        model = stated.each_stage(lambda model: replace(model, initial=start))
         with quietly():
             self._instance = build_instance(
                 instance.specification._replace(model=model), True, True
@@ -130,18 +133,19 @@ class Oracle:
         """By row of the reduced model. A terminal state's line does not count."""
         model, stated, shape = self._instance.model, self._stated, self._shape
         array = float_array(policies, "the policies")
-        own = (
+        users_shape = (
             shape[0] - (stated.states[shape[0] - 1] == END),
             shape[1] - (stated.actions[-1] == STAY),
         )
         if (
             array.ndim != 3
-            or array.shape[1] not in (own[0], shape[0])
-            or array.shape[2] not in (own[1], shape[1])
+            or array.shape[1] not in (users_shape[0], shape[0])
+            or array.shape[2] not in (users_shape[1], shape[1])
             or not len(array)
         ):
             raise InputError(
-                f"the policies have shape {array.shape}. Give (n, {own[0]}, {own[1]}): policies "
+                f"the policies have shape {array.shape}. Give (n, {users_shape[0]}, "
+                f"{users_shape[1]}): policies "
                 "by states by actions. For one policy, write policy[None]."
             )
         _check_size(len(array) * len(self._instance.goals) * model.entry_count, "the answer")
@@ -163,7 +167,7 @@ class Oracle:
         weights, solver, goals = self._weights(policies), self._solver, self._instance.goals
         batches = np.array_split(weights, -(-len(weights) // solver.batch_size))
         with one_blas_thread():
-            each = [[solver.worst_cases(goal, own) for own in batches] for goal in goals]
-        by_goal = [map(np.concatenate, zip(*own, strict=True)) for own in each]
-        found = WorstCases(*(np.stack(own, axis=1) for own in zip(*by_goal, strict=True)))
+            each = [[solver.worst_cases(goal, batch) for batch in batches] for goal in goals]
+        by_goal = [map(np.concatenate, zip(*batches, strict=True)) for batches in each]
+        found = WorstCases(*(np.stack(of_goals, axis=1) for of_goals in zip(*by_goal, strict=True)))
         return OracleAnswer(self._instance, found, self._shape)

@@ -29,7 +29,9 @@ class Plan:
         instance, model = self._instance, self._instance.model
         size = f"{model.state_count:,} states and {model.entry_count:,} transitions"
         size += f" in each of {len(instance.by_period):,} periods" * bool(instance.by_period)
-        changes = [own.purpose for own in instance.formulation.reductions if own.purpose]
+        changes = [
+            reduction.purpose for reduction in instance.formulation.reductions if reduction.purpose
+        ]
         head = f'The method "{self.method}" searches among {instance.covered_words}.'
         parts = [
             textwrap.fill(f"{head} The model that it solves has {size}.", 96),
@@ -51,7 +53,7 @@ class Plan:
 
 
 def _described(stage: Stage) -> str:
-    inner = ", ".join(dict.fromkeys(own.name for own in stage.inner))
+    inner = ", ".join(dict.fromkeys(inner.name for inner in stage.inner))
     return f"{stage.name}: {stage.purpose}" + f" Its stages: {inner}." * bool(inner)
 
 

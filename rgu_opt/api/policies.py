@@ -41,12 +41,12 @@ def has_memory(policy: Any) -> bool:
 
 def given_weights(policy: Any, model: Model) -> Floats:
     """One probability per row of the model, period by period."""
-    if has_memory(own := unwrapped(policy)):
+    if has_memory(plain := unwrapped(policy)):
         raise InputError("this takes no policy with memory. Use evaluate, or simulate.")
-    if isinstance(own, str | os.PathLike) or hasattr(own, "columns"):
-        return read_policy(own, model)
+    if isinstance(plain, str | os.PathLike) or hasattr(plain, "columns"):
+        return read_policy(plain, model)
     with located(str(policy) if isinstance(policy, str | os.PathLike) else ""):
-        return policy_weights(model, own)
+        return policy_weights(model, plain)
 
 
 def stated_weights(policy: Any, instance: Instance) -> Floats:
@@ -58,17 +58,17 @@ def stated_weights(policy: Any, instance: Instance) -> Floats:
 
 def given_on(policy: Any, instance: Instance) -> tuple[Instance, GivenPolicy]:
     """The policy as `stated_weights` has it. One with memory takes the instance among all."""
-    if not has_memory(own := unwrapped(policy)):
+    if not has_memory(plain := unwrapped(policy)):
         return instance, stated_weights(policy, instance)
     if instance.among_words and not instance.has_memory:
         raise InputError(
             f"a policy with memory is not among {instance.among_words}. Use Adaptive()."
         )
-    if is_tail_policy(own):
+    if is_tail_policy(plain):
         with located("a policy that remembers the total"):
             tails = (instance := instance.following_the_total).tails
             assert tails is not None
-            return instance, memories_from(own, tails.stages, tails.model)
+            return instance, memories_from(plain, tails.stages, tails.model)
     if instance.tails is not None:
         raise InputError(
             "the tail of a total has no proof under a policy from Adaptive. Use distribution, or "
@@ -77,7 +77,7 @@ def given_on(policy: Any, instance: Instance) -> tuple[Instance, GivenPolicy]:
     with located("a policy with memory"):
         instance = instance if instance.adaptive else instance.among(False, Adaptive())
         periods = instance.specification.model.period_labels
-        return instance, controller_from(own, instance.model, periods)
+        return instance, controller_from(plain, instance.model, periods)
 
 
 def on_the_solvers_rows(policy: GivenPolicy, instance: Instance) -> GivenPolicy:

@@ -102,9 +102,9 @@ class Vertices:
         """One state's vertices, one per line, under the columns (action, next_state)."""
 
         place = self._model.states.index(state)
-        own, keys = self._model.entries_of(place), Entries(self._model, place).keys()
-        factors = [Factor(f.entries - own.start, f.points) for f in self._finder.factors(place)]
-        product = Product(self._finder.nature.center[own], factors)
+        entries, keys = self._model.entries_of(place), Entries(self._model, place).keys()
+        factors = [Factor(f.entries - entries.start, f.points) for f in self._finder.factors(place)]
+        product = Product(self._finder.nature.center[entries], factors)
         if product.count * len(keys) > MOST_LISTED_NUMBERS:
             raise InputError(
                 f"state {label_of(state)!r} has {product.count:,} vertices, past the limit of "
@@ -119,6 +119,6 @@ class Vertices:
         keys = {s: Entries(model, s).keys() for s in np.flatnonzero(~model.terminal).tolist()}
         for (kernel,) in self._product.batches(1):
             yield {
-                model.states[s]: dict(zip(own, kernel[model.entries_of(s)].tolist(), strict=True))
-                for s, own in keys.items()
+                model.states[s]: dict(zip(key, kernel[model.entries_of(s)].tolist(), strict=True))
+                for s, key in keys.items()
             }

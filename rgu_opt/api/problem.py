@@ -368,11 +368,14 @@ def _check_member(instance: Instance, weights: Floats) -> None:
 
 def _warn_of_unpaid(stated: Specification) -> None:
     """A model checker's goal states may carry rewards, which it does not pay either."""
-    model, terms = stated.model, [stated.objective, *(own.expression for own in stated.constraints)]
-    paid = (atom for own in terms for atom in atoms_of(own) if atom.measure in ("total", "mean"))
+    model, terms = (
+        stated.model,
+        [stated.objective, *(constraint.expression for constraint in stated.constraints)],
+    )
+    paid = (atom for term in terms for atom in atoms_of(term) if atom.measure in ("total", "mean"))
     for name in () if model.exported else dict.fromkeys(atom.arguments[0] for atom in paid):
         signal = by_name(model.signals, name)
-        unpaid = [state for state, own in (signal.at_terminal if signal else {}).items() if own]
+        unpaid = [state for state, paid in (signal.at_terminal if signal else {}).items() if paid]
         if unpaid and by_name(model.final or {}, name) is None:
             warn(
                 f"the {name} given for the terminal state {model.states[unpaid[0]]!r} is never "

@@ -114,12 +114,12 @@ def played_periods(
             if stage not in outcomes:
                 outcomes[stage] = _EntryFinder(stage, random)
             entries, draws = list[int](), list[int]()
-            for own in outcomes[stage].by_step(value):
-                entry, draw = outcomes[stage](row, own)
+            for candidates in outcomes[stage].by_step(value):
+                entry, draw = outcomes[stage](row, candidates)
                 entries, draws = [*entries, entry], draws + [draw] * (draw >= 0)
                 row = stage.state_start[state := int(stage.successor[entry])]
         if not isinstance(policy, Policy):
-            between = [stage.states[own] for own in stage.successor[entries[:-1]]]
+            between = [stage.states[state] for state in stage.successor[entries[:-1]]]
             told = {
                 "paid": {n: _paid(stage, n, entries) for n in stage.signals},
                 "between": between,
@@ -137,24 +137,30 @@ def replay(model: Model, policy: Any, draws: Any, start: Any, seed: int) -> pd.D
     if model.grid is not None:
         return _off_the_grid(model, policy, record, start, whole_number(seed, "seed"))
     played = list(played_periods(model, policy, record, start, seed))
-    rows = [own.stage.entry_row[own.entries[0]] for own in played]
-    after = np.array([own.stage.successor[own.entries[-1]] for own in played])
+    rows = [period.stage.entry_row[period.entries[0]] for period in played]
+    after = np.array([period.stage.successor[period.entries[-1]] for period in played])
     signals = {}
     for name in dict.fromkeys([*model.signals, *(model.final or ())]):
-        paid = np.array([_paid(own.stage, name, own.entries) for own in played])
+        paid = np.array([_paid(period.stage, name, period.entries) for period in played])
         if (final := (model.final or {}).get(name)) is not None:
-            paid += final[after] * [own.ends for own in played]
+            paid += final[after] * [period.ends for period in played]
         signals[name] = paid
     pairs = list(zip(played, rows, strict=True))
     ours = {
-        "run": [own.run for own in played],
-        "period": [own.period for own in played],
-        "state": model.states.column(np.array([own.stage.row_state[row] for own, row in pairs])),
-        "action": model.actions.column(np.array([own.stage.row_action[row] for own, row in pairs])),
+        "run": [period.run for period in played],
+        "period": [period.period for period in played],
+        "state": model.states.column(
+            np.array([played.stage.row_state[row] for played, row in pairs])
+        ),
+        "action": model.actions.column(
+            np.array([played.stage.row_action[row] for played, row in pairs])
+        ),
         "draw": record,
         "next_state": model.states.column(after),
     }
-    return pd.DataFrame({unused_name(name, signals): own for name, own in ours.items()} | signals)
+    return pd.DataFrame(
+        {unused_name(name, signals): member for name, member in ours.items()} | signals
+    )
 
 
 def _off_the_grid(
@@ -163,10 +169,10 @@ def _off_the_grid(
     """The user's own step takes each draw, whether the model lists it or not."""
     draws, random, agent, lines = iter(record), Random(seed), policy.agent(seed=seed), list[Any]()
     for run in range(len(record)):
-        for period, own in enumerate(true_run(model, agent, draws, random, start)):
-            ours = {"run": run, "period": period, "state": own.state, "action": own.action}
-            ours |= {"draw": record[len(lines)], "next_state": own.next_state}
+        for period, played in enumerate(true_run(model, agent, draws, random, start)):
+            ours = {"run": run, "period": period, "state": played.state, "action": played.action}
+            ours |= {"draw": record[len(lines)], "next_state": played.next_state}
             lines.append(
-                {unused_name(name, own.signals): x for name, x in ours.items()} | own.signals
+                {unused_name(name, played.signals): x for name, x in ours.items()} | played.signals
             )
     return pd.DataFrame(lines)

@@ -31,7 +31,10 @@ def worst_parameters(result: Result, goal: int) -> dict[str, float] | None:
     parameters, best = result.instance.parameters, result.outcome.best
     if parameters is None or best is None or (point := best.scores[goal].choice) is None:
         return None
-    nominal = {own.name: own.nominal for own in parameters_of(result.instance.specification.model)}
+    nominal = {
+        parameter.name: parameter.nominal
+        for parameter in parameters_of(result.instance.specification.model)
+    }
     named = result.instance.set_settings["set"] == "parameters"
     found = zip(parameters.names, parameters.values_at(point).tolist(), strict=True)
     return (nominal if named else {}) | dict(found)
@@ -50,24 +53,29 @@ class PointLevels:
         instance, policy = given_on(result.policy, knowing_of(other, known_events(result.instance)))
         self._instance, self._policy = instance, on_the_solvers_rows(policy, instance)
         self._chains = {goal.model: chain_of(goal.model) for goal in instance.goals}
-        self._by_name = {own.name: own for own in parameters_of(self.model)}
+        self._by_name = {parameter.name: parameter for parameter in parameters_of(self.model)}
         self.names = [
             str(stated.objective),
-            *(own.name or str(own.subject) for own in stated.constraints),
+            *(constraint.name or str(constraint.subject) for constraint in stated.constraints),
         ]
 
     def __call__(self, values: Mapping[str, float]) -> Floats:
         def probabilities(nature: Any) -> Floats:
             used = [self._by_name[name] for name in nature.parameters.names]
-            shares = [(values[own.name] - own.low) / (own.high - own.low or 1) for own in used]
+            shares = [
+                (values[parameter.name] - parameter.low) / (parameter.high - parameter.low or 1)
+                for parameter in used
+            ]
             return nature.parameters.probabilities(np.array(shares))
 
         if (tails := self._instance.tails) is not None:
             found = levels_on(self._instance, [tails.under(probabilities)], self._policy, Clock())
-            return found[0] * [own.sign for own in self._instance.goals]
+            return found[0] * [goal.sign for goal in self._instance.goals]
         assert isinstance(self._policy, np.ndarray)
         kernel = Kernel(probabilities(self._instance.nature), self._instance.model.successor)
-        visits = {model: own.occupancy(self._policy, kernel) for model, own in self._chains.items()}
+        visits = {
+            model: chain.occupancy(self._policy, kernel) for model, chain in self._chains.items()
+        }
         goals = self._instance.goals
         return np.array([g.sign * (g.ratio or g.function).value(visits[g.model]) for g in goals])
 
@@ -75,11 +83,14 @@ class PointLevels:
 def sensitivity(result: Result) -> pd.DataFrame:
     """Tabulate each goal at the ends of each range, with the other parameters nominal."""
     levels = PointLevels(result)
-    nominal, lines = {own.name: own.nominal for own in parameters_of(levels.model)}, {}
-    for own in parameters_of(levels.model):
-        ends = {"low": own.low, "high": own.high}
-        found = {end: levels(nominal | {own.name: value}) for end, value in ends.items()}
-        lines[own.name] = ends | {
+    nominal, lines = (
+        {parameter.name: parameter.nominal for parameter in parameters_of(levels.model)},
+        {},
+    )
+    for parameter in parameters_of(levels.model):
+        ends = {"low": parameter.low, "high": parameter.high}
+        found = {end: levels(nominal | {parameter.name: value}) for end, value in ends.items()}
+        lines[parameter.name] = ends | {
             f"{name}, at {end}": found[end][place]
             for place, name in enumerate(levels.names)
             for end in ends
@@ -109,7 +120,7 @@ def validate(result: Result, count: int, seed: int, confidence: float) -> pd.Dat
         claims[goal.name] = ~(given.sign * (found[:, place] - given.limit) > goal.stated_tolerance)
     if len(claims) > 1:
         claims["all of these"] = np.all(list(claims.values()), axis=0)
-    counts = np.array([own.sum() for own in claims.values()], dtype=float)
+    counts = np.array([claim.sum() for claim in claims.values()], dtype=float)
     least = intervals(counts, np.full(len(counts), float(count)), 2 * risk, True)[0]
     index = pd.Index(list(claims), name="claim")
     return pd.DataFrame({"share": counts / count, "at_least": least}, index)

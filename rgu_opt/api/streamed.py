@@ -49,7 +49,9 @@ def needing_a_table(method: str | Method, policies: PolicyClass | None, *given: 
         return f"the method {getattr(method, 'name', method)!r}"
     if not (policies is None or isinstance(policies, Family)):
         return type(policies).__name__
-    return "a policy with memory" if any(has_memory(unwrapped(own)) for own in given) else None
+    return (
+        "a policy with memory" if any(has_memory(unwrapped(policy)) for policy in given) else None
+    )
 
 
 def given_rules(outline: Instance, policy: Any) -> list[DecisionRule]:
@@ -64,7 +66,8 @@ def given_rules(outline: Instance, policy: Any) -> list[DecisionRule]:
 def settings_of_family(outline: Instance, family: Family) -> dict[str, Any]:
     """Describe a family as a result on this model does."""
     members = [
-        {"kept": kept_record(own), "shares": s} for own, _, s in kept_members(outline, family)
+        {"kept": kept_record(instance), "shares": s}
+        for instance, _, s in kept_members(outline, family)
     ]
     return family_settings(members_of(family)[1], members)
 
@@ -73,7 +76,7 @@ class StreamedPlan:
     """What `solve` would do on a model that is not stored. Print it."""
 
     def __init__(self, outline: Instance, policies: PolicyClass | None) -> None:
-        self._purposes = {name: own for name, (_, own) in stages_of(outline).items()}
+        self._purposes = {name: stage for name, (_, stage) in stages_of(outline).items()}
         if policies is not None:
             self._purposes = {"members": "Each member is scored on the states that it reaches."}
         self._size = whole_of(outline).size_words
@@ -83,9 +86,9 @@ class StreamedPlan:
         head = f'The method "{self.method}" works on {self._size}, which are not stored.'
         lines = (
             textwrap.fill(
-                f"{name}: {own}", 96, initial_indent=f"{k:>3}. ", subsequent_indent=" " * 5
+                f"{name}: {purpose}", 96, initial_indent=f"{k:>3}. ", subsequent_indent=" " * 5
             )
-            for k, (name, own) in enumerate(self._purposes.items(), 1)
+            for k, (name, purpose) in enumerate(self._purposes.items(), 1)
         )
         return "\n".join([head, "", "Stages, in their order", *lines])
 

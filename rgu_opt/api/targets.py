@@ -127,8 +127,8 @@ def _over_states(given: Any, smoothing: float | None, model: Model, folder: Path
 def _shares_of_states(given: Any, model: Model) -> Floats | None:
     """None unless it has one number per state."""
     shares = np.zeros(count := model.shown_count)
-    if isinstance(given, str) and (own := by_name(model.of_states, given)) is not None:
-        shares = own[:count]
+    if isinstance(given, str) and (of_states := by_name(model.of_states, given)) is not None:
+        shares = of_states[:count]
     elif isinstance(given, str) and not Path(given).suffix:
         signal = model.row_signal(given, "a target for the states")
         shares = signal.values[model.state_start[:count]].copy()
@@ -140,7 +140,7 @@ def _shares_of_states(given: Any, model: Model) -> Floats | None:
             )
         shares[list(signal.at_terminal)] = list(signal.at_terminal.values())
     elif is_mapping(given) and not isinstance(given, Policy) and not hasattr(given, "columns"):
-        if not all(isinstance(own, Real) for _, own in given.items()):
+        if not all(isinstance(share, Real) for _, share in given.items()):
             return None
         for state, share in given.items():
             shares[model.states.index(state)] = share
@@ -150,7 +150,7 @@ def _shares_of_states(given: Any, model: Model) -> Floats | None:
         shares = float_array(given, "the target")
     else:
         return None
-    shares = checked_masses(shares, "the target", lambda own: f"state {model.states[own]!r}")
+    shares = checked_masses(shares, "the target", lambda state: f"state {model.states[state]!r}")
     if not abs(shares.sum() - 1) <= 1e-3:
         raise InputError(
             f"the target sums to {shares.sum():.6g}. Make the states' shares sum to 1; or, for a "
@@ -162,11 +162,11 @@ def _shares_of_states(given: Any, model: Model) -> Floats | None:
 def _check_not_over_states(given: Any, model: Model) -> None:
     """Numbers by state that sum to 1 could be read as the actions' numbers."""
     if is_mapping(given) and not isinstance(given, Policy) and not hasattr(given, "columns"):
-        given = [own for _, own in given.items()]
+        given = [share for _, share in given.items()]
     elif not isinstance(given, np.ndarray | list | tuple) or len(given) != model.shown_count:
         return
     if (
-        all(isinstance(own, Real) and float(own) >= 0 for own in given)
+        all(isinstance(share, Real) and float(share) >= 0 for share in given)
         and abs(sum(given) - 1) <= 1e-3
     ):
         raise InputError(
@@ -204,12 +204,12 @@ def _occupancy_of(given: Any, model: Model) -> tuple[Any, Floats, Floats]:
     """The policy in a form that serves at any horizon, its probabilities, and its occupancy."""
     stated = Specification(model, Nominal(), -state_entropy(), 1, (), None)
     instance, weights = following_its_events(stated_weights, given, knowing_of(stated))
-    (own,) = analysis_of(instance, Scored(instance.lifted(weights), []), 0.0).occupancies(None)
+    (reached,) = analysis_of(instance, Scored(instance.lifted(weights), []), 0.0).occupancies(None)
     count = pooled_rows(model).row_count
-    visits = np.maximum(own.of_row, 0) * own.model.period_weights[own.model.row_state]
-    occupancy = np.bincount(original_rows(own.model), visits, count)
+    visits = np.maximum(reached.of_row, 0) * reached.model.period_weights[reached.model.row_state]
+    occupancy = np.bincount(original_rows(reached.model), visits, count)
     policy: Any = policy_on(instance.formulation.policy_model, weights)
     if model.horizon is not None:
         first, *others = (periods := policy_texts(policy)).values()
-        policy = first if all(own == first for own in others) else periods
+        policy = first if all(other == first for other in others) else periods
     return policy, weights, occupancy

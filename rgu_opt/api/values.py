@@ -54,7 +54,10 @@ def first_copies(model: Model, count: int, periods: int = 1) -> Ints:
 
 def _from_every_state(result: Result, goal: Any) -> Instance:
     """The problem of this goal alone, from a start in any state."""
-    stated, names = result.instance.specification, [own.name for own in result.instance.constraints]
+    stated, names = (
+        result.instance.specification,
+        [constraint.name for constraint in result.instance.constraints],
+    )
     expression: Any
     expression, sign = stated.objective, stated.sign
     if goal is not None and (goal in names if isinstance(goal, str) else isinstance(goal, int)):
@@ -71,15 +74,17 @@ def _from_every_state(result: Result, goal: Any) -> Instance:
             "values are for a policy without memory, on a model that is stored. Use measure."
         )
     if any(
-        own.measure not in ("total", "mean", "chance", "policy entropy")
-        for own in atoms_of(expression)
+        atom.measure not in ("total", "mean", "chance", "policy entropy")
+        for atom in atoms_of(expression)
     ):
         raise InputError(
             f"{expression} is not linear, so it has no values by state. Name a linear goal, as in "
             'values("total(cost)").'
         )
     start = ~stated.model.between / stated.model.shown_count
-    model = stated.model.each_stage(lambda own: replace(own, initial=start, initial_stated=True))
+    model = stated.model.each_stage(
+        lambda model: replace(model, initial=start, initial_stated=True)
+    )
     alone = stated._replace(model=model, objective=expression, sign=sign, constraints=())
     alone = alone._replace(policy_class=None, known_events=tuple(known_events(result.instance)))
     with quietly():
@@ -126,11 +131,14 @@ def _worst_values(instance: Instance, policy: Floats) -> tuple[Floats, Floats]:
 
     if isinstance(nature, ModelsNature):
         kernels = [nature.probabilities(place) for place in range(len(nature.names))]
-        each = [_chain_values(cost, policy, Kernel(own, model.successor)) for own in kernels]
-        rows = [sums(own * gains(v), model.row_start) for own, v in zip(kernels, each, strict=True)]
+        each = [_chain_values(cost, policy, Kernel(kernel, model.successor)) for kernel in kernels]
+        rows = [
+            sums(kernel * gains(v), model.row_start)
+            for kernel, v in zip(kernels, each, strict=True)
+        ]
         values, by_row = (
-            np.apply_along_axis(instance.objective.risk.of, 0, np.array(own))
-            for own in (each, rows)
+            np.apply_along_axis(instance.objective.risk.of, 0, np.array(by_member))
+            for by_member in (each, rows)
         )
     else:
         bellman, side = Bellman(nature, model), -1 if instance.is_optimistic else 1
@@ -157,7 +165,7 @@ def paid_at_once(instance: Instance, goal: Expression) -> Floats:
 
 def _keys(labels: Labels) -> list[Any]:
     """Whole numbers are numbers, as in the user's functions."""
-    return [int(own) if isinstance(own, NumberLabel) else own for own in labels.natural]
+    return [int(label) if isinstance(label, NumberLabel) else label for label in labels.natural]
 
 
 def value_tables(result: Result, goal: Any) -> tuple[pd.Series, pd.DataFrame]:

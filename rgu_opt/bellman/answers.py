@@ -61,5 +61,7 @@ class SaddlePoint(NamedTuple):
 
 def best_of(found: Sequence[SaddlePoint]) -> SaddlePoint:
     """The best policy, with the best bound. Of equals, the first."""
-    chosen = min(found, key=lambda own: own.worst.high)
-    return max(found, key=lambda own: own.bound)._replace(policy=chosen.policy, worst=chosen.worst)
+    chosen = min(found, key=lambda point: point.worst.high)
+    return max(found, key=lambda point: point.bound)._replace(
+        policy=chosen.policy, worst=chosen.worst
+    )

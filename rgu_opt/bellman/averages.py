@@ -143,9 +143,9 @@ def evaluate(
         def solve(paid: Linear, values: Floats | None, nearly: Bellman = nearly) -> Evaluation:
             return iteration.evaluate(nearly, paid, policy, clock, values, gap)
 
-        own = _nearly_undiscounted(nearly, cost, solve, start, clock)
-        found.append(_from_discounted(bellman, cost, policy, own, clock))
-        best = min(found, key=lambda own: own.high)
+        evaluation = _nearly_undiscounted(nearly, cost, solve, start, clock)
+        found.append(_from_discounted(bellman, cost, policy, evaluation, clock))
+        best = min(found, key=lambda evaluation: evaluation.high)
         if best.high - best.low <= max(gap, TUNING.fine_enough) * abs(best.high) or clock.expired:
             break
     return best
@@ -157,7 +157,7 @@ def _saddle_point(bellman: Bellman, cost: Linear, game: SaddlePoint, clock: Cloc
     kernel = Kernel(chosen, game.kernel.successor)
     checker, members = bellman.lower_bound_checker, bellman.kernels_by_action(kernel)
     try:
-        played = [checker.member(*own) for own in members]
+        played = [checker.member(*member) for member in members]
     except Uncheckable:  # a set so thin that no kernel can be placed in it
         return SaddlePoint(game.policy, worst, -np.inf, 0.0, worst.values, kernel)
 

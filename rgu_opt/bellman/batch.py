@@ -123,9 +123,9 @@ class Batch:
             if changed.all():
                 values = self.values(moves, policy, costs)
             else:
-                own = np.flatnonzero(changed)
-                values[:, own] = self.values(
-                    moves.of_models(own), policy.take(own, 1), costs.take(own, 1)
+                flows = np.flatnonzero(changed)
+                values[:, flows] = self.values(
+                    moves.of_models(flows), policy.take(flows, 1), costs.take(flows, 1)
                 )
         return values, policy
 

@@ -29,7 +29,9 @@ class Batches:
     def of(self) -> dict[Model, Batch]:
         """By a goal's model."""
         moves = Moves.of(self._instance.model)[0]
-        return {own: Batch(own, moves) for own in {goal.model for goal in self._instance.goals}}
+        return {
+            model: Batch(model, moves) for model in {goal.model for goal in self._instance.goals}
+        }
 
     def optimum(
         self, model: Model, moves: Moves, vertices: CellVertices, costs: Floats
@@ -59,10 +61,10 @@ def proved_values(
     ahead = costs + sums(model.probability * values[model.successor], model.row_start)
     player = policy_against(model, pure_at(-ahead, model.state_start), model.probability)
 
-    def check(paid: Linear, own: Floats, envelope: Floats | None) -> Proved:
-        return steps.lower_bound(paid.row, own, envelope)
+    def check(paid: Linear, candidate: Floats, envelope: Floats | None) -> Proved:
+        return steps.lower_bound(paid.row, candidate, envelope)
 
     cost = Linear(model, costs)
     if model.criterion.unit_mass:
         return averages.proved(cost, values, -1, lambda: player, check, clock)[1:]
-    return totals.lower_bound(cost, player, lambda *own: check(cost, *own), clock)[1:]
+    return totals.lower_bound(cost, player, lambda *claimed: check(cost, *claimed), clock)[1:]

@@ -66,7 +66,7 @@ class _Refinement:
             np.abs(paid) + abs(cost.entropy) * (policy < 1) + sums(masses * sizes, start),
             4 * bellman.nature.precision * maxima(sizes * (masses > 0), start),
         )
-        self.last = _StateSteps(*(sums(policy * own, model.state_start) for own in rows))
+        self.last = _StateSteps(*(sums(policy * row, model.state_start) for row in rows))
         return self.last
 
     def margin(self) -> Floats:
@@ -123,14 +123,18 @@ class _Refinement:
             return np.where(np.abs(values + change) > error, values + change, 0.0)
 
         return self.iterate(
-            lambda own: bellman.respond(self._cost, policy, own), correct, policy, values, clock
+            lambda current: bellman.respond(self._cost, policy, current),
+            correct,
+            policy,
+            values,
+            clock,
         )
 
     def optimise(self, policy: Floats, values: Floats, clock: Clock) -> Floats:
         """Robust policy iteration. Writes the policy."""
         return self.iterate(
-            lambda own: self._bellman.update(self._cost, policy, own),
-            lambda own, _: self.evaluate(policy, own, clock),
+            lambda current: self._bellman.update(self._cost, policy, current),
+            lambda current, _: self.evaluate(policy, current, clock),
             policy,
             values,
             clock,

@@ -27,8 +27,8 @@ def split_weights(
         target, multiples = start[state, None] + np.arange(count), masses.copy()
         given = np.ascontiguousarray(weights), np.array(guides), start
         on_threads(
-            lambda own: _envelope(
-                *given, state[own], target[own], multiples[own], np.empty((count + 2, count))
+            lambda part: _envelope(
+                *given, state[part], target[part], multiples[part], np.empty((count + 2, count))
             ),
             shares(len(state), 30 * masses.size),
         )

@@ -35,8 +35,11 @@ def _rounding_dominates(
     level = max(low, -high, 0.0)
     if high - low <= 2 * max(gap, TUNING.fine_enough) * level:
         return False
-    own = bellman.criterion.accumulated(abs((low + high) / 2 - cost.constant))
-    return high - low > TUNING.always_refined * level or step.largest > TUNING.far_larger * own
+    size_of_value = bellman.criterion.accumulated(abs((low + high) / 2 - cost.constant))
+    return (
+        high - low > TUNING.always_refined * level
+        or step.largest > TUNING.far_larger * size_of_value
+    )
 
 
 def _wanted_span(step: BellmanStep, gap: float) -> float:

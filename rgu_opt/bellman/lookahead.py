@@ -74,9 +74,9 @@ class Explorer:
         parent, move, depth = self.explore(advantages, threshold).branches.T
         place, layers = np.arange(len(depth)), []
         for layer in range(1, depth.max() + 1):
-            own = np.flatnonzero(depth == layer)
-            layers.append((place[parent[own]], move[own]))
-            place[own] = np.arange(len(own))
+            in_layer = np.flatnonzero(depth == layer)
+            layers.append((place[parent[in_layer]], move[in_layer]))
+            place[in_layer] = np.arange(len(in_layer))
         return Lookahead(self.visits, layers)
 
 

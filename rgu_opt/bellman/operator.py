@@ -130,7 +130,7 @@ class Bellman:
         return kernels
 
     def joined(self, played: list[RepairedKernel]) -> Floats:
-        return rows_by_action(self.model, [own.probability for own in played])
+        return rows_by_action(self.model, [kernel.probability for kernel in played])
 
     def answers(self, cost: Linear, policy: Floats, values: Floats) -> list[Kernel]:
         """Nature's answers to every action, in the form of `bounding_kernels`."""
@@ -141,10 +141,10 @@ class Bellman:
                 normalised(policy + (1.0 if self.deterministic else 1e-9), self.model.state_start)
             ]
         found = []
-        for own in policies:
+        for played in policies:
             stage = self._stage(cost.row, cost, values)
             (self._updating or self.nature).respond(
-                stage, self._states, frozen(own), self._response
+                stage, self._states, frozen(played), self._response
             )
             found.append(self.saved_kernel())
         return found
@@ -156,7 +156,9 @@ class Bellman:
 
     def all_witnessed(self, kernels: list[Kernel]) -> list[WitnessedKernel]:
         nature = self._updating or self.nature
-        return [WitnessedKernel(own, nature.all_witnesses(own.probability)) for own in kernels]
+        return [
+            WitnessedKernel(kernel, nature.all_witnesses(kernel.probability)) for kernel in kernels
+        ]
 
     @cached_property
     def lower_bound_checker(self) -> Steps:

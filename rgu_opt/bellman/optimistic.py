@@ -24,8 +24,8 @@ def row_by_row(bellman: Bellman, gain: Floats) -> Floats:
     """Return the chances that gain most in each row, if that row alone is played."""
     model, found = bellman.model, bellman.nature.center.copy()
     for pure in nth_actions(model):
-        own = without_leaks(bellman, bellman.worst_kernel(pure, gain))
-        np.copyto(found, own, where=spread(pure > 0, model.row_start))
+        answered = without_leaks(bellman, bellman.worst_kernel(pure, gain))
+        np.copyto(found, answered, where=spread(pure > 0, model.row_start))
     return found
 
 
@@ -70,7 +70,7 @@ def highest_together(bellman: Bellman, cost: Linear, clock: Clock) -> tuple[Floa
 
     if not model.criterion.unit_mass:
         majorant = _together(bellman, policy).majorant(model, cost.by_entry())
-        found = totals.proved(majorant, 1, lambda *own: check(cost, *own), clock)
+        found = totals.proved(majorant, 1, lambda *claimed: check(cost, *claimed), clock)
         played = sums(majorant.choice, model.row_start) + 1e-200 * policy
         return normalised(played, model.state_start), found
     if model.criterion.contracts:

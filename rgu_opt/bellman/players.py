@@ -72,11 +72,12 @@ def _in_the_set(bellman: Bellman, kernel: Floats) -> Bools:
         bellman.kernels_by_action(Kernel(kernel, bellman.model.successor)),
     )
     try:
-        played = [bellman.lower_bound_checker.member(*own).probability for own in members]
+        played = [bellman.lower_bound_checker.member(*member).probability for member in members]
     except Uncheckable:
         return np.zeros(model.state_count, dtype=bool)
     moved = [
-        np.abs(own - given.kernel.probability) for own, given in zip(played, members, strict=True)
+        np.abs(repaired - given.kernel.probability)
+        for repaired, given in zip(played, members, strict=True)
     ]
     return maxima(np.max(moved, axis=0), model.entry_start) <= 1e-7
 

@@ -54,7 +54,7 @@ def solve_by_components(bellman: Bellman, cost: Linear) -> SaddlePoint | None:
     values, policy = values.take(place, axis=1), np.zeros(model.row_count)
     policy[model.state_start[:-1] + (choice - rows.state_start[:-1])[place]] = 1.0
     first = np.flatnonzero(model.initial)
-    level, high, low = (dot(model.initial[first], own[first]) + cost.constant for own in values)
+    level, high, low = (dot(model.initial[first], value[first]) + cost.constant for value in values)
     size = dot(model.initial[first], np.abs(values[1:, first]).max(axis=0)) + abs(cost.constant)
     roundoff = rate * size + _UNDERFLOW * (size > 0)
     worst = Evaluation(level - roundoff, high + roundoff, roundoff, values[1], kernel)

@@ -136,8 +136,10 @@ def _saddle_kernel(bellman: Bellman, cost: Linear, suggested: Floats, values: Fl
     """The suggested kernel, except where the undiscounted values show that it loses."""
     model, (gain, rounding) = bellman.model, _advantages(cost, values)
     bellman.update(gain, np.empty(model.row_count), np.zeros(model.state_count))
-    own = minima(sums(suggested * (gain.entry + rounding), model.row_start), model.state_start)
-    loses = spread(own < np.minimum(bellman.stepped(), 0.0), model.entry_start)
+    least_gain = minima(
+        sums(suggested * (gain.entry + rounding), model.row_start), model.state_start
+    )
+    loses = spread(least_gain < np.minimum(bellman.stepped(), 0.0), model.entry_start)
     return np.where(loses, bellman.kernel.probability, suggested)
 
 
@@ -147,7 +149,7 @@ def _bound_under(
     model, checker = bellman.model, bellman.lower_bound_checker
     chosen = Kernel(without_trickles(bellman, without_leaks(bellman, kernel)), model.successor)
     members = bellman.kernels_by_action(chosen)
-    played = [checker.member(*own) for own in members]
+    played = [checker.member(*member) for member in members]
     player = policy_against(model, policy, bellman.joined(played))
 
     def check(values: Floats, envelope: Floats | None) -> Proved:

@@ -66,10 +66,10 @@ def crossing(keys: Any, masses: Any, start: Ints, budget: Any, otherwise: Any) -
     order, masses, budget = -keys, double(masses), double(budget)
     found, lengths = np.array(otherwise), np.diff(start)
     for length in np.unique(lengths):
-        own = np.flatnonzero(lengths == length)
-        places = start[own, None] + np.arange(length)
+        alike = np.flatnonzero(lengths == length)
+        places = start[alike, None] + np.arange(length)
         places = np.take_along_axis(places, np.argsort(order[places], axis=1), axis=1)
-        passed = masses[places].cumsum(axis=1) > budget[own, None]
-        first = places[np.arange(len(own)), passed.argmax(axis=1)]
-        found[own] = np.where(passed.any(axis=1), keys[first], found[own])
+        passed = masses[places].cumsum(axis=1) > budget[alike, None]
+        first = places[np.arange(len(alike)), passed.argmax(axis=1)]
+        found[alike] = np.where(passed.any(axis=1), keys[first], found[alike])
     return found

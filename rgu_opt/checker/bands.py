@@ -55,8 +55,13 @@ class BandDefinition(Definition):
         start = self.model.row_start
         for first in np.unique(self._first[self._first >= 0]).tolist():
             rows = np.flatnonzero(self._first == first)
-            own = np.arange(start[rows[0] + 1] - start[rows[0]])
-            yield rows, start[rows, None] + own, self._lower[first + own], self._upper[first + own]
+            slots = np.arange(start[rows[0] + 1] - start[rows[0]])
+            yield (
+                rows,
+                start[rows, None] + slots,
+                self._lower[first + slots],
+                self._upper[first + slots],
+            )
 
     def most(self, gain: Any, multipliers: Floats) -> Any:
         terms = self.center * gain

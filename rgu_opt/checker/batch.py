@@ -161,8 +161,10 @@ class BatchSteps:
         for flow, chance in enumerate(mixed.chance.T):
             model, paid = mixed.as_model(self.model, double(chance.copy())), costs[:, flow].copy()
             steps = OrdinarySteps(model, chance, size.chance[:, flow], exact, rate)
-            own, envelope = self._offer.undiscounted(steps, double(paid), values[:, flow].copy())
-            advantages = steps.advantages(paid, own)
+            improved, envelope = self._offer.undiscounted(
+                steps, double(paid), values[:, flow].copy()
+            )
+            advantages = steps.advantages(paid, improved)
             if self.model.criterion.unit_mass:  # with no source, they add nothing to a bound
                 advantages = (
                     advantages
@@ -170,8 +172,10 @@ class BatchSteps:
                         owners(mixed.state_start)
                     ]
                 )
-            found.append((steps.lower_bound(paid, own, envelope).bound, np.maximum(advantages, 0)))
-        least, advantages = (np.array(own).T for own in zip(*found, strict=True))
+            found.append(
+                (steps.lower_bound(paid, improved, envelope).bound, np.maximum(advantages, 0))
+            )
+        least, advantages = (np.array(column).T for column in zip(*found, strict=True))
         return least, advantages
 
     def least_visits(self, moves: Moves, vertices: CellVertices) -> Any:

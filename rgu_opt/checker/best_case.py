@@ -22,7 +22,7 @@ def highest_level(steps: Steps, cost: Cost, values: Any, envelope: Envelope | No
 
     def step(paid: Cost, ahead: Any, _: object) -> Any:
         policies = map(steps.convert, nth_actions(steps.model))
-        return np.max([steps.worst_step(paid, own, ahead, none) for own in policies], axis=0)
+        return np.max([steps.worst_step(paid, policy, ahead, none) for policy in policies], axis=0)
 
     return steps.proved(cost, step, values, 1, envelope)
 

@@ -48,9 +48,13 @@ def _lagrangian(context: CheckContext, proof: Field) -> Any:
         if (weight := tangent["weight"].number()) < 0:
             raise Rejected("a goal has a negative weight")
         function = context.checkable(goals[goal])
-        own = context.cost(function.tangent(tangent["contact"].numbers(function.dual_size)))
-        own = own._replace(constant=own.constant - convert(goals[goal].allowed * (goal > 0)))
-        parts.append(Cost(*(convert(weight) * part for part in own)))
+        tangent_cost = context.cost(
+            function.tangent(tangent["contact"].numbers(function.dual_size))
+        )
+        tangent_cost = tangent_cost._replace(
+            constant=tangent_cost.constant - convert(goals[goal].allowed * (goal > 0))
+        )
+        parts.append(Cost(*(convert(weight) * part for part in tangent_cost)))
         scale += convert(weight) * (goal == 0)
     # The tangents may cancel in their sum.
     rate = 0 if context.exact else EPSILON * max(len(parts) - 2, 0) / 2
@@ -59,7 +63,7 @@ def _lagrangian(context: CheckContext, proof: Field) -> Any:
     )
     cost, values = Cost(row, entry, float(entropy), constant), context.values(proof["values"])
     # A large weight on a constraint makes the solvers' allowance for rounding large too.
-    context.largest = max(context.largest, *(float(np.max(np.abs(own))) for own in cost))
+    context.largest = max(context.largest, *(float(np.max(np.abs(part))) for part in cost))
     fields = proof["kernels"]
     rows_alone = instance.deterministic and len(list(fields)) == 1
     if rows_alone or model is not context.model:

@@ -22,7 +22,7 @@ def cell_vertices(keys: list[list[int]], cell: int) -> list[Ray]:
     # Each vertex, with a bit for each constraint that is tight there.
     rays = {tuple(int(a == b) for b in range(size)): every ^ 1 << a for a in range(size)}
     for count, other in enumerate(keys, size):
-        normal = [own - rival for own, rival in zip(keys[cell], other, strict=True)]
+        normal = [key - rival for key, rival in zip(keys[cell], other, strict=True)]
         slack = {ray: sum(map(math.prod, zip(ray, normal, strict=True))) for ray in rays}
         kept = {
             ray: bits | (slack[ray] == 0) << count for ray, bits in rays.items() if slack[ray] >= 0

@@ -61,7 +61,7 @@ class Verification:
         passed = "Verified, in exact arithmetic." if self.exact else "Verified."
         verdict = passed if self else "Rejected." if self.failed else "Not verified."
         groups = ("FAILED", self.failed), ("cannot check", self.unchecked), ("holds", self.checked)
-        lines = [verdict, *(f"  {word}: {step}" for word, own in groups for step in own)]
+        lines = [verdict, *(f"  {word}: {step}" for word, steps in groups for step in steps)]
         if self.unchecked_fields:
             names = ", ".join(n if n.isprintable() else repr(n) for n in self.unchecked_fields)
             lines.append(
@@ -207,7 +207,9 @@ class _Checker:
         }
         names = [key for key in self._result.data if key not in {*_CHECKED, *parts, *proved}]
         for name, (records, checked) in parts.items():
-            names += [f"{name}.{key}" for own in records for key in own.data if key not in checked]
+            names += [
+                f"{name}.{key}" for record in records for key in record.data if key not in checked
+            ]
         return tuple(dict.fromkeys(map(str, names)))
 
     def _same_problem(self) -> None:
@@ -330,8 +332,8 @@ class _Checker:
             raise Rejected("it has been changed")
         objective, *constraints = proof["guarantees"].items(len(self._stated.goals))
         self._claims.worst_case(0, policy, objective, better["value"])
-        for goal, own in enumerate(constraints, 1):
-            self._claims.within_limit(goal, policy, own)
+        for goal, constraint in enumerate(constraints, 1):
+            self._claims.within_limit(goal, policy, constraint)
         value, gap = better["value"].number(), better["gap"].number_or_none()
         if self._feasible and not (self._value is not None and sign * value < sign * self._value):
             raise Rejected("it is no better")

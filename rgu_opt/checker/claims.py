@@ -71,11 +71,13 @@ class Claims:
         if instance.is_optimistic:
             self._guaranteed = best_case
         if not instance.rectangular:
-            self._shared = own = SharedReplay(instance, exact, offers.batch(instance), certificate)
+            self._shared = replay = SharedReplay(
+                instance, exact, offers.batch(instance), certificate
+            )
             self._guaranteed, self._violated, self._bounded = (
-                own.guaranteed,
-                own.violated,
-                own.bounded,
+                replay.guaranteed,
+                replay.violated,
+                replay.bounded,
             )
 
     def _context(self, goal: int) -> CheckContext:
@@ -236,7 +238,7 @@ class Claims:
         return max(largest, float(np.abs(ends).max()), *costs)
 
     def _forgiven(self, goal: int, claim: float) -> float:
-        linear = all(own.function.as_linear() for own in self._instance.goals)
+        linear = all(goal.function.as_linear() for goal in self._instance.goals)
         if self._first_release and not (self._exact and linear):
             # That release allowed less for rounding than the steps now charge.
             limit = abs(self._instance.goals[goal].limit)

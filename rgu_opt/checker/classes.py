@@ -28,7 +28,9 @@ def with_stated_class(instance: Instance, result: Field) -> Instance:
     grid, listed = stated["parameters"].data, result["certificate"]["members"]
     state_start = instance.for_classes.state_start
     state_count, row_count = len(state_start) - 1, int(state_start[-1])
-    if not isinstance(grid, dict) or not all(isinstance(own, list) for own in grid.values()):
+    if not isinstance(grid, dict) or not all(
+        isinstance(choices, list) for choices in grid.values()
+    ):
         stated["parameters"].malformed("an object of lists")
     lengths = listed["lengths"].indices(row_count + 1, math.prod(map(len, grid.values())))
     if not 0 < len(lengths) <= min(MOST_MEMBERS, MOST_DECISIONS / state_count):

@@ -23,7 +23,10 @@ def described_sets(nature: DescribedSet, rows_alone: bool) -> list[SetDescriptio
 
     With `rows_alone` each row gets its state's whole budget, as when it is played alone.
     """
-    return [replace(own, coupled=own.coupled and not rows_alone) for own in nature.descriptions]
+    return [
+        replace(description, coupled=description.coupled and not rows_alone)
+        for description in nature.descriptions
+    ]
 
 
 class CheckContext(Steps):
@@ -64,7 +67,7 @@ class CheckContext(Steps):
 
     def multipliers(self, field: Field) -> list[Floats]:
         pairs = zip(self.parts, field.items(len(self.parts)), strict=True)
-        return [own.numbers(part.multiplier_count) for part, own in pairs]
+        return [entry.numbers(part.multiplier_count) for part, entry in pairs]
 
     def envelope(self, proof: Field, by_nature: bool = False) -> Envelope | None:
         if (field := proof.get("envelope")) is None:
@@ -79,7 +82,7 @@ class CheckContext(Steps):
         if not model.support_complete:
             successor[entries] = field["successor"].indices(model.state_count, len(entries))
         pairs = zip(self.parts, field["witness"].items(len(self.parts)), strict=True)
-        witnesses = [own.numbers(part.witness_count) for part, own in pairs]
+        witnesses = [entry.numbers(part.witness_count) for part, entry in pairs]
         played = self.member(Kernel(stored, successor), witnesses)
         moved = np.abs(double(played.probability) - stored)
         if not moved.max() <= 1e-6 + 100 * self.precision:
@@ -90,4 +93,4 @@ class CheckContext(Steps):
     @property
     def precision(self) -> float:
         """The solvers' own estimate. It decides only whether a true claim looks altered."""
-        return max(own.precision for own in self.instance.nature.descriptions)
+        return max(description.precision for description in self.instance.nature.descriptions)

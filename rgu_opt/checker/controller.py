@@ -69,7 +69,9 @@ class ControllerSteps(Steps):
     ) -> Any:
         """`unreached` is an envelope that is higher where the start does not lead."""
         envelope = (
-            None if unreached is None else Envelope(unreached, [0 * own for own in multipliers])
+            None
+            if unreached is None
+            else Envelope(unreached, [0 * multiplier for multiplier in multipliers])
         )
         return self.upper_bound(
             self.cost(linear), self.policy, self.convert(values), multipliers, envelope
@@ -98,7 +100,7 @@ def read_kernel(steps: Steps, field: Field) -> RepairedKernel:
         steps.model,
         zip(steps.parts, field["witness"].items(len(steps.parts)), strict=True),
     )
-    witnesses = [own.unpacked(part.witness_count) for part, own in pairs]
+    witnesses = [entry.unpacked(part.witness_count) for part, entry in pairs]
     return steps.member(
         Kernel(field["probability"].unpacked(model.entry_count), model.successor), witnesses
     )
@@ -127,7 +129,7 @@ class ControllerReplay:
         """`instance` may have a ratio at another level."""
         proof["kind"].one_of("memory")
         steps, found = self._of(instance.goals[goal].model), []
-        pieces = [own for place, own in instance.pieces if place == goal]
+        pieces = [cost for place, cost in instance.pieces if place == goal]
         for linear, field in zip(pieces, proof["cases"].items(len(pieces)), strict=True):
             pairs = zip(steps.parts, field["multipliers"].items(len(steps.parts)), strict=True)
             values, unreached = self._values(field)
@@ -135,18 +137,18 @@ class ControllerReplay:
                 steps.highest(
                     linear,
                     values,
-                    [own.unpacked(part.multiplier_count) for part, own in pairs],
+                    [entry.unpacked(part.multiplier_count) for part, entry in pairs],
                     unreached,
                 )
             )
-        if not all(own < math.inf for own in found):
+        if not all(level < math.inf for level in found):
             raise Rejected("its values break their inequalities")
         return max(found)
 
     def violated(self, goal: int, proof: Field) -> Any:
         steps, pieces = (
             self._of(self._instance.goals[goal].model),
-            [own for place, own in self._instance.pieces if place == goal],
+            [cost for place, cost in self._instance.pieces if place == goal],
         )
         return steps.lowest(
             pieces[proof["case"].index(len(pieces))],

@@ -51,5 +51,5 @@ def cost_above_entropy(
     per_step = flow.discount * largest + excess + 4 * EPSILON * size
     by_state = weight * (np.log(visits) + flow.accumulated(per_step))
     by_move = weight * flow.accumulated(flow.discount * (4 * EPSILON * np.abs(tilt) - tilt))
-    own = Linear(model, by_state[model.row_state], by_move[laws.move_of_entry])
-    return rounded_sum([linear, own], 1)
+    cost = Linear(model, by_state[model.row_state], by_move[laws.move_of_entry])
+    return rounded_sum([linear, cost], 1)

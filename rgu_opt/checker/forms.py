@@ -40,12 +40,14 @@ class ConicDefinition(Definition):
         most = self.convert(np.zeros(self.model.state_count))
         duals = np.split(multipliers, self._multiplier_ends[1:-1])
         for place, state in enumerate(self.states):
-            own, dual = (
+            state_gain, dual = (
                 gain[self.model.entries_of(state)],
                 _in_dual_cones(self._forms[place], duals[place]),
             )
             # A slightly larger multiplier takes a huge payoff out of a tie, and its rounding too.
-            most[state] = min(self._bound(place, own, dual * (1 + k * EPSILON)) for k in (0, 32))
+            most[state] = min(
+                self._bound(place, state_gain, dual * (1 + k * EPSILON)) for k in (0, 32)
+            )
         return most
 
     def _bound(self, place: int, gain: Any, dual: Floats) -> Any:
@@ -83,9 +85,9 @@ class ConicDefinition(Definition):
     def inside(self, kernel: Floats, witness: Floats) -> Member:
         inside, auxiliaries = kernel.copy(), np.split(witness, self._witness_ends[1:-1])
         doubt = np.zeros(len(kernel))
-        for state, repair, own in zip(self.states, self._repairs, auxiliaries, strict=True):
+        for state, repair, auxiliary in zip(self.states, self._repairs, auxiliaries, strict=True):
             entries = self.model.entries_of(state)
-            if (found := repair(np.r_[inside[entries], own])) is None:
+            if (found := repair(np.r_[inside[entries], auxiliary])) is None:
                 name = self.model.states[state]
                 raise Uncheckable(
                     f"a kernel for state {name!r}, whose set has no room to move it in"

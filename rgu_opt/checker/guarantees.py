@@ -86,7 +86,9 @@ class _BoxTreeReplay:
             raise Uncheckable("a tree of boxes in exact arithmetic")
         replays = {"narrow": self._narrow, "split": self._split}
         replays |= {"divergence": self._divergence, "quadratic": self._quadratic}
-        highest = max(self._leaf(own, step[1]) for own, step in leaves(steps, box, replays))
+        highest = max(
+            self._leaf(leaf_box, step[1]) for leaf_box, step in leaves(steps, box, replays)
+        )
         return min(highest, self._coupled)
 
     def _next_state_laws(self) -> NextStateLaws:

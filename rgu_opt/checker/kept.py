@@ -51,9 +51,12 @@ def family_settings(grid: dict[str, list[Any]], members: list[Any]) -> dict[str,
     parts = [
         [
             np.asarray(part, dtype=float)
-            for part in (*own["kept"].values(), own["shares"] if own["shares"] is not None else ())
+            for part in (
+                *member["kept"].values(),
+                member["shares"] if member["shares"] is not None else (),
+            )
         ]
-        for own in members
+        for member in members
     ]
     return {"kind": "family", "parameters": grid, "members": digest_of(parts)}
 
@@ -76,23 +79,23 @@ def with_stated_family(instance: Instance, result: Field) -> Instance:
     stated, proof = result["problem"]["policy"], result["certificate"]
     stated["kind"].one_of("family")
     if not isinstance(grid := stated["parameters"].data, dict) or not all(
-        isinstance(own, list) for own in grid.values()
+        isinstance(choices, list) for choices in grid.values()
     ):
         stated["parameters"].malformed("an object of lists")
     if not 0 < (count := math.prod(map(len, grid.values()))) <= MOST_MEMBERS:
         stated["parameters"].malformed("a family within the limits of size")
     listed: list[Any] = [
         {
-            "kept": {key: own["kept"][key].numbers() for key in ("states", "actions")},
-            "shares": None if own.get("shares") is None else own["shares"].numbers(),
+            "kept": {key: entry["kept"][key].numbers() for key in ("states", "actions")},
+            "shares": None if entry.get("shares") is None else entry["shares"].numbers(),
         }
-        for own in proof["members"].items(count)
+        for entry in proof["members"].items(count)
     ]
     shares = None
     if result["policy"].data is not None:
         place = proof["member"].index(count)
-        own = listed[place]["kept"]
-        if not all(np.array_equal(own[key], proof["kept"][key].numbers()) for key in own):
+        actions = listed[place]["kept"]
+        if not all(np.array_equal(actions[key], proof["kept"][key].numbers()) for key in actions):
             raise Rejected("the policy is no member of the family")
         shares = shares_of(instance, proof["members"][place])
     return within_family(instance, shares, family_settings(grid, listed))

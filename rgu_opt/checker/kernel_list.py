@@ -31,7 +31,7 @@ class KernelList:
 
     def __init__(self, instance: Instance, exact: bool, offer: BatchOffer) -> None:
         self.instance, self.exact, self.offer, model = instance, exact, offer, instance.model
-        self.steps = {own.model: BatchSteps(own.model, exact, offer) for own in instance.goals}
+        self.steps = {goal.model: BatchSteps(goal.model, exact, offer) for goal in instance.goals}
         self.arithmetic = self.steps[model].arithmetic
         self.moves, self._move = Moves.of(model)
         if instance.model_names is None:
@@ -71,7 +71,7 @@ class KernelList:
             raise Rejected("a list of kernels needs every successor listed")
         if count not in (1, instance.model.most_actions if instance.deterministic else 1):
             raise Rejected("a member of the list joins a wrong number of kernels")
-        model = min(models, key=lambda own: own.criterion.contracts)
+        model = min(models, key=lambda model: model.criterion.contracts)
         return CheckContext(instance, self.exact, model, instance.deterministic and count == 1)
 
     def add_joined(self, kernels: list[RepairedKernel]) -> None:
@@ -79,7 +79,7 @@ class KernelList:
         model = self.instance.model
         probability, size, doubt = (
             rows_by_action(
-                model, [np.broadcast_to(own[part], model.entry_count) for own in kernels]
+                model, [np.broadcast_to(kernel[part], model.entry_count) for kernel in kernels]
             )
             for part in (0, 2, 3)
         )
@@ -96,7 +96,8 @@ class KernelList:
         self._entry = np.r_[self._entry, np.arange(model.entry_count)]
         self._chance, self._size = np.r_[self._chance, probability], np.r_[self._size, size]
         chance, size = (
-            self._added(self._move, own, len(moves.successor)) for own in (probability, size)
+            self._added(self._move, amounts, len(moves.successor))
+            for amounts in (probability, size)
         )
         self.moves = moves._replace(
             chance=np.c_[moves.chance, chance], size=np.c_[moves.size, size]
@@ -134,10 +135,10 @@ class KernelList:
         size = np.abs(costs)
         if len(linear.entry):
             start = self._start if member is None else self._start_of(member)
-            own, paid = slice(start[0], start[-1]), convert(linear.entry)
+            entries, paid = slice(start[0], start[-1]), convert(linear.entry)
             paid, start = paid[self._entry] if member is None else paid, start - start[0]
-            costs = costs + sums(self._chance[own] * paid, start).reshape(shape)
-            size = size + sums(self._size[own] * np.abs(paid), start).reshape(shape)
+            costs = costs + sums(self._chance[entries] * paid, start).reshape(shape)
+            size = size + sums(self._size[entries] * np.abs(paid), start).reshape(shape)
         if linear.entropy and policy is not None:
             logs = linear.entropy * np.log(np.where(policy > 0, policy, 1.0))
             costs, size = costs + logs, size + np.abs(logs) + abs(linear.entropy) * (policy < 1)
@@ -167,7 +168,7 @@ class KernelList:
     def flows(self, goals: Ints, members: Ints) -> tuple[Flows, Ints]:
         """Those that some pairs of a goal and a member need, and each pair's flow."""
         models = list(self.steps)
-        criterion = np.array([models.index(own.model) for own in self.instance.goals])[goals]
+        criterion = np.array([models.index(goal.model) for goal in self.instance.goals])[goals]
         keys, flow = np.unique(criterion * len(self) + members, return_inverse=True)
         ends, groups = np.searchsorted(keys, np.arange(len(models) + 1) * len(self)), []
         for steps, first, last in zip(self.steps.values(), ends, ends[1:], strict=False):
@@ -185,8 +186,8 @@ class Flows:
 
     def levels(self, vertices: CellVertices, costs: Any) -> Levels:
         found = [
-            steps.levels(moves, vertices, np.ascontiguousarray(costs[:, own]))
-            for steps, moves, own in self.groups
+            steps.levels(moves, vertices, np.ascontiguousarray(costs[:, flows]))
+            for steps, moves, flows in self.groups
         ]
         return found[0] if len(found) == 1 else Levels(*map(np.hstack, zip(*found, strict=True)))
 

@@ -102,16 +102,16 @@ class ModelTreeReplay:
 
     def _admissible(self, goals: Ints, members: Ints, weights: Any) -> Any:
         """The weights, moved to ones that the risks allow. The objective's sum to 1."""
-        capped = any(own.risk.weights is not None for own in self._context.instance.goals)
+        capped = any(goal.risk.weights is not None for goal in self._context.instance.goals)
         weights = rational(weights) if capped or self._context.exact else weights
         weights = weights / (weights[goals == 0].sum() or 1)
         for place, goal in enumerate(self._context.instance.goals):
-            if goal.risk.weights is not None and (own := goals == place).any():
-                models, model = np.unique(members[own], return_inverse=True)
-                masses = added_up(model, weights[own], len(models))
+            if goal.risk.weights is not None and (of_goal := goals == place).any():
+                models, model = np.unique(members[of_goal], return_inverse=True)
+                masses = added_up(model, weights[of_goal], len(models))
                 if (shares := goal.risk.admissible(masses, models)).sum() != 1:
                     raise Rejected(f"the weights of {goal.name} leave out too many models")
-                weights[own] *= (shares * masses.sum() / masses)[model]
+                weights[of_goal] *= (shares * masses.sum() / masses)[model]
         return weights if self._context.exact else double(weights)
 
     def _read_weighting(self, place: int) -> _Weighted:
@@ -128,9 +128,11 @@ class ModelTreeReplay:
             np.array, zip(*map(self._cut, cuts.tolist()), strict=True)
         )
         weights = self._admissible(goals, members, weights)
-        limits = context.convert([own.allowed for own in stated])[goals] * (goals > 0)
+        limits = context.convert([goal.allowed for goal in stated])[goals] * (goals > 0)
         if stated[0].risk.is_regret:
-            limits[goals == 0] = [self._own_optimum(own) for own in members[goals == 0].tolist()]
+            limits[goals == 0] = [
+                self._own_optimum(member) for member in members[goals == 0].tolist()
+            ]
         rate = 0 if context.exact else (len(cuts) + 4) * EPSILON
         terms = np.r_[weights * context.convert(constants), -weights * limits]
         costs, (flows, flow) = weights[:, None] * costs, self._listed.flows(goals, members)
@@ -153,8 +155,8 @@ class ModelTreeReplay:
             for place, step in enumerate(steps.items(space.members.shape[0])):
                 policy = distributions(convert(space.member(place)), space.state_start)
                 yield (
-                    (own := CellVertices.of_policy(policy, space.state_start)),
-                    Ties(None, own.state_start),
+                    (corners := CellVertices.of_policy(policy, space.state_start)),
+                    Ties(None, corners.state_start),
                     step,
                 )
             return
@@ -163,8 +165,8 @@ class ModelTreeReplay:
             splits = {"actions": self._split_actions}
         for cells, step in leaves(steps, space.cells, splits):
             if not cells.empty:
-                own, ties = space.vertices(cells)
-                yield own._replace(share=convert(own.share)), ties, step
+                corners, ties = space.vertices(cells)
+                yield corners._replace(share=convert(corners.share)), ties, step
 
     def _state(self, step: Field) -> tuple[int, int]:
         """A group of states, with its number of options."""
@@ -222,7 +224,7 @@ class ModelTreeReplay:
         for threshold in how.number() / 4.0 ** np.arange(3):
             found = self._listed.offer.lookahead(*rounded, threshold)
             # A product's digits grow with its depth.
-            factors = sum(depth * len(own[0]) for depth, own in enumerate(found.layers, 1))
+            factors = sum(depth * len(layer[0]) for depth, layer in enumerate(found.layers, 1))
             if self._context.exact and factors * len(flows.members) > MOST_EXACT_FACTORS:
                 raise Uncheckable("so long a look ahead in exact arithmetic")
             found = found._replace(visits=convert(found.visits))

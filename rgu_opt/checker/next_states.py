@@ -47,9 +47,9 @@ class NextStateLaws:
         self._slot = np.arange(len(moves)) - self.start[self.origin]
         lower, upper = np.empty((2, len(moves)))
         for slot in range(self._slot.max() + 1):
-            own = self._slot == slot
-            lower[own] = -self._most(-1.0 * own)[self.origin[own]]
-            upper[own] = self._most(1.0 * own)[self.origin[own]]
+            in_slot = self._slot == slot
+            lower[in_slot] = -self._most(-1.0 * in_slot)[self.origin[in_slot]]
+            upper[in_slot] = self._most(1.0 * in_slot)[self.origin[in_slot]]
         lower, upper = np.clip(lower, 0, 1), np.clip(upper, 1e-100, 1)
         width = np.maximum(upper - lower, 0) + 1e-100
         share = np.clip((1 - sums(lower, self.start)) / sums(width, self.start), 1e-3, 1)

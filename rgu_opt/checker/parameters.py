@@ -139,8 +139,8 @@ class SharedDefinition(Definition):
         self._region = region = Region.from_arrays(arrays)
         self.witness_count = count = len(region.center)
         self._rate = (model.most_entries + count + 16) * EPSILON
-        self._parts = [_Part(own, arithmetic, self._rate) for own in region.parts]
-        self.polyhedral = all(own.polyhedral for own in self._parts)
+        self._parts = [_Part(part, arithmetic, self._rate) for part in region.parts]
+        self.polyhedral = all(part.polyhedral for part in self._parts)
         state = model.entry_state[self._entry]
         self._uses, self._use = part_uses(region, state, parameter, model.state_count)
         self.multiplier_count = 2 * len(self._uses)
@@ -168,15 +168,15 @@ class SharedDefinition(Definition):
         slopes = self._added(place, amount * (gain[entry] - mean[entry]), first[-1])
         bound = sums(self.center * gain, model.entry_start)
         size = np.zeros(model.state_count)
-        for k, own in enumerate(self._parts):
+        for k, parameter_part in enumerate(self._parts):
             uses = np.flatnonzero(part == k)
-            lines = slopes[first[uses, None] + np.arange(len(own.region.center))]
-            most, own_size = own.most(lines, multipliers.reshape(-1, 2)[uses])
+            lines = slopes[first[uses, None] + np.arange(len(parameter_part.region.center))]
+            most, own_size = parameter_part.most(lines, multipliers.reshape(-1, 2)[uses])
             bound[state[uses]] += most
             size[state[uses]] += double(own_size)
         if self.arithmetic.exact:
             return bound
-        reach = np.concatenate([own.region.reach for own in self._parts])[parameter]
+        reach = np.concatenate([part.region.reach for part in self._parts])[parameter]
         each = np.abs(amount) * (np.abs(gain[entry]) + np.abs(mean[entry])) * reach
         size += np.bincount(model.entry_state[entry], each, model.state_count)
         size += sums(self.center * np.abs(gain), model.entry_start)
@@ -185,10 +185,11 @@ class SharedDefinition(Definition):
     def inside(self, kernel: Floats, witness: Floats) -> Member:
         model, start, spans = self.model, self.model.row_start, self._region.spans
         each = zip(self._parts, spans, strict=True)
-        point = np.concatenate([own.within(witness[span]) for own, span in each])
+        point = np.concatenate([part.within(witness[span]) for part, span in each])
         terms = self._amount * (point if self.arithmetic.exact else double(point))[self._parameter]
         moved, size = (
-            self._added(self._entry, own, model.entry_count) for own in (terms, np.abs(terms))
+            self._added(self._entry, amounts, model.entry_count)
+            for amounts in (terms, np.abs(terms))
         )
         if self._region.is_law:
             free = np.bincount(model.entry_row[self._entry], minlength=model.row_count) == 0

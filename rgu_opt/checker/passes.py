@@ -100,11 +100,11 @@ class PassReplay:
     def _period(self, values: Floats, discount: float) -> Floats:
         """No policy's step from these values costs less. A state without rows keeps its value."""
         whole, ahead = self._whole, discount * values
-        for step, own in reversed(list(enumerate(whole.steps))):
+        for step, transitions in reversed(list(enumerate(whole.steps))):
             self.largest = max(self.largest, float(np.abs(ahead).max()))
             table = whole.space_after(step).table(self._lowered(ahead))
-            ahead = np.full(len(own.space), -np.inf) if step else values.copy()
-            on_each(partial(self._part, step, table, ahead), range(own.part_count))
+            ahead = np.full(len(transitions.space), -np.inf) if step else values.copy()
+            on_each(partial(self._part, step, table, ahead), range(transitions.part_count))
         return ahead
 
     def _part(self, step: int, table: Floats, found: Floats, part: int) -> None:
@@ -147,14 +147,14 @@ class PassReplay:
         )
         for rows, state_start, laws in kernel.rows:
             state = np.searchsorted(block.state_start, rows, "right") - 1
-            own = state[state_start[:-1]]
+            block_states = state[state_start[:-1]]
             if (
-                answered[own].any()
-                or (np.diff(own) <= 0).any()
-                or (state != spread(own, state_start)).any()
+                answered[block_states].any()
+                or (np.diff(block_states) <= 0).any()
+                or (state != spread(block_states, state_start)).any()
             ):
                 raise Rejected("a state's budget is spent twice")
-            answered[own], patterns = True, block.row_pattern[rows]
+            answered[block_states], patterns = True, block.row_pattern[rows]
             outcomes = block.lines_of(line_cost, patterns) + table[block.positions(rows)]
             values[rows] = sums(
                 members(patterns, state_start, laws) * outcomes, block.line_start(patterns)
@@ -196,10 +196,10 @@ def _expected(block: RowBlock, chances: Floats, line_cost: Floats, table: Floats
         if len(rows):
             patterns = np.flatnonzero(lengths == length)
             moves = first[patterns, None] + np.arange(length)
-            own = (np.cumsum(lengths == length) - 1)[block.row_pattern[rows]]
-            places = offset[moves].take(own, axis=0)
+            local_pattern = (np.cumsum(lengths == length) - 1)[block.row_pattern[rows]]
+            places = offset[moves].take(local_pattern, axis=0)
             places += block.row_shift[rows, None]
             found[rows] += np.einsum(
-                "ij,ij->i", merged[moves].take(own, axis=0), table.take(places)
+                "ij,ij->i", merged[moves].take(local_pattern, axis=0), table.take(places)
             )
     return found

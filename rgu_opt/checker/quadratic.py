@@ -60,7 +60,7 @@ class QuadraticForm:
         self._is_unfed = np.bincount(target, carry[target], count) == 0  # so L has no row for it
         self._read_features(function)
         self.nodes = np.linspace(box.lower, box.upper, _PIECES + 1)
-        self.heights = np.array([function.curves(own, laws.policy) for own in self.nodes])
+        self.heights = np.array([function.curves(node, laws.policy) for node in self.nodes])
         self._mass_price = _MASS_PRICE * float(np.ptp(self.heights, axis=0).sum())
 
     def _read_features(self, function: Function) -> None:
@@ -77,21 +77,21 @@ class QuadraticForm:
             cost = function.combine(1.0 * (np.arange(function.feature_count) == place))
             paid = laws.policy * cost.row_cost(laws.policy)
             self.is_capped[place] = capped = bool(cost.entry.any())
-            own = (
+            dearest = (
                 laws.dearest_step(laws.steps.cost(cost))
                 if capped
                 else sums(paid, model.state_start)
             )
             size = sums(np.abs(paid) + laws.policy * np.abs(cost.row), model.state_start)
-            rows.append(sparse.csr_array(own[None]))
-            sizes.append(sparse.csr_array((size + np.abs(own))[None]))
+            rows.append(sparse.csr_array(dearest[None]))
+            sizes.append(sparse.csr_array((size + np.abs(dearest))[None]))
             self.offsets = np.append(self.offsets, cost.constant)
         self.features, self._feature_size = sparse.vstack(rows).tocsr(), sparse.vstack(sizes)
 
     def ridge(self, weights: Floats) -> Floats:
         inverse = 1 / weights[self.laws.origin]
-        own = self._deviation_size.power(2).T @ inverse + 1e-3 / weights
-        return RIDGE * (own + self._is_unfed * np.mean(1 / weights))
+        stiffness = self._deviation_size.power(2).T @ inverse + 1e-3 / weights
+        return RIDGE * (stiffness + self._is_unfed * np.mean(1 / weights))
 
     def ridge_gradient(self, squares: Floats) -> Floats:
         """Of `ridge . squares`, in the inverse weights."""

@@ -54,24 +54,26 @@ class SharedReplay:
         return self._instance.member(member), proofs[member]
 
     def _own_bound(self, member: int) -> Any:
-        own, proof = self._own_optimum(member)
+        instance, proof = self._own_optimum(member)
         if (
             proof.get("bound") is None
-            or not abs(found := self._replayed(own, 0, bounded, proof["bound"])) < math.inf
+            or not abs(found := self._replayed(instance, 0, bounded, proof["bound"])) < math.inf
         ):
             raise Rejected("a model's own optimum has no bound")
         return found
 
     def _own_level(self, member: int) -> Any:
-        own, proof = self._own_optimum(member)
-        weights, start = proof["policy"].numbers(own.model.row_count), own.state_start
+        instance, proof = self._own_optimum(member)
+        weights, start = proof["policy"].numbers(instance.model.row_count), instance.state_start
         if weights.min() < 0 or np.abs(sums(weights, start) - 1).max() > 1e-6:
             raise Rejected("a model's own policy is no distribution")
-        policy = distributions(CheckContext(own, self._exact).convert(weights), start)
-        proofs = enumerate(proof["guarantees"].items(len(own.goals)))
-        level, *others = (self._replayed(own, k, guaranteed, k, policy, each) for k, each in proofs)
+        policy = distributions(CheckContext(instance, self._exact).convert(weights), start)
+        proofs = enumerate(proof["guarantees"].items(len(instance.goals)))
+        level, *others = (
+            self._replayed(instance, k, guaranteed, k, policy, each) for k, each in proofs
+        )
         if not all(
-            high <= goal.allowed for high, goal in zip(others, own.constraints, strict=True)
+            high <= goal.allowed for high, goal in zip(others, instance.constraints, strict=True)
         ):
             raise Rejected("a model's own policy is not proved to meet the constraints")
         return level
@@ -89,8 +91,8 @@ class SharedReplay:
         if (each := proof.get("each")) is not None:
             proofs = enumerate(each.items(len(instance.model_names)))
             levels = [
-                self._replayed(instance.member(k), goal, guaranteed, goal, policy, own)
-                for k, own in proofs
+                self._replayed(instance.member(k), goal, guaranteed, goal, policy, entry)
+                for k, entry in proofs
             ]
         elif (listed := KernelList(instance, self._exact, self._offer)).scores_at_once(stated):
             highs, roundoff = listed.highest(stated, policy)
@@ -100,7 +102,8 @@ class SharedReplay:
         if stated.risk.is_regret:
             below = map(self._optimum_from_below, range(len(levels)))
             levels = [
-                Fraction(own) - Fraction(least) for own, least in zip(levels, below, strict=True)
+                Fraction(level) - Fraction(least)
+                for level, least in zip(levels, below, strict=True)
             ]
         return self._risk(goal, levels)
 

@@ -98,7 +98,9 @@ class Steps:
         self.in_differences = self.flow.kind in ("total", "average")
         self.arithmetic.rate *= 3 if with_margin and self.in_differences else 1
         self._guards_underflow = self.in_differences and not exact
-        self.parts = [_KINDS[own.kind](model, own, self.arithmetic) for own in sets]
+        self.parts = [
+            _KINDS[description.kind](model, description, self.arithmetic) for description in sets
+        ]
         if exact and not all(part.polyhedral for part in self.parts):
             raise Uncheckable("a curved set in exact arithmetic")
 
@@ -111,9 +113,9 @@ class Steps:
 
     def _pieced(self, found: list[Any], start: Ints) -> Any:
         whole = found[0].astype(np.result_type(*found))
-        for part, own in zip(self.parts[1:], found[1:], strict=True):
+        for part, piece in zip(self.parts[1:], found[1:], strict=True):
             chosen = spread(np.isin(np.arange(self.model.state_count), part.states), start)
-            whole[chosen] = own[chosen]
+            whole[chosen] = piece[chosen]
         return whole
 
     def holds_one_kernel(self) -> bool:
@@ -126,17 +128,19 @@ class Steps:
         if stored.min() < -1e-9 or np.abs(sums(stored, model.row_start) - 1).max() > 1e-6:
             raise Rejected("a row of a kernel is no distribution")
         given = np.maximum(stored, 0.0)
-        found = [part.inside(given, own) for part, own in zip(self.parts, witnesses, strict=True)]
+        found = [
+            part.inside(given, witness) for part, witness in zip(self.parts, witnesses, strict=True)
+        ]
         inside, size, doubt = (
-            self._pieced([np.broadcast_to(part, len(given)) for part in own], model.entry_start)
-            for own in zip(*found, strict=True)
+            self._pieced([np.broadcast_to(part, len(given)) for part in pieces], model.entry_start)
+            for pieces in zip(*found, strict=True)
         )
         if self.in_differences:
             # For ever, a leak of 1e-17 is certain. A chance that can fall that far counts as 0.
             kept = (stored > 0) | (inside > 2 * self.arithmetic.rate * size + doubt)
             positive = [np.broadcast_to(part.positive, len(given)) for part in self.parts]
             kept |= self._pieced(positive, model.entry_start)
-            inside, size, doubt = (np.where(kept, own, 0) for own in (inside, size, doubt))
+            inside, size, doubt = (np.where(kept, array, 0) for array in (inside, size, doubt))
         if not model.support_complete:
             self._check_successors(successor, stored > 0)
             # What the repair put on another spare entry may go to a state that has its share.
@@ -257,7 +261,10 @@ class Steps:
         return weight * payoff
 
     def _most(self, gain: Any, multipliers: Sequence[Floats]) -> Any:
-        found = [part.most(gain, own) for part, own in zip(self.parts, multipliers, strict=True)]
+        found = [
+            part.most(gain, multiplier)
+            for part, multiplier in zip(self.parts, multipliers, strict=True)
+        ]
         return self._pieced(found, np.arange(self.model.state_count + 1))
 
     def worst_step(

@@ -110,11 +110,11 @@ class TreeReplay:
         function = context.function(goal)
         paid = function.tangent(field["contact"].numbers(function.dual_size))
         cost, values = context.cost(steps_less(paid, weight)), context.values(field["values"])
-        for pure, own in zip(
+        for pure, entry in zip(
             nth_actions(model), field["multipliers"].items(model.most_actions), strict=True
         ):
             proved = context.upper_bound(
-                cost, context.convert(pure), values, context.multipliers(own)
+                cost, context.convert(pure), values, context.multipliers(entry)
             )
             if proved.bound == math.inf:
                 raise Rejected("the limit on steps is not proved")
@@ -130,18 +130,18 @@ class TreeReplay:
         if keys is None and not self._context.instance.deterministic:
             raise Rejected("the tree covers deterministic policies only")
         self._points: list[tuple[int, int, tuple[int, ...]]] = []  # state, cell, vertex
-        for state, own in enumerate(
+        for state, state_keys in enumerate(
             [None] * model.state_count if keys is None else keys.items(model.state_count)
         ):
             size = len(model.rows_of(state))
-            if own is None:
+            if state_keys is None:
                 self._points += [
                     (state, a, tuple(int(a == b) for b in range(size))) for a in range(size)
                 ]
                 continue
-            planes = [key.indices(_LARGEST_KEY, size, -_LARGEST_KEY).tolist() for key in own]
+            planes = [key.indices(_LARGEST_KEY, size, -_LARGEST_KEY).tolist() for key in state_keys]
             if not 0 < len(planes) <= _MOST_CELLS:
-                own.malformed(f"from 1 to {_MOST_CELLS} cells")
+                state_keys.malformed(f"from 1 to {_MOST_CELLS} cells")
             self._points += [
                 (state, k, ray) for k in range(len(planes)) for ray in cell_vertices(planes, k)
             ]
@@ -261,7 +261,7 @@ class TreeReplay:
         """
         context = self._context
         values, cap = context.values(field["values"]), context.convert(field["cap"].number())
-        ahead = np.array([context.advantages(cost, own, values) for own in strategy.played])
+        ahead = np.array([context.advantages(cost, kernel, values) for kernel in strategy.played])
         used = self._plays.sum(axis=0).reshape(ahead.shape) > 0
         advantages = np.minimum(np.where(used, ahead, 0), cap)
         terms = np.r_[context.flow.source * values, cost.constant]
@@ -333,7 +333,10 @@ class TreeReplay:
         count, convert = len(node.strategies), self._context.convert
         values, prices = dual[: node.low.size].reshape(count, -1), -dual[node.low.size :]
         reduced = np.array(
-            [strategy.moves @ own for strategy, own in zip(node.strategies, values, strict=True)]
+            [
+                strategy.moves @ value
+                for strategy, value in zip(node.strategies, values, strict=True)
+            ]
         )
         reduced -= self._restart * values[:, :1]
         size = (2 + self._restart) * np.abs(values).max() + (share is not None)
@@ -365,7 +368,7 @@ class TreeReplay:
         self, node: _ReplayedNode, values: Any, prices: Any, share: Any, point: int
     ) -> Any:
         context, model, (state, cell, ray) = self._context, self._context.model, self._points[point]
-        policy, own = (
+        policy, entries = (
             np.array([Fraction(share, sum(ray)) for share in ray]),
             model.entries_of(state),
         )
@@ -374,9 +377,9 @@ class TreeReplay:
             -values[:, state] - self._restart * values[:, 0],
         )
         for place, strategy in enumerate(node.strategies):
-            flow = played * strategy.kernels[cell, own]
+            flow = played * strategy.kernels[cell, entries]
             reduced[place] += (
-                flow * (context.flow.carry * values[place])[model.successor[own]]
+                flow * (context.flow.carry * values[place])[model.successor[entries]]
             ).sum()
         for cut, price in zip(node.cuts, prices, strict=True):
             if price:

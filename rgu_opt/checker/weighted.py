@@ -79,7 +79,7 @@ class WeightedProcess:
             if exact and np.any(kernel.doubt):
                 raise Uncheckable("a set in conic form, in exact arithmetic")
             size = kernel.size + (0 if exact else 4 * kernel.doubt / arithmetic.rate)
-            mass, size = (self._by_move(weight * own) for own in (kernel.probability, size))
+            mass, size = (self._by_move(weight * amounts) for amounts in (kernel.probability, size))
             carry = flow.carry[nodes.successor] if self._mixed else 1
             masses, sizes, stops = (
                 [*masses, mass * carry],
@@ -125,7 +125,7 @@ class WeightedProcess:
             raise Rejected("a split leads to another state")
         shares = arithmetic.convert(shares)
         used = sum(
-            shares[:, [own]] * self._weights[target[:, own]] for own in range(weights.shape[1])
+            shares[:, [slot]] * self._weights[target[:, slot]] for slot in range(weights.shape[1])
         )
         factor = (np.where(used > sure, sure, 1) / np.where(used > sure, used, 1)).min(
             axis=1, keepdims=True
@@ -137,7 +137,9 @@ class WeightedProcess:
     def start(self, prices: Any) -> tuple[Split, Any]:
         """The nodes that each state of the start begins in, and their total mass."""
         flows, states = self._flows, np.flatnonzero(self._instance.model.initial)
-        masses = np.array([(own.source if self._mixed else own.initial)[states] for own in flows]).T
+        masses = np.array(
+            [(flow.source if self._mixed else flow.initial)[states] for flow in flows]
+        ).T
         masses = masses * prices * self._arithmetic.convert(self._grid.units)
         return self._split(states, masses, masses), masses.sum()
 
@@ -158,7 +160,9 @@ class WeightedProcess:
         if self._mixed:
             one = self._arithmetic.convert(np.ones(1))
             target, chance, size = np.r_[target, len(nodes)], np.r_[chance, one], np.r_[size, one]
-            row_start, state_start = (np.r_[own, own[-1] + 1] for own in (row_start, state_start))
+            row_start, state_start = (
+                np.r_[start, start[-1] + 1] for start in (row_start, state_start)
+            )
         product = Moves(state_start, row_start, target, chance).as_model(
             model, double(chance), criterion
         )
@@ -197,7 +201,7 @@ class WeightedProcess:
         )
         doubt = 4 * error(weight * (first.size * ends[first.target]).sum() + mass * abs(least))
         shifts = convert(
-            [[own.constant, -goals[goal].allowed * (goal > 0)] for goal, own in self._pieces]
+            [[cost.constant, -goals[goal].allowed * (goal > 0)] for goal, cost in self._pieces]
         )
         terms = prices[:, None] * shifts
         total = mass * least - doubt + terms.sum() - error(np.abs(terms).sum())
@@ -250,7 +254,7 @@ def bounded_with_memory(
         strict=True,
     )
     grid = WeightGrid(nodes, weights, proof["guides"].unpacked(len(nodes)), units)
-    process = WeightedProcess(instance, grid, [read_kernel(*own) for own in pairs], exact, offer)
+    process = WeightedProcess(instance, grid, [read_kernel(*pair) for pair in pairs], exact, offer)
     size = len(nodes) + (not instance.has_one_criterion)
     values, envelope = proof["values"].unpacked(size), proof.get("envelope")
     prices = proof["prices"].numbers(count)

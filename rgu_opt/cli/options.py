@@ -223,7 +223,7 @@ class Source(NamedTuple):
 
 def with_model(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the model's path and flags, which reach it as its first argument."""
-    keyword, (_, *own) = Parameter.KEYWORD_ONLY, signature(command).parameters.values()
+    keyword, (_, *declared) = Parameter.KEYWORD_ONLY, signature(command).parameters.values()
     # A command's own flag of the same name keeps its meaning.
     shared = {n: a for n, a in _MODEL_FLAGS.items() if n not in signature(command).parameters}
 
@@ -234,7 +234,7 @@ def with_model(command: Callable[..., None]) -> Callable[..., None]:
             command(Source(model, overrides(flags)), **given)
 
     parameters = [Parameter("model", keyword, annotation=ModelPath)]
-    parameters += [parameter.replace(kind=keyword) for parameter in own]
+    parameters += [parameter.replace(kind=keyword) for parameter in declared]
     parameters += [Parameter(n, keyword, default=None, annotation=a) for n, a in shared.items()]
     wrapped.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     wrapped.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -156,7 +156,7 @@ def _follow_up(
         save_table(solution.occupancy(under), occupancy)
     if by_model is not None:
         save_table(solution.by_model(models).reset_index(), by_model)
-    return [str(solution.measure(own)) for own in measures]
+    return [str(solution.measure(measure)) for measure in measures]
 
 
 def compare(

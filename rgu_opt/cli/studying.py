@@ -112,7 +112,7 @@ def sweep(
     show(shown.to_string(index=False, na_rep="-"))
     if "advice" in frame:
         for advice, points in frame.groupby("advice", sort=False)[over]:
-            show(f"At {over} {', '.join(f'{own:g}' for own in points)}: {advice}")
+            show(f"At {over} {', '.join(f'{point:g}' for point in points)}: {advice}")
     if "status" in frame and frame.status.isin(["error", "unknown"]).any():
         raise typer.Exit(EXIT_CODES["unknown"])
 

@@ -52,7 +52,9 @@ def model_from_dynamics(
     """
     horizon, start = checks.checked_horizon(horizon), start_of(initial)
     discount = checks.checked_discount(discount, horizon)
-    if isinstance(dynamics.actions, Mapping) and any(own in dynamics.actions for own in start[0]):
+    if isinstance(dynamics.actions, Mapping) and any(
+        action in dynamics.actions for action in start[0]
+    ):
         raise InputError(
             "actions is a dict with a state among its keys. For each state's actions, give "
             "that_dict.get; if its keys are the actions, give list(that_dict)."
@@ -82,7 +84,7 @@ def model_from_dynamics(
 
 
 def _on_grid(grid: Grid, finish: Callable[[Model], Model], model: Model) -> Model:
-    return finish(model).each_stage(lambda own: replace(own, grid=grid))
+    return finish(model).each_stage(lambda model: replace(model, grid=grid))
 
 
 def _stored_model(
@@ -106,14 +108,16 @@ def _stored_model(
             if found.outlast_the_runs():
                 longer = finish(_model(dynamics, found, start, discount, horizon))
                 model = longer.each_stage(partial(replace, released_form=model))
-        if not any(own.absent is not None and own.absent.any() for own in model.distinct_stages):
+        if not any(
+            stage.absent is not None and stage.absent.any() for stage in model.distinct_stages
+        ):
             return model
         completed, offered = None, _offered(dynamics, found, model)
         with suppress(InputError), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             if found.complete():
                 completed = finish(_model(dynamics, found, start, discount, horizon))
-    return model.each_stage(lambda own: replace(own, off_path=OffPath(offered, completed)))
+    return model.each_stage(lambda model: replace(model, off_path=OffPath(offered, completed)))
 
 
 def _model(
@@ -131,9 +135,13 @@ def _model(
     }
     if dynamics.discount_rate is not None:
         flows = {
-            n.removeprefix(FLOW): own for n, own in lines.signals.items() if n.startswith(FLOW)
+            n.removeprefix(FLOW): signal
+            for n, signal in lines.signals.items()
+            if n.startswith(FLOW)
         }
-        events = {name: own for name, own in lines.signals.items() if not name.startswith(FLOW)}
+        events = {
+            name: signal for name, signal in lines.signals.items() if not name.startswith(FLOW)
+        }
         lines, time = uniformised(replace(lines, signals=events), flows, dynamics.discount_rate)
         shared |= {"time": time, "discount": time.discount}
     periods = _lines_by_period(found) if dynamics.varies else ()
@@ -146,12 +154,12 @@ def _lines_by_period(found: Exploration) -> list[Ints]:
     """Until all runs have ended."""
     first, periods = 0, [list[Ints]() for _ in found.steps[0].spans]
     for step in found.steps:
-        rows = offsets(np.array([len(own.states) * len(own.actions) for own in step.blocks]))
+        rows = offsets(np.array([len(block.states) * len(block.actions) for block in step.blocks]))
         ends = first + step.line_start()[rows]
         for parts, spans in zip(periods, step.spans, strict=True):
             parts += (np.arange(ends[begin], ends[end]) for begin, end in spans if begin < end)
         first += step.count
-    return [np.concatenate(own) for own in periods if own]
+    return [np.concatenate(period) for period in periods if period]
 
 
 def _offered(dynamics: Dynamics, found: Exploration, model: Model) -> tuple[Any, ...]:
@@ -161,13 +169,15 @@ def _offered(dynamics: Dynamics, found: Exploration, model: Model) -> tuple[Any,
         pairs = [
             (state, action)
             for state in np.flatnonzero(absent).tolist()
-            for action in map(model.actions.find, found.offered(model.states.own[state], period))
+            for action in map(
+                model.actions.find, found.offered(model.states.as_given[state], period)
+            )
             if action is not None
         ]
         places = np.array(pairs, dtype=np.int64).reshape(-1, 2).T
         return sparse.csr_array((np.ones(len(pairs)), places), (len(absent), len(model.actions)))
 
-    absent = [own.terminal & ~model.always_terminal & ~model.between for own in model.by_period]
+    absent = [stage.terminal & ~model.always_terminal & ~model.between for stage in model.by_period]
     if takes_period(dynamics.actions):
         return tuple(map(table, range(len(absent)), absent))
     return (table(0, np.all(absent, axis=0)),) * len(absent)

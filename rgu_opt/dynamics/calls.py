@@ -45,7 +45,9 @@ def call_text(*arguments: Any) -> str:
     """Name a call of `step` by its arguments, for a message."""
     pairs = zip(("state", "action", "draw"), arguments, strict=False)
     return ", ".join(
-        f"{name} {label_of(own)[:200]}" for name, own in pairs if own is not ONLY_ACTION
+        f"{name} {label_of(argument)[:200]}"
+        for name, argument in pairs
+        if argument is not ONLY_ACTION
     )
 
 
@@ -133,9 +135,9 @@ def with_own_chances(step: Callable[..., Any], blocks: Sequence[Block], code: Nu
     """Call a `step` that lists its outcomes with their chances, and gather its answers."""
     successors, signals, chances, counts = [], [], [], []
     for arguments, answer in _each_answer(step, blocks):
-        for chance, state, own in (outcomes := outcomes_of(arguments, answer)):
+        for chance, state, payments in (outcomes := outcomes_of(arguments, answer)):
             successors.append(number_of(code, arguments, state))
-            signals.append(dict(own))
+            signals.append(dict(payments))
             chances.append(chance)
         counts.append(len(outcomes))
     return Answers(successors, signals, chances, counts)
@@ -148,12 +150,12 @@ def outcomes_of(arguments: Sequence[Any], answer: Any) -> Sequence[Any]:
         law = answer[0] if isinstance(answer[0], Mapping) else None
         answer = [(1.0, *answer)] if law is None else [(p, to, answer[1]) for to, p in law.items()]
     if isinstance(answer, list | tuple) and answer:
-        for own in answer:
+        for outcome in answer:
             if not (
-                isinstance(own, tuple | list)
-                and len(own) == 3
-                and isinstance(own[0], Real | Formula)
-                and isinstance(own[2], Mapping)
+                isinstance(outcome, tuple | list)
+                and len(outcome) == 3
+                and isinstance(outcome[0], Real | Formula)
+                and isinstance(outcome[2], Mapping)
             ):
                 break
         else:
@@ -170,17 +172,18 @@ def signal_arrays(signals: Sequence[Any], where: Callable[[int], str]) -> dict[s
         if sum(map(len, signals)) == len(names := list(signals[0])) * len(signals):
             lists = (list(map(itemgetter(name), signals)) for name in names)
             return {
-                name: np.asarray(array("d", own)) for name, own in zip(names, lists, strict=True)
+                name: np.asarray(array("d", numbers))
+                for name, numbers in zip(names, lists, strict=True)
             }
     found: dict[str, Any] = {}
     for name in dict.fromkeys(chain.from_iterable(signals)):
-        values = [own.get(name, 0.0) for own in signals]
+        values = [signal.get(name, 0.0) for signal in signals]
         for line, value in enumerate(values):
             if isinstance(value, Formula):
                 continue
             if not isinstance(value, Real | np.bool_) or not -1e300 < value < 1e300:  # type: ignore[operator]
                 raise InputError(f"{where(line)}: {name} is {value!r:.60}. Return a finite number.")
         found[name] = np.ma.array(
-            numbers_or_formulas(values), mask=[name not in own for own in signals]
+            numbers_or_formulas(values), mask=[name not in signal for signal in signals]
         )
     return found

@@ -74,15 +74,15 @@ class Dynamics:
 
     @cached_property
     def varies(self) -> bool:
-        later = (own for substep in self.then for own in (substep.step, substep.noise))
+        later = (function for substep in self.then for function in (substep.step, substep.noise))
         return any(map(takes_period, (self.step, self.actions, self.noise, *later)))
 
     def steps(self) -> list[PeriodStep]:
         """Equal laws of different steps stay apart, unless they are one object."""
         given = [("", self.step, self.actions, self.noise)]
-        for place, own in enumerate(self.then, 1):
-            noise = _without(1, own.noise) if is_function(own.noise) else own.noise
-            given.append((f"substep {place}", _without(1, own.step), [ONLY_ACTION], noise))
+        for place, substep in enumerate(self.then, 1):
+            noise = _without(1, substep.noise) if is_function(substep.noise) else substep.noise
+            given.append((f"substep {place}", _without(1, substep.step), [ONLY_ACTION], noise))
         steps, laws = [], KnownLaws()
         for name, function, actions, noise in given:
             law, laws = None, laws.for_another_step()
@@ -99,7 +99,10 @@ class Dynamics:
         before, after = self._values(early), self._values(late)
         name = max(
             after,
-            key=lambda own: (len(after[own]) / (len(before.get(own, ())) or 1), len(after[own])),
+            key=lambda name: (
+                len(after[name]) / (len(before.get(name, ())) or 1),
+                len(after[name]),
+            ),
         )
         subject = f"The field {name!r}" if name else "The state"
         try:

@@ -27,12 +27,16 @@ def plain_values(values: Any, name: str) -> list[Any]:
         listed = listed.itertuples(index=False, name=None)
     elif hasattr(listed, "to_numpy"):
         listed = listed.to_numpy().tolist()
-    listed = (own.tolist() if isinstance(own, np.generic | np.ndarray) else own for own in listed)
-    found = [tuple(own) if isinstance(own, list) else own for own in listed]
-    for place, own in enumerate(found):
-        if any(map(is_missing, own if type(own) is tuple else [own])):
+    listed = (
+        value.tolist() if isinstance(value, np.generic | np.ndarray) else value for value in listed
+    )
+    found = [tuple(value) if isinstance(value, list) else value for value in listed]
+    for place, value in enumerate(found):
+        if any(map(is_missing, value if type(value) is tuple else [value])):
             raise InputError(f"the {name} have a missing value at position {place}. Drop it.")
-    return [int(own) if isinstance(own, float) and own.is_integer() else own for own in found]
+    return [
+        int(value) if isinstance(value, float) and value.is_integer() else value for value in found
+    ]
 
 
 class Empirical(Mapping[Any, float]):
@@ -63,17 +67,17 @@ class Empirical(Mapping[Any, float]):
         order = list(range(known))
         with suppress(TypeError):
             order = sorted(order, key=possible.listed.__getitem__)
-        self._values = Labels("draw", own := [possible.listed[k] for k in order], own)
+        self._values = Labels("draw", ordered := [possible.listed[k] for k in order], ordered)
         self._counts, self._size = np.array([counts[k] for k in order]), len(seen)
 
     def __getitem__(self, value: Any) -> float:
         place = self._values.find(value)
-        if place is None or isinstance(value, str) != isinstance(self._values.own[place], str):
+        if place is None or isinstance(value, str) != isinstance(self._values.as_given[place], str):
             raise KeyError(value)
         return int(self._counts[place]) / self._size
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._values.own)
+        return iter(self._values.as_given)
 
     def __len__(self) -> int:
         return len(self._counts)

@@ -47,8 +47,8 @@ class Terminal:
         else:
             self._members = [given]
         try:
-            self._keys = {identity(own) for own in self._members + self._whole}
-            self._parts = {identity(own, typed=False) for own in self._members + self._whole}
+            self._keys = {identity(state) for state in self._members + self._whole}
+            self._parts = {identity(state, typed=False) for state in self._members + self._whole}
         except TypeError:
             raise InputError(
                 f"terminal cannot be {given!r:.80}. Give states, or a function of one."
@@ -71,11 +71,11 @@ class Terminal:
 
         def found(value: Any) -> bool:
             place = states.find(value)
-            return place is not None and self(states.own[place])
+            return place is not None and self(states.as_given[place])
 
         given = self._given
         if given is None or (type(given) in (tuple, frozenset) and not given):
-            if (place := states.find(given)) is not None and states.own[place] == given:
+            if (place := states.find(given)) is not None and states.as_given[place] == given:
                 warn(
                     f"terminal={given!r} names no state. Write [] to say so; or if the state "
                     f"{label_of(given)} ends the process, write [{given!r}]."
@@ -86,7 +86,7 @@ class Terminal:
                     f"terminal={given!r:.80} is a state, and also lists states. Write "
                     f"[{given!r:.80}] for the one, or {self._members!r:.80} for the others."
                 )
-        elif missed := [own for own in self._members if not found(own)]:
+        elif missed := [member for member in self._members if not found(member)]:
             warn(
                 f"the terminal state {missed[0]!r:.80} is never reached. If it should be, write it "
                 f"as step returns it: states look like {states.objects[-1]!r:.80}."
@@ -97,7 +97,7 @@ def start_of(initial: Any) -> Start:
     """The states of the start, and their chances. Repeats in a list count."""
     try:
         if is_mapping(initial):
-            return [state for state, _ in initial.items()], [own for _, own in initial.items()]
+            return [state for state, _ in initial.items()], [mass for _, mass in initial.items()]
         initial = (
             initial.tolist()
             if isinstance(initial, np.ndarray) and initial.dtype.kind != "f"
@@ -129,12 +129,15 @@ def final_by_state(final: Any, states: Labels) -> Any:
 
     if is_function(final):
         each = list(asked(final))
-        if not all(isinstance(own, Mapping) for own in each):
+        if not all(isinstance(paid, Mapping) for paid in each):
             raise InputError('final must return a state\'s signals, as in {"cost": 5}.')
         return {
-            name: [own.get(name, 0.0) for own in each]
-            for name in dict.fromkeys(name for own in each for name in own)
+            name: [paid.get(name, 0.0) for paid in each]
+            for name in dict.fromkeys(name for paid in each for name in paid)
         }
     if isinstance(final, Mapping):
-        return {name: list(asked(own)) if is_function(own) else own for name, own in final.items()}
+        return {
+            name: list(asked(given)) if is_function(given) else given
+            for name, given in final.items()
+        }
     return final

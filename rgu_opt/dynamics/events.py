@@ -22,7 +22,7 @@ def step_of_events(
         flowing = {} if flows is None else flows(state, action)
         if not isinstance(flowing, Mapping):
             raise InputError(f'flows returned {flowing!r:.60}. Return a dict, as in {{"cost": 2}}.')
-        carried, outcomes = {FLOW + str(name): own for name, own in flowing.items()}, []
+        carried, outcomes = {FLOW + str(name): rate for name, rate in flowing.items()}, []
         for event in events(state, action) or ():
             if not (isinstance(event, tuple | list) and len(event) in (2, 3)):
                 raise InputError(f"an event is {event!r:.80}. {_FORM}.")

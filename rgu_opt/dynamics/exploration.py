@@ -81,7 +81,9 @@ class StepLines:
                     (action, law and law.chances.tolist(), list(map(nominal_of, answers.chances)))
                 )
                 found.append([identity(code.listed[k], typed=False) for k in answers.successor])
-                found.append({name: nominal_values(own).tolist() for name, own in paid.items()})
+                found.append(
+                    {name: nominal_values(amounts).tolist() for name, amounts in paid.items()}
+                )
         return found
 
     def add_rows(self, blocks: list[Block], state: Any, actions: Any, noise: Any) -> int:
@@ -90,11 +92,11 @@ class StepLines:
         if offered is None:
             offered = asked("actions", actions, state, then=self._listed)
         if noise is not None:
-            laws = [law_of_row(self.step.laws, noise, state, own) for own in offered]
-            if any(own is not laws[0] for own in laws):
-                blocks += (Block([state], [a], own) for a, own in zip(offered, laws, strict=True))
+            laws = [law_of_row(self.step.laws, noise, state, action) for action in offered]
+            if any(law is not laws[0] for law in laws):
+                blocks += (Block([state], [a], law) for a, law in zip(offered, laws, strict=True))
                 self._last_offer = ()
-                return sum(len(own.draws) for own in laws)
+                return sum(len(law.draws) for law in laws)
             law = laws[0]
         offer = (-1,) if offered is self.offered else tuple(map(self.actions, offered))
         if blocks and offer == self._last_offer and blocks[-1].law is law:
@@ -141,7 +143,7 @@ class Exploration:
     ) -> None:
         self._dynamics, self._horizon, self._report = dynamics, horizon, report
         periods = horizon or 1 if dynamics.varies else 1
-        self.steps = [StepLines(own, dynamics, periods) for own in dynamics.steps()]
+        self.steps = [StepLines(step, dynamics, periods) for step in dynamics.steps()]
         self._first, self.states = self.steps[0], self.steps[0].states
         self._ended: dict[int, bool] = {}  # whether each state is terminal, once it has been asked
         self._expanded, self._most_lines = 0, most_lines
@@ -155,15 +157,15 @@ class Exploration:
         else:
             self._to_the_horizon(0, layer, ())
         check_twins(self.states.twins[:_MOST_TWINS], self._behaviour)
-        for own in self.steps[1:]:
-            check_twins(own.states.twins[:_MOST_TWINS], own.behaviour)
+        for step in self.steps[1:]:
+            check_twins(step.states.twins[:_MOST_TWINS], step.behaviour)
 
     def _behaviour(self, state: Any) -> list[Any]:
         return [] if self._dynamics.is_terminal(state) else self._first.behaviour(state)
 
     @property
     def _lines(self) -> int:
-        return sum(own.count for own in self.steps)
+        return sum(step.count for step in self.steps)
 
     def outlast_the_runs(self) -> bool:
         """If all runs end before the horizon, their last lines stand in for the later periods.
@@ -172,14 +174,16 @@ class Exploration:
         """
         if not takes_period(self._dynamics.actions):
             return False
-        live = [[k for k in sorted(own) if not self._is_terminal(k)] for own in self._first.begun]
-        last = max(period for period, own in enumerate(live) if own)
+        live = [
+            [k for k in sorted(begun) if not self._is_terminal(k)] for begun in self._first.begun
+        ]
+        last = max(period for period, states in enumerate(live) if states)
         periods = range(last, len(live))
         offers = [
             [identity(tuple(self.offered(self.states.listed[k], now))) for now in periods]
             for k in live[last]
         ]
-        if all(len(set(own)) == 1 for own in offers) or any(() in own for own in offers):
+        if all(len(set(offer)) == 1 for offer in offers) or any(() in offer for offer in offers):
             return False
         self._to_the_horizon(last + 1, [], live[last])
         return True
@@ -236,32 +240,36 @@ class Exploration:
 
     def _expand(self, step: int, waiting: list[int], period: int | None, diving: bool) -> None:
         """When `diving`, the states that are found are expanded too, the newest first."""
-        dynamics, own = self._dynamics, self.steps[step]
-        function, actions, noise = (in_period(given, period) for given in own.step[1:4])
+        dynamics, this_step = self._dynamics, self.steps[step]
+        function, actions, noise = (in_period(given, period) for given in this_step.step[1:4])
         size = _LINES_PER_VECTOR if dynamics.vectorised else _LINES_PER_BATCH
-        first_block, following = len(own.blocks), (step + 1) % len(self.steps)
-        places = f"period {period}" * dynamics.varies, own.step.place
+        first_block, following = len(this_step.blocks), (step + 1) % len(self.steps)
+        places = f"period {period}" * dynamics.varies, this_step.step.place
         while waiting:
             blocks, lines, known = list[Block](), 0, len(self.states)
             with located(", ".join(filter(None, places))):
                 while waiting and lines < size:
                     place = waiting.pop()
                     if step or not self._is_terminal(place):
-                        lines += own.add_rows(blocks, own.states.listed[place], actions, noise)
+                        lines += this_step.add_rows(
+                            blocks, this_step.states.listed[place], actions, noise
+                        )
                     self._expanded += not step
                 self._check_size(self._lines + lines)
                 if blocks:
                     code = self.steps[following].states
-                    own.call(
+                    this_step.call(
                         function, blocks, code if following or self.splits is None else self.splits
                     )
             if blocks and following:
-                self._expand_new(following, np.unique(own.successors[-1]).tolist(), period)
+                self._expand_new(following, np.unique(this_step.successors[-1]).tolist(), period)
             if not step:
                 waiting += range(known, len(self.states)) if diving else ()
                 self._check_size(self._lines + self._lines_ahead(waiting))
                 self._report(self._expanded, self._expanded + len(waiting))
-        own.spans[(period or 0) * dynamics.varies].append((first_block, len(own.blocks)))
+        this_step.spans[(period or 0) * dynamics.varies].append(
+            (first_block, len(this_step.blocks))
+        )
 
     def _lines_ahead(self, waiting: list[int]) -> int:
         """A lower bound on the lines that these states will add; 0 while far from the limit."""

@@ -55,7 +55,7 @@ def law_of(given: Any) -> Law:
         )
     _check_count(len(draws))
     formulas = None
-    if isinstance(chances, list) and any(isinstance(own, Formula) for own in chances):
+    if isinstance(chances, list) and any(isinstance(chance, Formula) for chance in chances):
         formulas, chances = numbers_or_formulas(chances), list(map(nominal_of, chances))
     masses = checks.float_array(chances, "the noise's chances").ravel()
     masses = checks.checked_masses(masses, "the chance", lambda k: f"the noise's draw {draws[k]!r}")
@@ -72,7 +72,7 @@ def _check_count(count: float) -> None:
 
 def _has_parameters(law: Any) -> bool:
     given = *getattr(law, "args", ()), *getattr(law, "kwds", {}).values()
-    return any(isinstance(own, Formula) for own in given)
+    return any(isinstance(chance, Formula) for chance in given)
 
 
 def _from_formulas(law: Any) -> tuple[list[Any], list[Any], float]:
@@ -179,7 +179,7 @@ class KnownLaws:
             if not (type(given) is dict or hasattr(given, "dist")):
                 return law
             if len(self._kept) > _MOST_KEPT:
-                for key in [k for k, own in self._kept.items() if not own[2].observations]:
+                for key in [k for k, law in self._kept.items() if not law[2].observations]:
                     del self._kept[key]
         self._kept[id(given)] = given, dict(given) if type(given) is dict else None, law
         return law

@@ -28,7 +28,7 @@ from rgu_opt.support.errors import InputError, warn
 
 def _sorted(objects: list[Any]) -> Ints:
     """Their own order, within each type if need be; or else that in which they were found."""
-    keys = [astuple(own) if is_dataclass(own) else own for own in objects]  # type: ignore[arg-type]
+    keys = [astuple(label) if is_dataclass(label) else label for label in objects]  # type: ignore[arg-type]
     kinds = {kind: place for place, kind in enumerate(dict.fromkeys(map(type, keys)))}
     for key in (keys.__getitem__, lambda k: (kinds[type(keys[k])], keys[k])):
         with suppress(TypeError):
@@ -46,8 +46,10 @@ def labels_of(kind: str, objects: list[Any], fields: Any = None) -> Labels:
             )
     uses = Counter(names)
     names = [
-        f"{type(own).__name__}.{own.name}" if uses[name] > 1 and isinstance(own, Enum) else name
-        for own, name in zip(objects, names, strict=True)
+        f"{type(label).__name__}.{label.name}"
+        if uses[name] > 1 and isinstance(label, Enum)
+        else name
+        for label, name in zip(objects, names, strict=True)
     ]
     return Labels(kind, names, objects, fields)
 
@@ -55,13 +57,13 @@ def labels_of(kind: str, objects: list[Any], fields: Any = None) -> Labels:
 def fields_of(dynamics: Dynamics, states: list[Any]) -> dict[str, Sequence[Any]]:
     """Return each field's value in each of the states."""
     each = list(map(dynamics.fields_of, states))
-    names = dict.fromkeys(name for own in each for name in own)
+    names = dict.fromkeys(name for paid in each for name in paid)
     if dynamics.field_names is not None and not names:
         raise InputError(
             f"fields names {len(dynamics.field_names)} parts, and the state {label_of(states[0])} "
             "has another number. Name each."
         )
-    columns = {name: [own.get(name) for own in each] for name in names}
+    columns = {name: [paid.get(name) for paid in each] for name in names}
     return {
         name: cells
         if set(map(type, cells)) == {int}
@@ -80,31 +82,32 @@ def lines_of(dynamics: Dynamics, found: Exploration) -> tuple[Lines, Ints]:
     Also returns where each state of the exploration has gone.
     """
     steps = found.steps
-    orders = [_sorted(own.states.listed) for own in steps]
+    orders = [_sorted(step.states.listed) for step in steps]
     first_state, first_line = (
-        offsets(np.array(sizes)) for sizes in (list(map(len, orders)), [own.count for own in steps])
+        offsets(np.array(sizes))
+        for sizes in (list(map(len, orders)), [step.count for step in steps])
     )
     places = [
-        (np.argsort(own) + k).astype(np.int32)
-        for own, k in zip(orders, first_state[:-1], strict=True)
+        (np.argsort(order) + k).astype(np.int32)
+        for order, k in zip(orders, first_state[:-1], strict=True)
     ]
     objects = [
-        [own.states.listed[k] for k in order] for own, order in zip(steps, orders, strict=True)
+        [step.states.listed[k] for k in order] for step, order in zip(steps, orders, strict=True)
     ]
     states, actions, successors, chances = [], [], [], []
-    for own, place, following in zip(steps, places, [*places[1:], places[0]], strict=True):
-        expanded = [own.states(state) for block in own.blocks for state in block.states]
-        counts = [len(block.actions) for block in own.blocks for _ in block.states]
-        codes = ([*map(own.actions, block.actions)] * len(block.states) for block in own.blocks)
-        start = own.line_start()
+    for lines, place, following in zip(steps, places, [*places[1:], places[0]], strict=True):
+        expanded = [lines.states(state) for block in lines.blocks for state in block.states]
+        counts = [len(block.actions) for block in lines.blocks for _ in block.states]
+        codes = ([*map(lines.actions, block.actions)] * len(block.states) for block in lines.blocks)
+        start = lines.line_start()
         states.append(spread(place[np.repeat(expanded, counts)], start))
         actions.append(spread(np.fromiter(chain.from_iterable(codes), np.int32), start))
-        after = np.concatenate(own.successors)
+        after = np.concatenate(lines.successors)
         # A next value that is not yet split between its neighbours is marked by a sign.
         successors.append(
-            -1 - after if found.splits is not None and own is steps[-1] else following[after]
+            -1 - after if found.splits is not None and lines is steps[-1] else following[after]
         )
-        chances.append(_chances(own, start, dynamics.discount_rate is not None))
+        chances.append(_chances(lines, start, dynamics.discount_rate is not None))
 
     def where(line: int) -> str:
         step = int(np.searchsorted(first_line, line, "right")) - 1
@@ -115,7 +118,7 @@ def lines_of(dynamics: Dynamics, found: Exploration) -> tuple[Lines, Ints]:
         labels_of("state", objects[0], fields_of(dynamics, objects[0])),
     )
     return Lines(
-        states=with_states_between(shown, [labels_of("state", own) for own in objects[1:]]),
+        states=with_states_between(shown, [labels_of("state", states) for states in objects[1:]]),
         actions=labels_of("action", steps[0].actions.listed),
         terminal=np.pad(np.array(found.terminal)[orders[0]], (0, first_state[-1] - len(shown))),
         state=_joined(states),
@@ -152,21 +155,21 @@ def _chances(step: StepLines, start: Ints, in_time: bool) -> Floats:
 
 def used_laws(steps: Sequence[StepLines]) -> list[Law]:
     """List the distinct laws of the noises, in the order in which they were met."""
-    laws = (own.law for step in steps for own in step.blocks)
-    return list({id(own): own for own in laws if own and own is not NO_CHANCE}.values())
+    laws = (block.law for step in steps for block in step.blocks)
+    return list({id(law): law for law in laws if law and law is not NO_CHANCE}.values())
 
 
 def named_laws(laws: Sequence[Law]) -> tuple[NoiseLaw, ...]:
     """Name the laws and their draws. There are none if no set could speak of them."""
-    if sum(len(own.draws) for own in laws) <= MOST_DRAWS:
+    if sum(len(law.draws) for law in laws) <= MOST_DRAWS:
         with suppress(InputError):  # two draws have one text
             return tuple(
                 NoiseLaw(
                     f"law {k}" * (len(laws) > 1),
-                    Labels("draw", own.draws, own.draws),
-                    own.observations,
+                    Labels("draw", law.draws, law.draws),
+                    law.observations,
                 )
-                for k, own in enumerate(laws, 1)
+                for k, law in enumerate(laws, 1)
             )
     return ()
 
@@ -192,16 +195,16 @@ def _noise_parts(steps: Sequence[StepLines], has_a_line_per_draw: bool) -> dict[
     return {
         "laws": named,
         "draw": _joined(draws_by_step).astype(np.int32),
-        "law_chances": np.concatenate([own.chances for own in laws]),
+        "law_chances": np.concatenate([law.chances for law in laws]),
     }
 
 
 def _signals(steps: Sequence[StepLines], are_expected: bool) -> dict[str, Floats]:
     """A step need not return the signals of the others."""
-    each = [_signals_of(own, are_expected) for own in steps]
+    each = [_signals_of(step, are_expected) for step in steps]
     return {
         name: _joined(
-            [own.get(name, np.zeros(s.count)) for own, s in zip(each, steps, strict=True)]
+            [paid.get(name, np.zeros(s.count)) for paid, s in zip(each, steps, strict=True)]
         )
         for name in dict.fromkeys(chain.from_iterable(each))
     }
@@ -210,18 +213,18 @@ def _signals(steps: Sequence[StepLines], are_expected: bool) -> dict[str, Floats
 def _signals_of(step: StepLines, are_expected: bool) -> dict[str, Floats]:
     """Unless all signals `are_expected` in all lines, a missing one is no slip."""
     signals = {}
-    for name in dict.fromkeys(name for _, own in step.signals for name in own):
+    for name in dict.fromkeys(name for _, paid in step.signals for name in paid):
         parts = [
-            own[name] if name in own else np.ma.masked_all(count) for count, own in step.signals
+            paid[name] if name in paid else np.ma.masked_all(count) for count, paid in step.signals
         ]
-        if any(type(own) is not np.ndarray and np.ma.is_masked(own) for own in parts):
+        if any(type(part) is not np.ndarray and np.ma.is_masked(part) for part in parts):
             line = int(np.argmax(np.concatenate(list(map(np.ma.getmaskarray, parts)))))
             if are_expected:
                 warn(
                     f"{step.where(line)}: there is no signal {name!r}. It counts as 0 wherever it "
                     "is left out."
                 )
-            parts = [np.ma.filled(own, 0.0) for own in parts]
+            parts = [np.ma.filled(part, 0.0) for part in parts]
         signals[str(name)] = np.asarray(np.concatenate(parts))
         checks.check_finite(nominal_values(signals[str(name)]), name, step.where)
     return signals
@@ -229,7 +232,7 @@ def _signals_of(step: StepLines, are_expected: bool) -> dict[str, Floats]:
 
 def truncation_notes(laws: Sequence[Law]) -> tuple[str, ...]:
     """Warn of the law that has lost most of its tails, and return that as a note."""
-    law = max(laws, key=lambda own: own.lost, default=None)
+    law = max(laws, key=lambda law: law.lost, default=None)
     if law is None or not law.lost:
         return ()
     note = (

@@ -35,13 +35,13 @@ _WRAPPING = np.add, np.subtract, np.multiply, np.power, np.square
 
 def _by_python_rules(ufunc: Any, given: list[Any]) -> Any:
     """The result that Python would give, where numpy's may differ. Else None."""
-    if any(isinstance(own, Enum) and isinstance(own, str) for own in given):
-        return ufunc(*(np.array(own, dtype=object) for own in given))
-    kinds = {np.asarray(own).dtype.kind for own in given}
+    if any(isinstance(value, Enum) and isinstance(value, str) for value in given):
+        return ufunc(*(np.array(value, dtype=object) for value in given))
+    kinds = {np.asarray(value).dtype.kind for value in given}
     if kinds == {"b"} and ufunc is np.add:
         return np.add(*given, dtype=np.int64)
     if kinds != {"b"} and kinds <= {"b", "i", "u"} and ufunc in _WRAPPING:
-        wide = ufunc(*(np.asarray(own, dtype=float) for own in given))
+        wide = ufunc(*(np.asarray(value, dtype=float) for value in given))
         return None if np.allclose(ufunc(*given), wide) else wide
     return None
 
@@ -118,22 +118,22 @@ class PlainNumberCheck:
             columns = [
                 *pairs,
                 *(
-                    map(nominal_values, (own, other.signals[n]))
-                    for n, own in answer.signals.items()
+                    map(nominal_values, (signal, other.signals[n]))
+                    for n, signal in answer.signals.items()
                 ),
             ]
             differ = np.any([(a != b) & (a == a) for a, b in columns], axis=0)
         except Exception:  # it needs the sum as truth values, to index with
             return
         for line in np.flatnonzero(differ)[:1]:
-            signals = {name: own[line] for name, own in other.signals.items()}
+            signals = {name: signal[line] for name, signal in other.signals.items()}
             _compare(call, answer, line, other.states([line])[0], signals)
 
 
 def _compare(
     call: VectorCall, answer: VectorAnswer, line: int, state: Any, signals: Mapping[str, Any]
 ) -> None:
-    leaves = leaves_of(state), [own[line] for own in answer.columns]
+    leaves = leaves_of(state), [column[line] for column in answer.columns]
     if len(leaves[0]) != len(leaves[1]) or any(map(_differ, *leaves)):
         raise _refusal(call, line, "the next state", answer.states([line])[0], state)
     for name, values in answer.signals.items():

@@ -26,7 +26,7 @@ def check_repeatable(
     for place, (state, action, *draw) in enumerate(islice(arguments_of(blocks), 0, None, stride)):
         lines = slice(start[place * stride], start[place * stride + 1])
         again = call([Block([state], [action], Law(draw, np.ones(1)) if draw else None)])
-        own = (
+        repeated = (
             again.signals if isinstance(again.signals, dict) else signal_arrays(again.signals, str)
         )
         same = np.array_equal(again.successor, first.successor[lines]) and all(
@@ -34,7 +34,7 @@ def check_repeatable(
             and np.allclose(
                 nominal_values(values), nominal_values(signals[name][lines]), equal_nan=True
             )
-            for name, values in own.items()
+            for name, values in repeated.items()
         )
         if not same:
             raise InputError(

@@ -33,12 +33,12 @@ class Splits(Numbering):
 
     def _new_number(self, value: Any, key: Hashable) -> int:
         self._around.append(
-            [(self._states(own), share) for own, share in self._axes.neighbours(value)]
+            [(self._states(neighbour), share) for neighbour, share in self._axes.neighbours(value)]
         )
         return super()._new_number(value, key)
 
     def neighbours_of(self, numbers: Iterable[int]) -> list[int]:
-        return list(dict.fromkeys(own for k in numbers for own, _ in self._around[k]))
+        return list(dict.fromkeys(neighbour for k in numbers for neighbour, _ in self._around[k]))
 
     def split(self, place: Ints, lines: Lines) -> Lines:
         """Give each line to a next value's neighbours. `place` is each state's among the lines'."""
@@ -54,8 +54,8 @@ class Splits(Numbering):
             action=lines.action[line],
             successor=np.where(unsplit[line], place[state[at].astype(int)], lines.successor[line]),
             masses={"probability": lines.masses["probability"][line] * shares},
-            signals={name: own[line] for name, own in lines.signals.items()},
-            where=lambda own: lines.where(int(line[own])),
+            signals={name: signal[line] for name, signal in lines.signals.items()},
+            where=lambda place: lines.where(int(line[place])),
             draw=None if lines.draw is None else lines.draw[line],
             share=shares if (shares < 1).any() else None,
         )
@@ -63,18 +63,20 @@ class Splits(Numbering):
 
 def start_on_grid(axes: GridAxes, start: Start) -> Start:
     """Split each first state between its neighbours. It checks that they have the grid's fields."""
-    if missing := axes.points.keys() - {name for own in start[0] for name in axes.fields_of(own)}:
+    if missing := axes.points.keys() - {
+        name for state in start[0] for name in axes.fields_of(state)
+    }:
         raise InputError(
             f"grid names the field {min(missing)!r}, which the state {label_of(start[0][0])} "
             "lacks. Name a field of your states. For plain tuples, give their names as "
             "fields=[...]."
         )
     pairs = [
-        (own, mass * share)
+        (neighbour, mass * share)
         for state, mass in zip(*start, strict=True)
-        for own, share in axes.neighbours(state)
+        for neighbour, share in axes.neighbours(state)
     ]
-    return [own for own, _ in pairs], [mass for _, mass in pairs]
+    return [state for state, _ in pairs], [mass for _, mass in pairs]
 
 
 class UsersDynamics(TrueDynamics):
@@ -99,7 +101,7 @@ class UsersDynamics(TrueDynamics):
         period *= self._dynamics.varies
         if period not in self._in_periods:
             self._in_periods[period] = [
-                tuple(in_period(f, period) for f in own[1:4]) for own in self._steps
+                tuple(in_period(f, period) for f in step[1:4]) for step in self._steps
             ]
         return self._in_periods[period]
 
@@ -117,14 +119,14 @@ class UsersDynamics(TrueDynamics):
         self, state: Any, action: Any, period: int, random: Random, draws: Any = None
     ) -> tuple[Any, dict[str, float]]:
         paid: dict[str, float] = {}
-        noisy = (bool(own.noise or own.law) and own.law is not NO_CHANCE for own in self._steps)
+        noisy = (bool(step.noise or step.law) and step.law is not NO_CHANCE for step in self._steps)
         recorded = None if draws is None else iter(draws if sum(noisy) > 1 else [draws])
         for step, (function, _, noise) in zip(self._steps, self._functions(period), strict=True):
             law = step.law or (noise and step.laws(noise(state, action), lambda: None))
             if not law:
                 outcomes = outcomes_of((state, action), function(state, action))
                 _, state, signals = random.choices(
-                    outcomes, [nominal_of(own[0]) for own in outcomes]
+                    outcomes, [nominal_of(outcome[0]) for outcome in outcomes]
                 )[0]
             elif recorded is None or law is NO_CHANCE:
                 state, signals = function(
@@ -132,8 +134,8 @@ class UsersDynamics(TrueDynamics):
                 )
             else:
                 state, signals = function(state, action, next(recorded))
-            for name, own in signals.items():
-                paid[name] = paid.get(name, 0.0) + float(nominal_of(own))
+            for name, signal in signals.items():
+                paid[name] = paid.get(name, 0.0) + float(nominal_of(signal))
         return state, paid
 
 

@@ -28,19 +28,19 @@ class VectorCall:
         self._values, self._structures, self._places = values, structures, places
         self.size = len(places[0])
         self._columns = [
-            list(map(column_of, zip(*structure.leaves_of_each(own), strict=True)))
-            for own, structure in zip(values, structures, strict=True)
+            list(map(column_of, zip(*structure.leaves_of_each(value), strict=True)))
+            for value, structure in zip(values, structures, strict=True)
         ]
 
     def arguments(self, line: int) -> tuple[Any, ...]:
         """The state, the action and the draw of one line, as the user's own values."""
-        return tuple(own[at[line]] for own, at in zip(self._values, self._places, strict=True))
+        return tuple(value[at[line]] for value, at in zip(self._values, self._places, strict=True))
 
     def arrays(self, lines: Any = slice(None), kind: type = np.ndarray) -> list[Any]:
         """The three arguments, with an array of that `kind` in each field."""
         parts = zip(self._structures, self._columns, self._places, strict=True)
         return [
-            structure.filled(iter([own.take(at[lines]).view(kind) for own in columns]))
+            structure.filled(iter([column.take(at[lines]).view(kind) for column in columns]))
             for structure, columns, at in parts
         ]
 
@@ -50,8 +50,8 @@ class VectorCall:
         for columns, values, at in zip(self._columns, self._values, self._places, strict=True):
             ends = np.zeros(len(values), dtype=bool)
             ends[[0, -1]] = True
-            for own in (own for own in columns if own.dtype.kind in "biuf"):
-                ends[[own.argmin(), own.argmax()]] = True
+            for numeric in (column for column in columns if column.dtype.kind in "biuf"):
+                ends[[numeric.argmin(), numeric.argmax()]] = True
             extreme &= ends[at]
         return np.flatnonzero(extreme)
 
@@ -75,10 +75,10 @@ class VectorCall:
             structure = structure.named_like(self._structures[0])
         if isinstance(state, list):  # numpy would take its fields for lines
             raise ValueError("the next state is a list")
-        columns = [np.broadcast_to(own, self.size) for own in leaves_of(state)]
+        columns = [np.broadcast_to(leaf, self.size) for leaf in leaves_of(state)]
         paid = {
-            name: numbers_or_formulas(np.broadcast_to(own, self.size))
-            for name, own in signals.items()
+            name: numbers_or_formulas(np.broadcast_to(signal, self.size))
+            for name, signal in signals.items()
         }
         return VectorAnswer(structure, columns, paid)
 
@@ -107,7 +107,9 @@ class VectorAnswer:
 
     def states(self, lines: Any) -> list[Any]:
         """The next states of these lines, as Python's values."""
-        return self.structure.each_filled([own[lines].tolist() for own in self.columns], len(lines))
+        return self.structure.each_filled(
+            [column[lines].tolist() for column in self.columns], len(lines)
+        )
 
     def numbers(self, code: Numbering, size: int) -> Ints:
         """Each line's next state, by number. Each different one is made only once."""
@@ -118,7 +120,7 @@ class VectorAnswer:
         example = np.full(key.max() + 1, -1, dtype=np.int32)  # per key: a line that has it
         example[key] = np.arange(size, dtype=np.int32)
         used, known = np.flatnonzero(example >= 0), code.by_type
-        example[used] = [known[type(own)][own] for own in self.states(example[used])]
+        example[used] = [known[type(state)][state] for state in self.states(example[used])]
         return example.take(key)
 
 
@@ -169,22 +171,24 @@ def _calls(blocks: Sequence[Block]) -> Iterator[tuple[Any, VectorCall]]:
         parts = states, actions, law.draws
         if (shape := tuple(map(len, parts))) not in grids:
             grids[shape] = np.indices(shape, dtype=np.intp).reshape(3, -1)
-        for own, listed, placed, axis in zip(parts, values, places, grids[shape], strict=True):
-            if (first := firsts.setdefault(id(own), len(listed))) == len(listed):
-                listed += own
+        for part, listed, placed, axis in zip(parts, values, places, grids[shape], strict=True):
+            if (first := firsts.setdefault(id(part), len(listed))) == len(listed):
+                listed += part
             placed.append(axis + first if first else axis)
-    lines = [np.concatenate(own) for own in places]
+    lines = [np.concatenate(place) for place in places]
     groups = list(map(_by_structure, values))
-    if all(len(own) == 1 for own in groups):
-        yield slice(None), VectorCall(values, [next(iter(own)) for own in groups], lines)
+    if all(len(group) == 1 for group in groups):
+        yield slice(None), VectorCall(values, [next(iter(group)) for group in groups], lines)
         return
-    for chosen in product(*(own.items() for own in groups)):
+    for chosen in product(*(group.items() for group in groups)):
         structures, members = zip(*chosen, strict=True)
         kept = np.flatnonzero(np.logical_and.reduce(list(map(np.isin, lines, members))))
         if len(kept):
-            subsets = [[own[k] for k in some] for own, some in zip(values, members, strict=True)]
+            subsets = [
+                [value[k] for k in some] for value, some in zip(values, members, strict=True)
+            ]
             at = [
-                np.searchsorted(some, own[kept]) for own, some in zip(lines, members, strict=True)
+                np.searchsorted(some, line[kept]) for line, some in zip(lines, members, strict=True)
             ]
             yield kept, VectorCall(subsets, structures, at)
 

@@ -88,14 +88,17 @@ def misspelling(column: str, cells: Iterable[str]) -> str | None:
 class Names:
     """Reads a header. A column that is `wanted` and absent may go by one of its usual names.
 
-    `own` are a reader's further columns, which are read as text.
+    `names_read` are a reader's further columns, which are read as text.
     """
 
     def __init__(
-        self, options: TableOptions = PLAIN, wanted: Collection[str] = (), own: Collection[str] = ()
+        self,
+        options: TableOptions = PLAIN,
+        wanted: Collection[str] = (),
+        names_read: Collection[str] = (),
     ) -> None:
-        self.options, self._wanted, self.texts = options, wanted, (*LABELS, *own)
-        self._known = _OURS | {header_key(name): name for name in own}
+        self.options, self._wanted, self.texts = options, wanted, (*LABELS, *names_read)
+        self._known = _OURS | {header_key(name): name for name in names_read}
         self._ignored, self._renamed = set(map(header_key, options.ignore)), {}
         for ours, theirs in options.columns.items():
             if header_key(ours) not in _OURS and header_key(ours) != header_key(theirs):

@@ -81,13 +81,13 @@ def environment_table(environment: Any, signals: Mapping[str, Outcome]) -> Envir
 def end_states(transitions: pd.DataFrame, model: Model) -> list[Any]:
     """List the states in which runs end, and in which none can start or go on."""
     origin, target = (
-        np.array([model.states.index(own) for own in transitions[name]])
+        np.array([model.states.index(state) for state in transitions[name]])
         for name in ("state", "next_state")
     )
     ending = transitions["terminated"].to_numpy()
     is_live = reached_from(model.initial > 0, origin[~ending], target[~ending])
     ends = np.unique(target[ending & is_live[origin] & ~is_live[target]])
-    return [model.states[own] for own in ends.tolist()]
+    return [model.states[end] for end in ends.tolist()]
 
 
 def _time_limit(environment: Any) -> int | None:
@@ -128,10 +128,10 @@ def _items(given: Any, place: str) -> Any:
 def _outcomes(table: Any) -> Iterator[tuple[Any, Any, tuple[Any, ...]]]:
     for state, actions in _items(table, "P"):
         for action, outcomes in _items(actions, f"P[{state!r}]"):
-            for _, own in _items(outcomes, place := f"P[{state!r}][{action!r}]"):
-                if not isinstance(own, tuple | list) or len(own) not in (3, 4):
+            for _, outcome in _items(outcomes, place := f"P[{state!r}][{action!r}]"):
+                if not isinstance(outcome, tuple | list) or len(outcome) not in (3, 4):
                     raise InputError(
-                        f"{place} has the outcome {own!r:.60}. Write (probability, next_state, "
+                        f"{place} has the outcome {outcome!r:.60}. Write (probability, next_state, "
                         "reward, terminated), where the last may be left out."
                     )
-                yield state, action, (*own, False)[:4]
+                yield state, action, (*outcome, False)[:4]

@@ -23,22 +23,22 @@ def with_fields(model: Model, fields: Any) -> Model:
     if fields is None:
         return model
     if isinstance(fields, Mapping):
-        found = {str(name): _by_state(name, own, model.states) for name, own in fields.items()}
+        found = {str(name): _by_state(name, field, model.states) for name, field in fields.items()}
     else:
         found = _from_table(read_table(fields, "the table of fields", model.table_options), model)
     states = model.states.with_fields(
-        {name: _plain_values(name, own) for name, own in found.items()}
+        {name: _plain_values(name, values) for name, values in found.items()}
     )
-    return model.each_stage(lambda own: replace(own, states=states))
+    return model.each_stage(lambda model: replace(model, states=states))
 
 
 def _plain_values(name: str, values: list[Any]) -> list[Any]:
     """With None for every missing value."""
-    for own in (own for own in values if not isinstance(own, Hashable)):
+    for unhashable in (value for value in values if not isinstance(value, Hashable)):
         raise InputError(
-            f"field {name!r} has the value {own!r:.60}. Give a number, text or a tuple."
+            f"field {name!r} has the value {unhashable!r:.60}. Give a number, text or a tuple."
         )
-    return [None if is_missing(own) else plain(own) for own in values]
+    return [None if is_missing(value) else plain(value) for value in values]
 
 
 def _by_state(name: str, given: Any, states: Labels) -> list[Any]:
@@ -74,7 +74,7 @@ def _cells(table: Table, column: str) -> list[Any]:
     """Numbers if all are, and else text. A blank is None."""
     texts, numbers = table.texts(column), table.numbers_or_nan(column).tolist()
     pairs = list(zip(texts, numbers, strict=True))
-    words = [bool(text) and (not np.isfinite(own) or text.isalpha()) for text, own in pairs]
+    words = [bool(text) and (not np.isfinite(number) or text.isalpha()) for text, number in pairs]
     if any(words):
         if 2 * sum(words) <= sum(map(bool, texts)):
             line = words.index(True)
@@ -83,4 +83,6 @@ def _cells(table: Table, column: str) -> list[Any]:
                 "If it is meant to be numbers, write one, or leave the cell blank."
             )
         return [text or None for text in texts]
-    return [(int(own) if own.is_integer() else own) if text else None for text, own in pairs]
+    return [
+        (int(number) if number.is_integer() else number) if text else None for text, number in pairs
+    ]

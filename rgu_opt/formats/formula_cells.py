@@ -35,18 +35,24 @@ _PASTED = str.maketrans({"\u2212": "-", "\u00d7": "*", "^": "**"})
 def named_parameters(given: Any) -> dict[str, Parameter]:
     """Read parameters from their objects, or from ranges by name, as a model file has them."""
     if isinstance(given, Mapping):
-        given = [_parameter(str(name), own) for name, own in given.items()]
+        given = [_parameter(str(name), settings) for name, settings in given.items()]
     listed: list[Any] = list(given) if isinstance(given, Iterable) else [given]
-    if not all(isinstance(own, Parameter) for own in listed):
+    if not all(isinstance(parameter, Parameter) for parameter in listed):
         raise InputError('parameters must list Parameters, or map names to ranges: {"a": [1, 2]}.')
     named = dict[str, Parameter]()
-    for own in listed:
-        if named.setdefault(own.name, own) is not own:
-            raise InputError(f"two parameters are named {own.name!r}. Give each its own name.")
-        if not own.name.isidentifier() or keyword.iskeyword(own.name) or own.name in _FUNCTIONS:
+    for parameter in listed:
+        if named.setdefault(parameter.name, parameter) is not parameter:
             raise InputError(
-                f"a formula cannot name the parameter {own.name!r}. Use one plain word, such as "
-                "rate_1."
+                f"two parameters are named {parameter.name!r}. Give each its own name."
+            )
+        if (
+            not parameter.name.isidentifier()
+            or keyword.iskeyword(parameter.name)
+            or parameter.name in _FUNCTIONS
+        ):
+            raise InputError(
+                f"a formula cannot name the parameter {parameter.name!r}. Use one plain word, such "
+                "as rate_1."
             )
     return named
 
@@ -118,7 +124,7 @@ def _value(node: ast.expr, parameters: Mapping[str, Parameter]) -> Any:
         case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
             return _value(operand, parameters) * (-1 if isinstance(sign, ast.USub) else 1)
         case ast.BinOp(left=left, op=kind, right=right) if type(kind) in _OPERATORS:
-            first, second = (_value(own, parameters) for own in (left, right))
+            first, second = (_value(node, parameters) for node in (left, right))
             return _OPERATORS[type(kind)](
                 first if isinstance(first, Formula) else np.float64(first), second
             )
@@ -141,7 +147,7 @@ def with_nominal_cells(
         if pd.api.types.is_numeric_dtype(table.frame[column]):
             continue
         codes, texts = pd.factorize(np.array(table.texts(column), dtype=object))
-        if not any(re.search(rf"\b({names})\b", own) for own in texts):
+        if not any(re.search(rf"\b({names})\b", text) for text in texts):
             continue
         numbers, first, values = (
             table.numbers_or_nan(column),
@@ -167,7 +173,7 @@ def with_nominal_cells(
 
 def warn_of_unused(parameters: Mapping[str, Parameter], used: Iterable[Parameter]) -> None:
     """A parameter that no cell names is likely a slip."""
-    if unused := sorted(parameters.keys() - {own.name for own in used}):
+    if unused := sorted(parameters.keys() - {parameter.name for parameter in used}):
         warn(
             f"no cell uses the parameter {listing(unused)}. Write it into a formula, or remove it."
         )

@@ -45,7 +45,9 @@ def _rate_frame(model: Model) -> pd.DataFrame:
     columns = {"state": states[lines.state], "action": actions[lines.action]}
     columns |= {"next_state": states[lines.successor], "rate": lines.masses["probability"]}
     names = _signal_columns(model)
-    return pd.DataFrame(columns | {names[n]: own for n, own in lines.signals.items() if own.any()})
+    return pd.DataFrame(
+        columns | {names[n]: signal for n, signal in lines.signals.items() if signal.any()}
+    )
 
 
 def for_a_file(frame: pd.DataFrame) -> pd.DataFrame:
@@ -58,10 +60,10 @@ def for_a_file(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _signal_columns(model: Model) -> dict[str, str]:
     """Each signal's column. It gives way to the names that a table reserves."""
-    ours = [*(own for own in RESERVED if own != "radius"), *CRAAM]
+    ours = [*(name for name in RESERVED if name != "radius"), *CRAAM]
     taken = set(map(header_key, ours + ([model.period.name] if model.period else [])))
     columns = {}
-    for name in dict.fromkeys(name for own in model.distinct_stages for name in own.signals):
+    for name in dict.fromkeys(name for stage in model.distinct_stages for name in stage.signals):
         clashes = header_key(name) in taken
         columns[name] = unused_name(f"signal_{name}", model.signals) if clashes else name
     return columns
@@ -70,12 +72,12 @@ def _signal_columns(model: Model) -> dict[str, str]:
 def _transition_frame(model: Model, columns: Mapping[str, str]) -> pd.DataFrame:
     if model.period is not None:
         pairs = zip(model.period_labels, model.by_period, strict=True)
-        frames = ((now, own, _lines_by_entry(own, columns)) for now, own in pairs)
+        frames = ((now, model, _lines_by_entry(model, columns)) for now, model in pairs)
         listed = (
-            frame[~frame.state.isin(np.array(own.states.texts)[own.absent])].assign(
+            frame[~frame.state.isin(np.array(stage.states.texts)[stage.absent])].assign(
                 **{model.period.name: now}
             )
-            for now, own, frame in frames
+            for now, stage, frame in frames
         )
         frame, name = pd.concat(listed, ignore_index=True), model.period.name
         if not keeps_its_order(model.period_labels.texts):
@@ -117,13 +119,20 @@ def _wanted(model: Model, extra: Extra) -> Iterable[tuple[int, int]]:
     """Rows, each with a successor."""
     live = np.flatnonzero(~model.terminal[model.row_state]).tolist()
     if isinstance(extra, str) and extra == "siblings":
-        own = (model.successor[model.entries_of(model.row_state[row])] for row in live)
-        return [(row, t) for row, targets in zip(live, own, strict=True) for t in targets.tolist()]
+        successors = (model.successor[model.entries_of(model.row_state[row])] for row in live)
+        return [
+            (row, t)
+            for row, targets in zip(live, successors, strict=True)
+            for t in targets.tolist()
+        ]
     if callable(extra):
         given = [
             (
                 [r],
-                extra(model.states.own[model.row_state[r]], model.actions.own[model.row_action[r]]),
+                extra(
+                    model.states.as_given[model.row_state[r]],
+                    model.actions.as_given[model.row_action[r]],
+                ),
             )
             for r in live
         ]
@@ -143,7 +152,7 @@ def _wanted(model: Model, extra: Extra) -> Iterable[tuple[int, int]]:
 def _is_one_state(targets: Any, model: Model) -> bool:
     if type(targets) not in (tuple, frozenset):
         return isinstance(targets, str) or is_compound(targets) or not isinstance(targets, Iterable)
-    members = all(model.states.find(own) is not None for own in targets)
+    members = all(model.states.find(target) is not None for target in targets)
     if model.states.find(targets) is not None and members:
         raise InputError(f"{targets!r:.80} is a state, and also lists states. Write a list.")
     return model.states.find(targets) is not None

@@ -47,13 +47,13 @@ def unreachable_states(model: Model) -> list[Any]:
     """List the states to which no policy leads from the start."""
     layers = nx.bfs_layers(_possible_moves(model), np.flatnonzero(model.initial).tolist())
     reached = {state for layer in layers for state in layer}
-    return [name for state, name in enumerate(model.states.own) if state not in reached]
+    return [name for state, name in enumerate(model.states.as_given) if state not in reached]
 
 
 def closed_classes(model: Model) -> list[list[Any]]:
     """List the smallest sets of states that no action leaves."""
     classes = sorted(map(sorted, nx.attracting_components(_possible_moves(model))))
-    return [[model.states.own[state] for state in members] for members in classes]
+    return [[model.states.as_given[state] for state in members] for members in classes]
 
 
 def table_of(graph: Any, slip: float | str, terminal: list[str]) -> pd.DataFrame:

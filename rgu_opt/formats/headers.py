@@ -69,8 +69,8 @@ def _with_row_names(header: Header, head: list[str]) -> Header:
     below = [text for text in head[header.line : -1] if text.strip()]
     with suppress(csv.Error):
         lines = list(islice(csv.reader(below, delimiter=header.separator), HEADER_WITHIN))
-        longer = all(len(own) == len(header.cells) + 1 and own[-1] for own in lines)
-        firsts = [own[0] for own in lines]
+        longer = all(len(line) == len(header.cells) + 1 and line[-1] for line in lines)
+        firsts = [line[0] for line in lines]
         quoted = all(text[0] == '"' for text in below) and len(set(firsts)) == len(firsts)
         counted = firsts == [str(k + 1) for k in range(len(lines))]
         if (

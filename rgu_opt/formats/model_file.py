@@ -333,7 +333,7 @@ def _goals(
 
 def with_averaged_signals(model: Model, notes: list[str]) -> Model:
     """Mark the signals that the notes of a fit call noisy."""
-    noisy = [name for name in model.signals if any(f"{name!r} is noisy" in own for own in notes)]
+    noisy = [name for name in model.signals if any(f"{name!r} is noisy" in note for note in notes)]
     return replace(model, averaged=tuple(noisy)) if noisy else model
 
 

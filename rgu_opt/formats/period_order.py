@@ -21,10 +21,10 @@ _CYCLES = (
 )
 # Each name's place in its cycle, and the length of that.
 _CALENDAR = {"fall": (2, 4), "sept": (8, 12)} | {
-    own: (place, len(cycle.split()))
+    spelling: (place, len(cycle.split()))
     for cycle in _CYCLES
     for place, name in enumerate(cycle.split())
-    for own in (name, name[:3])
+    for spelling in (name, name[:3])
 }
 _PER_YEAR = {"h": (2,), "q": (4,), "m": (12,), "w": (52, 53)}
 _CURE = "number them, or give the column as an ordered Categorical."
@@ -37,7 +37,9 @@ def in_order(labels: list[str], categories: Sequence[str] | None, column: str) -
     if categories is not None:
         if unknown := [label for label in labels if label not in categories]:
             raise InputError(f"the categories of {column!r} lack {listing(unknown, 3)}. Add them.")
-        places = sorted(map({own: k for k, own in enumerate(categories)}.__getitem__, labels))
+        places = sorted(
+            map({category: k for k, category in enumerate(categories)}.__getitem__, labels)
+        )
         if skipped := sorted(set(range(places[0], places[-1])) - set(places)):
             names = listing((categories[k] for k in skipped), 3)
             warn(f"no line has the {column} {names}, so that period is skipped. Add its lines.")
@@ -56,23 +58,25 @@ def in_order(labels: list[str], categories: Sequence[str] | None, column: str) -
 
 def _texts_in_order(labels: list[str], column: str) -> list[str]:
     """Texts sort surely only if they differ in one number, or are dates that open with the year."""
-    ordered = sorted(labels, key=lambda own: re.sub(r"[0-9]+", lambda run: run[0].zfill(20), own))
+    ordered = sorted(
+        labels, key=lambda label: re.sub(r"[0-9]+", lambda run: run[0].zfill(20), label)
+    )
     varying = _varying_parts(ordered)
-    if any(all(word.casefold() in _CALENDAR for word in own) for own in varying):
+    if any(all(word.casefold() in _CALENDAR for word in words) for words in varying):
         if consecutive := next(filter(_follow_the_calendar, (labels, ordered)), None):
             return consecutive
         raise InputError(
             f"the periods of {column!r} come as {listing(labels, 4)}, which do not follow one "
             f"another in the calendar. Sort the lines by time; or {_CURE}"
         )
-    alike = len({re.sub(r"[0-9]+", "0", own) for own in labels}) == 1
+    alike = len({re.sub(r"[0-9]+", "0", label) for label in labels}) == 1
     # In "T-2", the dash may be a minus sign.
-    signed = ordered != labels and any(re.search(r"(?<![0-9])-[0-9]", own) for own in labels)
+    signed = ordered != labels and any(re.search(r"(?<![0-9])-[0-9]", label) for label in labels)
     if (dates := _dates(ordered)) is not None:
         _warn_of_gaps(ordered, dates, column, _UNEVEN_DATES)
     elif alike and len(varying) == 1 and not signed:
         _warn_of_gaps(ordered, list(map(float, varying[0])), column)
-    elif alike and len(varying) == 2 and all(len(own) == 4 for own in varying[0]):
+    elif alike and len(varying) == 2 and all(len(word) == 4 for word in varying[0]):
         _warn_of_gaps(ordered, _counted(ordered[0], *varying), column)
     elif len(labels) > 1:
         order = listing(ordered, 4)
@@ -83,15 +87,15 @@ def _texts_in_order(labels: list[str], column: str) -> list[str]:
 def _varying_parts(labels: list[str]) -> list[tuple[str, ...]]:
     """The words and numbers in which the labels differ, each across all labels."""
     parts = [re.findall(r"[0-9]+|[^\W\d_]+", label) for label in labels]
-    return [own for own in zip(*parts, strict=False) if len(set(own)) > 1]
+    return [words for words in zip(*parts, strict=False) if len(set(words)) > 1]
 
 
 def _follow_the_calendar(labels: list[str]) -> bool:
     varying = _varying_parts(labels)
-    words = next(own for own in varying if all(word.casefold() in _CALENDAR for word in own))
+    words = next(words for words in varying if all(word.casefold() in _CALENDAR for word in words))
     places = [_CALENDAR[word.casefold()] for word in words]
-    numbers = [list(map(int, own)) for own in varying if "".join(own).isdigit()]
-    rising = all(own == sorted(own) for own in numbers)
+    numbers = [list(map(int, words)) for words in varying if "".join(words).isdigit()]
+    rising = all(number == sorted(number) for number in numbers)
     return rising and all((a + 1) % size == b for (a, size), (b, _) in pairwise(places))
 
 
@@ -116,7 +120,7 @@ def keeps_its_order(labels: list[str]) -> bool:
 
 def _dates(labels: list[str]) -> list[float] | None:
     """In seconds, if all are written as 2030-01-31 or 2030-01."""
-    if not all(re.match(r"[0-9]{4}-[0-9]{2}\b", own) for own in labels):
+    if not all(re.match(r"[0-9]{4}-[0-9]{2}\b", label) for label in labels):
         return None
     dates = pd.to_datetime(labels, format="ISO8601", errors="coerce", utc=True)
     return None if dates.isna().any() else (dates - dates[0]).total_seconds().tolist()

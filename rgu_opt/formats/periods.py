@@ -49,14 +49,14 @@ def period_column(name: object, tables: list[Table]) -> PeriodColumn:
         hint = suggestion(name, (column for table in tables for column in table.other_columns))
         raise InputError(f"{tables[0].name}: no column {name!r} for the period. {hint}")
     seen = list(
-        dict.fromkeys(label for own in having for label in labels_or_blanks(*own)[1] if label)
+        dict.fromkeys(label for source in having for label in labels_or_blanks(*source)[1] if label)
     )
     if not 0 < len(seen) <= LONGEST_HORIZON:
         raise InputError(
             f"{having[0][0].name}: the column {name!r} names {len(seen):,} periods. Give it from 1 "
             f"to {LONGEST_HORIZON:,}; or drop period, and set a horizon."
         )
-    categories = next(filter(None, (_categories(*own) for own in having)), None)
+    categories = next(filter(None, (_categories(*source) for source in having)), None)
     with located(having[0][0].name):
         return PeriodColumn(
             having[0][1], Labels("period", in_order(seen, categories, having[0][1]))
@@ -112,6 +112,8 @@ def with_final_payments(model: Model, final: Any) -> Model:
     amounts, unusable = signal_columns(table)
     if not amounts and not unusable:
         raise InputError(f"{table.name}: has no signal column. Add one, such as cost.")
-    payments = {name: np.bincount(state, own, model.state_count) for name, own in amounts.items()}
-    model = model.each_stage(lambda own: own.without_signals(unusable))
+    payments = {
+        name: np.bincount(state, amount, model.state_count) for name, amount in amounts.items()
+    }
+    model = model.each_stage(lambda model: model.without_signals(unusable))
     return with_final(model, payments) if payments else model

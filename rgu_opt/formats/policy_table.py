@@ -70,7 +70,9 @@ def _in_one_period(table: Table, model: Model) -> Floats:
             f"{table.name}: state {twice} has several lines. Keep one, or add a probability column."
         )
     action, names = table.labels("action", blank_label(model.actions))
-    actions = np.array([-1 if own is None else own for own in map(model.actions.find, names)], int)
+    actions = np.array(
+        [-1 if code is None else code for code in map(model.actions.find, names)], int
+    )
     weights, bad = weights_by_label(model, states, codes, actions[action], masses)
     if bad is not None:
         with located(table.where(bad)):

@@ -39,9 +39,9 @@ def read_rows(source: TableSource, options: TableOptions = PLAIN) -> dict[str, l
         lines.setdefault(pair, []).append(line)
     coefficients = table.numbers("coefficient").tolist()
     rows: dict[str, list[Row]] = {}
-    for (state, name), own in lines.items():
+    for (state, name), constraint_lines in lines.items():
         terms: dict[Key | str, float] = {}
-        for line in own:
+        for line in constraint_lines:
             if not (bool(actions[line]) == bool(targets[line]) != bool(variables[line])):
                 raise InputError(
                     f"{table.where(line)}: fill in either action and next_state, or variable."
@@ -54,14 +54,16 @@ def read_rows(source: TableSource, options: TableOptions = PLAIN) -> dict[str, l
                 filter(None, (actions[line], targets[line], outcomes[line]))
             )
             terms[key] = terms.get(key, 0.0) + coefficients[line]
-        sense = {_SENSES[senses[line]] for line in own if senses[line]}
-        limit = set(limits[own][~np.isnan(limits[own])].tolist())
+        sense = {_SENSES[senses[line]] for line in constraint_lines if senses[line]}
+        limit = set(limits[constraint_lines][~np.isnan(limits[constraint_lines])].tolist())
         if len(sense) != 1 or len(limit) != 1:
             raise InputError(
-                f"{table.where(own[0])}: constraint {name!r} of state {state!r} needs one sense "
-                "and one limit. Write them on one of its lines, or the same on each."
+                f"{table.where(constraint_lines[0])}: constraint {name!r} of state {state!r} needs "
+                "one sense and one limit. Write them on one of its lines, or the same on each."
             )
-        rows.setdefault(state, []).append(Row(terms, sense.pop(), limit.pop(), table.where(own[0])))
+        rows.setdefault(state, []).append(
+            Row(terms, sense.pop(), limit.pop(), table.where(constraint_lines[0]))
+        )
     return rows
 
 
@@ -74,8 +76,8 @@ def _limits(table: Table) -> Floats:
 def rows_frame(rows: Mapping[str, Sequence[Row]]) -> pd.DataFrame:
     """Write each state's linear constraints as such a table."""
     lines = []
-    for state, own in rows.items():
-        for count, row in enumerate(own, 1):
+    for state, constraints in rows.items():
+        for count, row in enumerate(constraints, 1):
             sense = "eq" if row.sense == "==" else row.sense
             for key, value in (row.coefficients or {"none": 0.0}).items():
                 name = ("", "", "", key) if isinstance(key, str) else (*key, "", "")[:4]

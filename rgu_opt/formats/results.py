@@ -45,14 +45,14 @@ def is_result_file(path: PathLike) -> bool:
 
 def result_text(record: dict[str, Any]) -> str:
     """Write a result's plain data as JSON, with a line for each key."""
-    lines = (f"{_encoded(key)}: {_encoded(own)}" for key, own in record.items())
+    lines = (f"{_encoded(key)}: {_encoded(value)}" for key, value in record.items())
     return "{\n " + ",\n ".join(lines) + "\n}\n"
 
 
 def with_lists(data: Any) -> Any:
     """Return a record with a list in the place of each array."""
     if isinstance(data, dict):
-        return {key: own if key == "policy" else with_lists(own) for key, own in data.items()}
+        return {key: value if key == "policy" else with_lists(value) for key, value in data.items()}
     if isinstance(data, list) and data and isinstance(data[0], dict):
         return list(map(with_lists, data))
     return data.tolist() if isinstance(data, np.ndarray) else data
@@ -67,7 +67,8 @@ def write_result(path: PathLike, record: dict[str, Any], text: str | None = None
     def without_arrays(data: Any) -> Any:
         if isinstance(data, dict):
             return {
-                key: own if key == "policy" else without_arrays(own) for key, own in data.items()
+                key: value if key == "policy" else without_arrays(value)
+                for key, value in data.items()
             }
         if not isinstance(data, list | np.ndarray):
             return data
@@ -88,7 +89,7 @@ def _from_archive(path: PathLike) -> Any:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 members: Any = archive.zip
-                if sum(own.file_size for own in members.infolist()) > MOST_ARRAY_BYTES:
+                if sum(member.file_size for member in members.infolist()) > MOST_ARRAY_BYTES:
                     raise ValueError(f"it unzips to over {MOST_ARRAY_BYTES // 2**30} GiB")
                 unread = set(archive.files)
 

@@ -144,7 +144,9 @@ def _text(file: TextIO, name: str, names: Names, lines: int | None) -> Iterator[
         file.readline(LONGEST_HEADER)
     # Only with commas between the cells is a point sure to be the decimal mark.
     with located(name):
-        text = [p for p, own in enumerate(names(header)) if separator != "," or own in names.texts]
+        text = [
+            p for p, name in enumerate(names(header)) if separator != "," or name in names.texts
+        ]
     text = sorted({0, *text}) if "state" not in names(header) else text  # a matrix's labels
     with _parser_errors(name, line):
         reader = pd.read_csv(

@@ -30,9 +30,9 @@ def signal_columns(table: Table) -> tuple[dict[str, Floats], dict[str, str]]:
 
 def blank_label(labels: Labels) -> str | None:
     """The label that a blank cell stands for, if just one of the user's objects is saved as one."""
-    if not any(labels.find(own) is not None for own in (None, "", np.nan)):
+    if not any(labels.find(blank) is not None for blank in (None, "", np.nan)):
         return None
-    blank = [k for k, own in enumerate(labels.objects) if is_missing(own) or not labels[k]]
+    blank = [k for k, label in enumerate(labels.objects) if is_missing(label) or not labels[k]]
     return labels[blank[0]] if len(blank) == 1 else None
 
 
@@ -60,7 +60,7 @@ def joined_signals(lines: Lines, table: Table) -> tuple[Lines, dict[str, str]]:
     if not signals and not unusable:
         raise InputError(f"{table.name}: has no signal column. Add one, such as cost.")
     for name in list(signals):
-        for other in (own for own in lines.signals if header_key(own) == header_key(name)):
+        for other in (signal for signal in lines.signals if header_key(signal) == header_key(name)):
             unusable[name] = unusable[other] = (
                 f"{table.name}: the transition table has {name!r} too. Keep one."
             )
@@ -106,7 +106,7 @@ def signals_of_states(table: Table, states: Labels) -> dict[str, Floats]:
         return {}
     if "scenario" in table and len(names := (scenario := table.labels("scenario"))[1]) > 1:
         each = (table.only(scenario[0] == place) for place in range(len(names)))
-        return agreed_marks([signals_of_states(own, states) for own in each])
+        return agreed_marks([signals_of_states(table, states) for table in each])
     state, found = known_codes(table, "state", states), {}
     for column in table.other_columns:
         with suppress(InputError):  # it is raised again if the column is used

@@ -126,7 +126,7 @@ class Table:
         codes, blank = merged[codes], merged[-1]
         if (bad := first_true(codes == blank)) is not None:
             if if_blank is not None:
-                return codes, [own or if_blank for own in names]
+                return codes, [name or if_blank for name in names]
             if self.frame[column].iloc[bad] == UNCALCULATED:
                 raise InputError(f"{self.where(bad)}: {column} {NOT_CALCULATED}.")
             cells = listing((str(cell)[:30] for cell in self.frame.iloc[bad].dropna()), 3)
@@ -212,12 +212,12 @@ class Table:
         """The table's one decimal mark. Where it has two, or one could group thousands, ask."""
         # Semicolons between cells come with decimal commas, and other separators with points.
         found, (odd, usual) = self._decimals, ".," if self.separator == ";" else ",."
-        if not (own := [cells for cells in found[odd] if cells.name == column]):
+        if not (same_name := [cells for cells in found[odd] if cells.name == column]):
             return bool(found[usual]) and usual == ","
         others = [c for c in found[usual] if column not in RESERVED or c.name in RESERVED]
         mixed = self.separator is not None and bool(others)
         if mixed or all(cells.str.fullmatch(_GROUPED).all() for cells in found[odd]):
-            first = own[0]
+            first = same_name[0]
             place = self.where(int(np.argmax(self.frame.index == first.index[0])))
             beside = f" while line {others[0].index[0]} has {others[0].iloc[0]}" if mixed else ""
             raise InputError(
@@ -246,17 +246,17 @@ def read_table(
     role: str,
     options: TableOptions = PLAIN,
     wanted: Collection[str] = ("state",),
-    own: Collection[str] = (),
+    names_read: Collection[str] = (),
 ) -> Table:
     """Read a whole table from a file or a frame.
 
-    `role` names a DataFrame in messages, and `wanted` and `own` are as in `Names`.
+    `role` names a DataFrame in messages, and `wanted` and `names_read` are as in `Names`.
 
     Empty lines and unnamed empty columns are dropped.
     """
     if isinstance(source, Table):
         return source
-    (table,) = read_parts(source, role, Names(options, wanted, own), None)
+    (table,) = read_parts(source, role, Names(options, wanted, names_read), None)
     return table
 
 
@@ -296,7 +296,7 @@ def _table(sheet: Sheet, known: Names) -> Table:
     if "next_state" not in (plain := Names(known.options)(header)) and len(frame):
         names[: len(header)] = _as_matrix(plain, frame) or names[: len(header)]
     craam = any(header_key(cell) in CRAAM for cell in header)
-    repeated = tuple(own for own, count in Counter(names).items() if own and count > 1)
+    repeated = tuple(name for name, count in Counter(names).items() if name and count > 1)
     table = Table(name, frame, craam, separator, tuple(header), repeated)
     for place, column in enumerate(names):
         if column in repeated and column in (*RESERVED, *known.texts):

@@ -107,8 +107,8 @@ def _chain(table: Table, period: str | None, unchecked: bool) -> Table:
 
 def _with_done(table: Table, terminal: Collection[str], names: Names) -> Table:
     """A flag such as `done` ends the process, unless the table makes sense with it as a signal."""
-    own = (name for name in table.other_columns if not names.is_named(name))
-    if "terminated" in table or (done := usual_column("terminated", own)) is None:
+    unread = (name for name in table.other_columns if not names.is_named(name))
+    if "terminated" in table or (done := usual_column("terminated", unread)) is None:
         return table
     flags, (codes, targets) = table.numbers_or_nan(done), table.labels("next_state")
     known = {*table.labels("state")[1], *terminal}

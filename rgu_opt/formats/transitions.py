@@ -105,7 +105,7 @@ def model_from_table(
     actions = _ordered("action", action_names)
     scenario, scenario_names = table.labels("scenario") if "scenario" in table else (None, [])
     values, unusable = signal_columns(table)
-    values, unusable = {n: formulas.get(n, own) for n, own in values.items()}, unusable | faults
+    values, unusable = {n: formulas.get(n, value) for n, value in values.items()}, unusable | faults
     lines = Lines(
         states=states,
         actions=actions,
@@ -113,7 +113,7 @@ def model_from_table(
         state=state,
         action=_coded(codes, action_names, actions),
         successor=successor,
-        masses={name: formulas.get(name, own) for name, own in _masses(table).items()},
+        masses={name: formulas.get(name, masses) for name, masses in _masses(table).items()},
         signals=values,
         at_terminal={name: _at_terminal(whole, name, every_state, live) for name in values},
         scenario=scenario,
@@ -139,17 +139,19 @@ def model_from_table(
     shared |= {"table_options": options, "exported": whole.exported}
 
     def stage(now: int, select: Callable[[Lines], Lines]) -> Model:
-        own, reasons, of_states = select(lines), unusable, {}
+        selected, reasons, of_states = select(lines), unusable, {}
         if rates is not None:
             return _in_time(
                 ended, extra, named, discount_rate, shared | {"source": table.name}, unusable
             )
         if extra is not None:
             more = extra if column is None else extra.only(holding_in(now, extra_periods))
-            own, others = joined_signals(own, more)
+            selected, others = joined_signals(selected, more)
             reasons, of_states = unusable | others, signals_of_states(more, ended.states)
-        own = replace(select(ended), signals=own.signals, at_terminal=own.at_terminal)
-        parts = model_parts(own, normalize) | shared
+        selected = replace(
+            select(ended), signals=selected.signals, at_terminal=selected.at_terminal
+        )
+        parts = model_parts(selected, normalize) | shared
         return Model(**parts, source=table.name, unusable=reasons, of_states=of_states)
 
     if column is None:
@@ -210,11 +212,11 @@ def _in_time(
                 raise InputError(unusable[FLOW].replace(FLOW, "a flow"))
             line = flows.pop(FLOW).astype(np.int64)
             flows = {
-                name: formulas[name][line] if name in formulas else own
-                for name, own in flows.items()
+                name: formulas[name][line] if name in formulas else flow
+                for name, flow in flows.items()
             }
         of_states = signals_of_states(table, lines.states)
-        of_states = {name: own for name, own in of_states.items() if name not in lines.signals}
+        of_states = {name: state for name, state in of_states.items() if name not in lines.signals}
     steps, time = uniformised(lines, flows, checked_discount_rate(discount_rate))
     parts: dict[str, Any] = model_parts(steps, False) | shared | {"discount": time.discount}
     return Model(**parts, time=time, of_states=of_states).without_signals(unusable)
@@ -226,10 +228,10 @@ def _terminal_labels(terminal: Any, table: Table) -> list[str]:
     declared = checks.terminal_labels(terminal)
     if not declared or not (is_compound(terminal) or any("(" in name for name in declared)):
         return declared
-    names = (own for c in ("state", "next_state") if c in table for own in table.labels(c)[1])
+    names = (label for c in ("state", "next_state") if c in table for label in table.labels(c)[1])
     states = Labels("state", dict.fromkeys(names))
     declared = checks.terminal_labels(terminal, states)
-    return [own if (place := states.find(own)) is None else states[place] for own in declared]
+    return [label if (place := states.find(label)) is None else states[place] for label in declared]
 
 
 @contextmanager
@@ -284,10 +286,10 @@ def _with_draws(lines: Lines, table: Table, noise: object, law: object) -> Lines
     owner, law_names = (0 * codes, [""]) if law is None else _labelled_column(table, law, "law")
     laws, draw = list[NoiseLaw](), np.full(len(codes), NO_DRAW)
     for place in np.unique(owner[named]).tolist():
-        own = named & (owner == place)
-        draws = _ordered("draw", [names[k] for k in np.unique(codes[own])])
+        owned = named & (owner == place)
+        draws = _ordered("draw", [names[k] for k in np.unique(codes[owned])])
         places = np.array([draws.find(text) or 0 for text in names])
-        draw[own] = sum(len(other.draws) for other in laws) + places[codes[own]]
+        draw[owned] = sum(len(other.draws) for other in laws) + places[codes[owned]]
         laws.append(NoiseLaw([*law_names, ""][place], draws))
     return replace(lines, laws=tuple(laws), draw=draw)
 
@@ -332,8 +334,8 @@ def _with_endings(lines: Lines, table: Table) -> Lines:
 def _warn_of_slips(lines: Lines, table: Table, names: Names) -> None:
     """Typing slips that leave a valid model, though hardly the one that was meant."""
     warn_if_reversed(table)
-    own = (name for name in table.other_columns if not names.is_named(name))
-    if "terminated" not in table and (done := usual_column("terminated", own)):
+    selected = (name for name in table.other_columns if not names.is_named(name))
+    if "terminated" not in table and (done := usual_column("terminated", selected)):
         warn(
             f"{table.name}: {done!r} is a signal. To end the process, name it terminated "
             f"(--column terminated={done})."
@@ -344,16 +346,16 @@ def _warn_of_slips(lines: Lines, table: Table, names: Names) -> None:
     # A slip in a one-line row makes a state that is never entered, and robs another of an action.
     entered = np.bincount(lines.successor, minlength=len(lines.states)) > 0
     for state in np.flatnonzero(~entered & ~lines.terminal)[:_MOST_SUSPECTS]:
-        name, own = lines.states[state], lines.state == state
+        name, selected = lines.states[state], lines.state == state
         rivals = entered & ~lines.terminal
-        rivals[lines.state[np.isin(lines.action, lines.action[own])]] = False
+        rivals[lines.state[np.isin(lines.action, lines.action[selected])]] = False
         near = close_match(name, (lines.states[s] for s in np.flatnonzero(rivals)))
         if (
             near
             and likeness(near) != likeness(name)
             and re.sub(r"\d", "", near) != re.sub(r"\d", "", name)
         ):
-            place = table.where(int(np.argmax(own)))
+            place = table.where(int(np.argmax(selected)))
             warn(f"{place}: nothing leads to state {name!r}. Did you mean {near!r}?")
 
 

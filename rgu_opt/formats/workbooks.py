@@ -41,7 +41,9 @@ def sheet_texts(file: BinaryIO, path: str) -> dict[str, io.StringIO]:
 
         for sheet in openpyxl.load_workbook(file).worksheets:
             _fill_gaps(book[sheet.title], sheet, ("", 0) if pending else ("",))
-    texts = (own.to_csv(index=False, header=False, lineterminator="\r\n") for own in book.values())
+    texts = (
+        sheet.to_csv(index=False, header=False, lineterminator="\r\n") for sheet in book.values()
+    )
     return {title: io.StringIO(text, newline="") for title, text in zip(book, texts, strict=True)}
 
 

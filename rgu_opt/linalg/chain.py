@@ -71,7 +71,7 @@ class Chain:
             self._played,
             *self._packed,
         )
-        on_threads(lambda own: _pack(own.start, own.stop, *given), self._parts)
+        on_threads(lambda part: _pack(part.start, part.stop, *given), self._parts)
 
     @property
     def _packed(self) -> tuple[Ints, Ints, Ints, Floats]:
@@ -79,7 +79,7 @@ class Chain:
 
     @property
     def _size(self) -> int:
-        return int(sum(self._stop[own.stop - 1] - self._start[own.start] for own in self._parts))
+        return int(sum(self._stop[part.stop - 1] - self._start[part.start] for part in self._parts))
 
     @property
     def density(self) -> float:
@@ -95,7 +95,7 @@ class Chain:
     def _pulled(self, vector: Floats, product: Floats) -> float:
         """Write the centred product, and return its span."""
         ends = on_threads(
-            lambda own: _pull(own.start, own.stop, *self._packed, vector, product), self._parts
+            lambda part: _pull(part.start, part.stop, *self._packed, vector, product), self._parts
         )
         low, high = min(ends)[0], max(end for _, end in ends)
         product -= (low + high) / 2
@@ -223,9 +223,9 @@ class Chain:
         return False
 
     def _matrix(self) -> Any:
-        used = [slice(self._start[own.start], self._stop[own.stop - 1]) for own in self._parts]
+        used = [slice(self._start[part.start], self._stop[part.stop - 1]) for part in self._parts]
         weight, column = (
-            np.concatenate([a[own] for own in used]) for a in (self._weight, self._column)
+            np.concatenate([a[part] for part in used]) for a in (self._weight, self._column)
         )
         start, count = offsets(self._stop - self._start).astype(np.int32), len(self._start)
         return sparse.csr_array((weight, column, start), shape=(count, count))

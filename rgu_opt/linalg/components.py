@@ -43,18 +43,18 @@ def _tarjan(entry_start: Ints, successor: Ints, order: Ints, start: Ints, work: 
                 held, depth = held + 1, depth + 1
                 path[depth], following[depth] = state, entry_start[state]
                 low[state] = rank[depth] = held
-            own, entry, state = unsigned(path[depth]), following[depth], -1
-            least, last = low[own], entry_start[1:][own]
+            current, entry, state = unsigned(path[depth]), following[depth], -1
+            least, last = low[current], entry_start[1:][current]
             while entry < last:
                 known = low[unsigned(successor[unsigned(entry)])]
                 if known == 0:
                     state = successor[unsigned(entry)]
                     break
                 least, entry = min(least, known), entry + 1
-            low[own], following[depth] = least, entry
+            low[current], following[depth] = least, entry
             if state >= 0:
                 continue
-            finished[done], done = own, done + 1
+            finished[done], done = current, done + 1
             if least == rank[depth]:
                 size = held - least + 1
                 for member in finished[done - size : done]:

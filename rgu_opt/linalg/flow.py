@@ -86,8 +86,8 @@ class FlowEquations:
         model, transposed = self._model, self.systems(policy, kernels).transpose(0, 2, 1)
         visits = np.maximum(np.linalg.solve(transposed, self.source[:, None])[..., 0], 0.0)
         return [
-            Occupancy(model, policy, Kernel(kernel, model.successor), own)
-            for kernel, own in zip(kernels, visits, strict=True)
+            Occupancy(model, policy, Kernel(kernel, model.successor), visit)
+            for kernel, visit in zip(kernels, visits, strict=True)
         ]
 
     def residual(self, occupancy: Occupancy) -> float:

@@ -33,10 +33,10 @@ class TotalLaw(NamedTuple):
 
     @staticmethod
     def mixed(parts: Sequence[tuple[float, TotalLaw]]) -> TotalLaw:
-        values = np.concatenate([own.values for _, own in parts])
-        chances = np.concatenate([weight * own.chances for weight, own in parts])
+        values = np.concatenate([law.values for _, law in parts])
+        chances = np.concatenate([weight * law.chances for weight, law in parts])
         _, values, chances = _joined(np.zeros(len(values), dtype=np.int64), values, chances, 1e-12)
-        return TotalLaw(values, chances, all(own.is_exact for _, own in parts))
+        return TotalLaw(values, chances, all(law.is_exact for _, law in parts))
 
     def negated(self) -> TotalLaw:
         return self._replace(values=-self.values[::-1], chances=self.chances[::-1])

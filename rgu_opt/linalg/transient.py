@@ -97,9 +97,9 @@ class TransientSystem:
         """Also whether refinement converged."""
         (weight, origin, target), found = self._moves, self.estimate(right, transposed)
         weight, last = weight * self._leaving[origin], np.inf
-        own, other = (target, origin) if transposed else (origin, target)
+        receiver, other = (target, origin) if transposed else (origin, target)
         for _ in range(TUNING.most_solve_refinements):
-            brought = np.bincount(own, weight * found[other], self._count)
+            brought = np.bincount(receiver, weight * found[other], self._count)
             change = self.estimate(right + brought - self._leaving * found, transposed)
             size, found = np.abs(change).max() / (np.abs(found).max() or 1.0), found + change
             if size <= 1e-9 or size > last / 2:

@@ -48,7 +48,7 @@ class UndiscountedChain:
         self._leaving = sums(
             spread(policy, model.row_start) * kernel.probability * away, model.entry_start
         )
-        self._jumps = _Jumps(*(own[self._moves[1] != self._moves[2]] for own in self._moves))
+        self._jumps = _Jumps(*(move[self._moves[1] != self._moves[2]] for move in self._moves))
         self._recurrent = np.zeros(count, dtype=bool)
         if model.criterion.layers is None:
             live = np.broadcast_to(model.criterion.carry, count) > 0
@@ -59,7 +59,7 @@ class UndiscountedChain:
 
     def _stopping_at(self, ends: Bools) -> TransientSystem:
         going = ~ends[self._jumps.origin]
-        weight, origin, target = (own[going] for own in self._jumps)
+        weight, origin, target = (jump[going] for jump in self._jumps)
         return TransientSystem(weight, origin, target, self._leaving * ~ends)
 
     def future(self, values: Floats) -> Floats:

@@ -213,7 +213,7 @@ def _is_one_state(initial: Any, states: Labels) -> bool:
         named = is_compound(initial) and type(initial) is not tuple
         return named or isinstance(initial, str | int | np.integer | np.bool_ | Enum)
     fits = type(initial) is tuple and len(initial) == len(states)
-    if fits := fits and all(isinstance(own, Real) for own in initial) and sum(initial) == 1:
+    if fits := fits and all(isinstance(mass, Real) for mass in initial) and sum(initial) == 1:
         warn(f"initial is read as probabilities. For the state {initial}, write {{{initial}: 1}}.")
     return not fits
 

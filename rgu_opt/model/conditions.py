@@ -42,7 +42,7 @@ def holds(node: ast.expr, marks: Callable[[str], Bools]) -> Bools:
             return ~holds(operand, marks)
         case ast.BoolOp(op=op, values=parts):
             join = np.logical_and if isinstance(op, ast.And) else np.logical_or
-            return reduce(join, (holds(own, marks) for own in parts))
+            return reduce(join, (holds(part, marks) for part in parts))
     raise InputError(f"{ast.unparse(node)[:60]!r} is no name of a label or signal. {_HOW}")
 
 

@@ -78,10 +78,10 @@ class ConeForm:
         """The intersection: the same p, and each part's own w."""
         size = parts[0].size
         shared = sparse.vstack([part.matrix[:, :size] for part in parts])
-        own = sparse.block_diag([part.matrix[:, size:] for part in parts])
+        extra_columns = sparse.block_diag([part.matrix[:, size:] for part in parts])
         return ConeForm(
             size,
-            sparse.csr_array(sparse.hstack((shared, own))),
+            sparse.csr_array(sparse.hstack((shared, extra_columns))),
             np.concatenate([part.constant for part in parts]),
             tuple(cone for part in parts for cone in part.cones),
             max((part.reach for part in parts if part.auxiliaries), default=0.0),

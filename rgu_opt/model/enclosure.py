@@ -34,7 +34,7 @@ class Enclosure(NamedTuple):
     upper: Floats
 
     def take(self, places: Ints) -> Enclosure:
-        return Enclosure(*(own[places] for own in self))
+        return Enclosure(*(end[places] for end in self))
 
     @property
     def radius(self) -> Floats:
@@ -46,11 +46,11 @@ class Tape:
 
     def __init__(self, outputs: Collection[Formula]) -> None:
         levels, named = _by_level(outputs), dict[str, Parameter]()
-        for own in levels[0]:
-            assert isinstance(own, Parameter)
-            if named.setdefault(own.name, own) is not own:
+        for leaf in levels[0]:
+            assert isinstance(leaf, Parameter)
+            if named.setdefault(leaf.name, leaf) is not leaf:
                 raise InputError(
-                    f"two parameters are named {own.name!r}. Give each its own name; or if they "
+                    f"two parameters are named {leaf.name!r}. Give each its own name; or if they "
                     "are one, make it once, outside your functions."
                 )
         if len(named) > MOST_PARAMETERS:
@@ -58,46 +58,54 @@ class Tape:
                 f"the model has {len(named)} parameters, and the limit is {MOST_PARAMETERS}."
             )
         self.parameters = [named[name] for name in sorted(named)]
-        later = [own for level in levels[1:] for own in level]
-        given = (a for own in later for a in own.arguments if not isinstance(a, Formula))
+        later = [formula for level in levels[1:] for formula in level]
+        given = (a for formula in later for a in formula.arguments if not isinstance(a, Formula))
         self.numbers = np.unique(np.fromiter(given, float))
         count = len(named) + len(self.numbers)
-        of_number = {own: k for k, own in enumerate(self.numbers.tolist(), len(named))}
-        places = {id(own): k for k, own in enumerate(self.parameters)}
+        of_number = {number: k for k, number in enumerate(self.numbers.tolist(), len(named))}
+        places = {id(parameter): k for k, parameter in enumerate(self.parameters)}
         # Per group: its operation, and the nodes of its arguments. Equal formulas are one node.
         self.groups: list[tuple[int, Ints]] = []
         for level in levels[1:]:
-            for operation in sorted({own.operation for own in level}):
-                some = [own for own in level if own.operation == operation]
+            for operation in sorted({formula.operation for formula in level}):
+                some = [formula for formula in level if formula.operation == operation]
                 pairs = [
                     [
                         places[id(a)] if isinstance(a, Formula) else of_number[a]
-                        for a in own.arguments
+                        for a in formula.arguments
                     ]
-                    for own in some
+                    for formula in some
                 ]
                 arguments, node = np.unique(pairs, axis=0, return_inverse=True)
                 places |= zip(map(id, some), (count + node.ravel()).tolist(), strict=True)
                 self.groups.append((operation, arguments.T))
                 count += len(arguments)
         self.size = count
-        self.outputs = np.array([places[id(own)] for own in outputs], dtype=np.int64)
+        self.outputs = np.array([places[id(output)] for output in outputs], dtype=np.int64)
 
     def hashed_as(self) -> Any:
-        ranges = [(own.name, own.low, own.high, own.nominal) for own in self.parameters]
+        ranges = [
+            (parameter.name, parameter.low, parameter.high, parameter.nominal)
+            for parameter in self.parameters
+        ]
         return ranges, self.numbers, self.groups, self.outputs
 
     def formulas(self) -> list[Formula]:
         """The outputs again, as objects."""
         nodes: list[Any] = [*self.parameters, *self.numbers.tolist()]
         for operation, arguments in self.groups:
-            nodes += [Formula(operation, *(nodes[k] for k in own)) for own in arguments.T.tolist()]
+            nodes += [
+                Formula(operation, *(nodes[k] for k in operands))
+                for operands in arguments.T.tolist()
+            ]
         return [nodes[k] for k in self.outputs.tolist()]
 
     @property
     def box(self) -> tuple[Floats, Floats]:
         """The parameters' lowest values, and their highest."""
-        lower, upper = np.array([[own.low, own.high] for own in self.parameters]).T
+        lower, upper = np.array(
+            [[parameter.low, parameter.high] for parameter in self.parameters]
+        ).T
         return lower, upper
 
     def _spans(self) -> Iterator[tuple[slice, int, Ints]]:
@@ -156,11 +164,11 @@ def _by_level(outputs: Iterable[Formula]) -> list[list[Formula]]:
         if id(top := waiting[-1]) in depth:
             waiting.pop()
             continue
-        parts = [own for own in top.arguments if isinstance(own, Formula)]
-        if unknown := [own for own in parts if id(own) not in depth]:
+        parts = [argument for argument in top.arguments if isinstance(argument, Formula)]
+        if unknown := [part for part in parts if id(part) not in depth]:
             waiting += unknown
             continue
-        depth[id(top)] = level = max((depth[id(own)] + 1 for own in parts), default=0)
+        depth[id(top)] = level = max((depth[id(part)] + 1 for part in parts), default=0)
         levels += [[]] * (level == len(levels))
         levels[level].append(waiting.pop())
     return levels
@@ -206,13 +214,13 @@ def _curved(operation: int, a: Enclosure, exponent: Floats) -> Enclosure:
     """A convex or concave function lies between its tangent and what that misses at the ends."""
     middle = (a.lower + a.upper) / 2
     if operation == POWER:
-        ends, height = [own**exponent for own in a[3:]], middle**exponent
+        ends, height = [end**exponent for end in a[3:]], middle**exponent
         slope = np.where((middle == 0) & (exponent < 1), 0.0, exponent * middle ** (exponent - 1))
         crosses, has_zero = (a.lower < 0) & (a.upper > 0), (a.lower <= 0) & (a.upper >= 0)
         is_bent_one_way = ~crosses | (exponent % 2 == 0)
         lower, upper = np.minimum(*ends), np.maximum(*ends)
         lower = np.where(crosses & (exponent % 2 == 0), 0.0, lower)
-        lower, upper = (np.where(has_zero & (exponent < 0), np.nan, own) for own in (lower, upper))
+        lower, upper = (np.where(has_zero & (exponent < 0), np.nan, end) for end in (lower, upper))
     else:
         *ends, height = map(_FUNCTIONS[operation], (*a[3:], middle))
         slope, is_bent_one_way = height if operation == EXP else 1 / middle, np.isfinite(middle)

@@ -30,7 +30,9 @@ class Formula:
     def __init__(self, operation: int, *arguments: Formula | float) -> None:
         self.operation, self.arguments = operation, arguments
         # One of its parameters, for messages.
-        self.example: str = next(own.example for own in arguments if isinstance(own, Formula))
+        self.example: str = next(
+            argument.example for argument in arguments if isinstance(argument, Formula)
+        )
         try:
             self.nominal: float = _PLAIN[operation](*map(nominal_of, arguments))
         except (ArithmeticError, ValueError):
@@ -96,7 +98,7 @@ class Formula:
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or options or ufunc not in _OF_UFUNC:
             self._refuse(f"np.{ufunc.__name__}")
-        boxed = (np.asarray(own).astype(object) for own in inputs)
+        boxed = (np.asarray(operand).astype(object) for operand in inputs)
         return np.frompyfunc(_OF_UFUNC[ufunc], len(inputs), 1)(*boxed)
 
     def _refuse(self, use: str) -> NoReturn:
@@ -138,7 +140,7 @@ class Parameter(Formula):
         if not isinstance(name, str) or not name:
             raise InputError('a Parameter needs a name first, as in Parameter("arrive", 4.5, 5.5).')
         self.name = self.example = name
-        self.low, self.high = (number(own, f"the range of {name!r}") for own in (low, high))
+        self.low, self.high = (number(end, f"the range of {name!r}") for end in (low, high))
         middle = (self.low + self.high) / 2
         self.nominal = middle if nominal is None else number(nominal, f"the nominal {name!r}")
         if not self.low <= self.nominal <= self.high:
@@ -182,7 +184,7 @@ _OF_UFUNC: dict[Any, Callable[..., Any]] = {
     np.power: operator.pow,
     np.negative: operator.neg,
     np.positive: operator.pos,
-    np.square: lambda own: own**2,
+    np.square: lambda base: base**2,
     np.exp: Formula.exp,
     np.log: Formula.log,
     np.sqrt: Formula.sqrt,
@@ -208,7 +210,7 @@ def are_formulas(values: Any) -> Any:
     """Mark the formulas in a flat array."""
     if values.dtype != object:
         return np.zeros(len(values), dtype=bool)
-    return np.fromiter((isinstance(own, Formula) for own in values), bool, len(values))
+    return np.fromiter((isinstance(value, Formula) for value in values), bool, len(values))
 
 
 def numbers_or_formulas(values: Any) -> Any:
@@ -217,7 +219,7 @@ def numbers_or_formulas(values: Any) -> Any:
         return np.array(values, dtype=float)
     except ParameterError:
         flat = np.asarray(values, dtype=object).ravel()
-        kept = [own if isinstance(own, Formula) else float(own) for own in flat]
+        kept = [value if isinstance(value, Formula) else float(value) for value in flat]
         return np.fromiter(kept, object, len(kept))
 
 

@@ -91,7 +91,9 @@ def _restored(tape: Tape, places: Ints, numbers: Floats, names: list[str]) -> Fo
 
 def point_words(tape: Tape, point: Floats) -> str:
     """Name a value of each parameter."""
-    return ", ".join(f"{own.name} = {x:.6g}" for own, x in zip(tape.parameters, point, strict=True))
+    return ", ".join(
+        f"{parameter.name} = {x:.6g}" for parameter, x in zip(tape.parameters, point, strict=True)
+    )
 
 
 def refuse_bad_points(tape: Tape, floors: Floats, name: Namer) -> None:
@@ -168,8 +170,8 @@ def formula_keys(signals: Mapping[str, Any]) -> dict[str, Floats]:
     keys = {}
     for name, values in signals.items():
         if len(places := np.flatnonzero(are_formulas(values))):
-            keys[f"\0formula of {name}"] = own = np.zeros(len(values))
-            own[places] = 1 + Tape(values[places]).outputs
+            keys[f"\0formula of {name}"] = marks = np.zeros(len(values))
+            marks[places] = 1 + Tape(values[places]).outputs
     return keys
 
 
@@ -178,8 +180,8 @@ def summed(values: Any, group: Ints, fill: Callable[[], Floats]) -> Any:
     found, parts = fill().astype(object), dict[int, list[Formula | float]]()
     for line in np.flatnonzero(np.isin(group, group[are_formulas(values)])).tolist():
         parts.setdefault(int(group[line]), []).append(values[line])
-    for place, own in parts.items():
-        found[place] = sum(own)
+    for place, part in parts.items():
+        found[place] = sum(part)
     return found
 
 

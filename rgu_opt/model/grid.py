@@ -42,7 +42,7 @@ class GridAxes:
                 )
             # Or numpy's 0.5650000000000001 would become a state's label.
             listed = np.asarray(given).tolist()
-            self.points[str(name)] = [type(own)(f"{own:.15g}") for own in listed]
+            self.points[str(name)] = [type(point)(f"{point:.15g}") for point in listed]
 
     def fields_of(self, state: Any) -> dict[str, Any]:
         """The state's continuous fields. A state of another form, such as "failed", has none."""
@@ -84,7 +84,9 @@ class GridAxes:
                 else [(low, 1 - share), (high, share)]
             )
             found = [
-                (self._with(own, name, at), mass * part) for own, mass in found for at, part in ends
+                (self._with(point, name, at), mass * part)
+                for point, mass in found
+                for at, part in ends
             ]
         return found
 
@@ -122,6 +124,6 @@ class Grid(NamedTuple):
         offered = self.truth.offered(state, period)
         if action in offered or not offered:
             return action
-        if all(isinstance(own, Real) for own in (action, *offered)):
-            return min(offered, key=lambda own: abs(own - action))
+        if all(isinstance(value, Real) for value in (action, *offered)):
+            return min(offered, key=lambda other: abs(other - action))
         return offered[0]

@@ -42,16 +42,16 @@ def identity(value: Any, typed: bool = True) -> Hashable:
     if kind in _SCALARS:
         return value
     if isinstance(value, tuple):
-        parts = tuple([own if type(own) in _SCALARS else identity(own, typed) for own in value])
+        parts = tuple([item if type(item) in _SCALARS else identity(item, typed) for item in value])
         return (_TYPED, kind, parts) if typed and kind is not tuple else parts
     if isinstance(value, float | np.floating):
         return float(value) if value == value else _NAN
     if isinstance(value, frozenset):
-        return frozenset([identity(own, typed) for own in value])
+        return frozenset([identity(item, typed) for item in value])
     if isinstance(value, Enum):
         return _EnumKey(value) if isinstance(value, int | float | str) else value
     if is_record(value):
-        given = tuple([getattr(value, own.name) for own in fields(value) if own.compare])
+        given = tuple([getattr(value, field.name) for field in fields(value) if field.compare])
         if (keys := identity(given, typed)) != given:
             return _TYPED, kind, keys
     return _NAN if kind.__name__ in ("NAType", "NaTType") else value
@@ -87,7 +87,7 @@ def parts_of(value: Any) -> dict[str, Any]:
     if isinstance(value, tuple):
         return dict(zip(getattr(value, "_fields", map(str, range(len(value)))), value, strict=True))
     if is_record(value):
-        return {own.name: getattr(value, own.name) for own in fields(value)}
+        return {field.name: getattr(value, field.name) for field in fields(value)}
     return {}
 
 
@@ -110,7 +110,7 @@ def _text(value: Any) -> str:
     if isinstance(value, frozenset):
         return "{" + ", ".join(sorted(map(_text, value))) + "}"
     if hasattr(value, "_fields") or is_record(value):
-        parts = ", ".join(f"{name}={_text(own)}" for name, own in parts_of(value).items())
+        parts = ", ".join(f"{name}={_text(part)}" for name, part in parts_of(value).items())
         return f"{type(value).__name__}({parts})"
     if isinstance(value, tuple):
         return "(" + ", ".join(map(_text, value)) + "," * (len(value) == 1) + ")"
@@ -128,8 +128,12 @@ def distinct_in_dicts(values: Sequence[Any]) -> Sequence[Any]:
     ):
         return values
     keys: dict[Any, Any] = {}
-    clashing = {own for own in values if keys.setdefault(own, key := identity(own)) != key}
-    return [label_of(own) if own in clashing else own for own in values] if clashing else values
+    clashing = {value for value in values if keys.setdefault(value, key := identity(value)) != key}
+    return (
+        [label_of(value) if value in clashing else value for value in values]
+        if clashing
+        else values
+    )
 
 
 _SPELLINGS = re.compile(
@@ -212,10 +216,10 @@ def _of_the_same_types(first: Any, second: Any) -> bool:
     """Of a tuple and one that is equal to it: a quick test that they are the same."""
     if type(first) is not type(second):
         return False
-    for place, own in enumerate(first):
-        if own is second[place] or type(own) in _PLAIN:
+    for place, label in enumerate(first):
+        if label is second[place] or type(label) in _PLAIN:
             continue
-        if not (isinstance(own, tuple) and _of_the_same_types(own, second[place])):
+        if not (isinstance(label, tuple) and _of_the_same_types(label, second[place])):
             return False
     return True
 

@@ -98,7 +98,7 @@ class Labels:
 
     def __getstate__(self) -> dict[str, Any]:
         """Identities hold only within one process."""
-        return {name: own for name, own in vars(self).items() if "_positions" not in name}
+        return {name: value for name, value in vars(self).items() if "_positions" not in name}
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -119,16 +119,16 @@ class Labels:
 
     @cached_property
     def _object_positions(self) -> dict[Any, int]:
-        return {identity(own): position for position, own in enumerate(self.objects)}
+        return {identity(label): position for position, label in enumerate(self.objects)}
 
     @cached_property
     def _positions_by_parts(self) -> dict[Any, int | None]:
-        return _unique_positions(identity(own, typed=False) for own in self.objects)
+        return _unique_positions(identity(label, typed=False) for label in self.objects)
 
     @cached_property
     def _positions_as_printed(self) -> dict[Any, int | None]:
         """By the text that `str` gives, which pandas writes into a file."""
-        floats = (f"{own}.0" if type(own) is int else str(own) for own in self.objects)
+        floats = (f"{label}.0" if type(label) is int else str(label) for label in self.objects)
         return _unique_positions(floats)
 
     @cached_property
@@ -137,13 +137,15 @@ class Labels:
 
     @cached_property
     def dict_keys(self) -> Any:
-        """As `own`, but with text for the objects that a dict would take for one another."""
+        """As `as_given`, but with text for the objects that a dict would take for one another."""
         return (
-            self.own if len(set(self.objects)) == len(self.objects) else distinct_in_dicts(self.own)
+            self.as_given
+            if len(set(self.objects)) == len(self.objects)
+            else distinct_in_dicts(self.as_given)
         )
 
     @cached_property
-    def own(self) -> list[Any]:
+    def as_given(self) -> list[Any]:
         """As the user gave them: objects, or else text."""
         return [*self.objects, *self.texts[len(self.objects) :]] if self.objects else self.texts
 
@@ -151,10 +153,12 @@ class Labels:
     def natural(self) -> list[Any]:
         """As the user's functions and simulators take them: a whole number is one."""
         if self.objects:
-            return self.own
+            return self.as_given
         numbers = [re.fullmatch(r"(0|-?[1-9][0-9]{0,17})|\([a-z]+\)", name) for name in self]
         if all(numbers):  # but for those that we add, such as (end)
-            return [NumberLabel(own[1]) if own[1] else own[0] for own in numbers if own]
+            return [
+                NumberLabel(number[1]) if number[1] else number[0] for number in numbers if number
+            ]
         described = list(map(DescribedLabel, self)) if self.fields else self.texts
         for name, values in self.fields.items():
             for label, value in zip(described, values, strict=False):
@@ -163,9 +167,10 @@ class Labels:
 
     def column(self, positions: Ints) -> Any:
         """The labels at these positions as a Series, which keeps each the user's own object."""
-        pairs = zip(self.own, self, strict=True)
+        pairs = zip(self.as_given, self, strict=True)
         named = (
-            text if isinstance(own, Enum) and label_of(own) != text else own for own, text in pairs
+            text if isinstance(label, Enum) and label_of(label) != text else label
+            for label, text in pairs
         )
         cells = pd.Series(np.fromiter(named, object, len(self))[positions], dtype=object)
         return cells.infer_objects() if set(map(type, cells)) in _INFERRED else cells
@@ -175,7 +180,7 @@ class Labels:
 
     def reordered(self, order: Sequence[int]) -> Labels:
         fields = {name: [values[k] for k in order] for name, values in self.fields.items()}
-        objects = [self.own[k] for k in order] if self.objects else ()
+        objects = [self.as_given[k] for k in order] if self.objects else ()
         return Labels(self.kind, [self[k] for k in order], objects, fields)
 
     def with_fields(self, fields: Mapping[str, Sequence[Any]]) -> Labels:
@@ -222,6 +227,6 @@ def with_states_between(states: Labels, between: Sequence[Iterable[str]]) -> Lab
     """Add the states that each substep is given. They have no fields."""
     if not between:
         return states
-    more = [label_between(own, step) for step, each in enumerate(between, 1) for own in each]
-    fields = {name: [*own, *[None] * len(more)] for name, own in states.fields.items()}
+    more = [label_between(label, step) for step, each in enumerate(between, 1) for label in each]
+    fields = {name: [*field, *[None] * len(more)] for name, field in states.fields.items()}
     return Labels(states.kind, [*states, *more], states.objects, fields)

@@ -242,16 +242,18 @@ class Model:
 
     def each_stage(self, change: Callable[[Model], Model]) -> Model:
         """The same change to this model and to that of every period, past the horizon too."""
-        changed = {own: change(own) for own in dict.fromkeys(self.stages)}
-        return replace(change(self), stages=tuple(changed[own] for own in self.stages))
+        changed = {stage: change(stage) for stage in dict.fromkeys(self.stages)}
+        return replace(change(self), stages=tuple(changed[stage] for stage in self.stages))
 
     def with_note(self, note: str) -> Model:
         """With a sentence on how it was built, which every summary repeats."""
-        return self.each_stage(lambda own: replace(own, notes=(*own.notes, note)))
+        return self.each_stage(lambda model: replace(model, notes=(*model.notes, note)))
 
     def without_signals(self, reasons: Mapping[str, str]) -> Model:
         lost = set(map(header_key, reasons))
-        kept = {name: own for name, own in self.signals.items() if header_key(name) not in lost}
+        kept = {
+            name: signal for name, signal in self.signals.items() if header_key(name) not in lost
+        }
         return replace(self, signals=kept, unusable={**self.unusable, **reasons})
 
     @cached_property
@@ -349,7 +351,7 @@ class Model:
         """A sparse matrix with a column per entry, which `of` gives for the user's own models."""
         if self.origin is None:
             return of(self)
-        parts = [own.sparse_per_entry(of, fill) for own in self.origin.models]
+        parts = [model.sparse_per_entry(of, fill) for model in self.origin.models]
         parts.append(sparse.csr_array(np.full((parts[0].shape[0], 1), fill)))
         return sparse.csr_array(sparse.hstack(parts, format="csc")[:, self.origin.entries])
 
@@ -357,10 +359,10 @@ class Model:
         """A model of one kernel, which lists only these entries: at least one of each row."""
         row_start = np.searchsorted(entries, self.row_start)
         signals = {
-            name: Signal.from_entries(own.values[entries], row_start, own.at_terminal)
-            if own.per_entry
-            else own
-            for name, own in self.signals.items()
+            name: Signal.from_entries(signal.values[entries], row_start, signal.at_terminal)
+            if signal.per_entry
+            else signal
+            for name, signal in self.signals.items()
         }
         part = replace(
             self,
@@ -368,7 +370,9 @@ class Model:
             successor=self.successor[entries],
             probability=probability,
             signals=signals,
-            events={n: own._replace(first=own.first[entries]) for n, own in self.events.items()},
+            events={
+                n: event._replace(first=event.first[entries]) for n, event in self.events.items()
+            },
             lower=None,
             upper=None,
             scenarios=None,

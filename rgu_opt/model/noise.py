@@ -33,7 +33,7 @@ def joined_draws(laws: Sequence[NoiseLaw]) -> Labels:
 
 def law_offsets(laws: Sequence[NoiseLaw]) -> Ints:
     """Return where each law's draws begin among those of all, and where the last ones end."""
-    return offsets(np.array([len(own.draws) for own in laws]))
+    return offsets(np.array([len(law.draws) for law in laws]))
 
 
 class Noise(NamedTuple):
@@ -53,8 +53,8 @@ class Noise(NamedTuple):
         return law_offsets(self.laws)
 
     def masses_of(self, place: int) -> dict[str, Floats]:
-        own = slice(*self.start[place : place + 2])
-        return {name: values[own] for name, values in self.masses.items()}
+        draws = slice(*self.start[place : place + 2])
+        return {name: values[draws] for name, values in self.masses.items()}
 
     def outcomes(self, entry_count: int) -> Any:
         """Sparse, (draws, entries). The laws times this are their rows of the kernel."""
@@ -95,8 +95,8 @@ def noise_of_lines(
         found, share[lines] = _one_law(
             laws[place].draws, draw - start[place], row, lines, masses, name_line
         )
-        for name, own in found.items():
-            common[name][start[place] : start[place + 1]] = own
+        for name, amounts in found.items():
+            common[name][start[place] : start[place + 1]] = amounts
     shares = None if np.isnan(share).all() else np.nan_to_num(share[named], nan=1.0)
     return Noise(laws, common, draw[named], entry[named], shares)
 
@@ -124,7 +124,7 @@ def _one_law(
     listed = by_draw(None)
     if (bad := first_true(listed.ravel() == 0)) is not None:
         raise refuse(bad, "has no line. List every draw in each row, even at a probability of 0.")
-    laws = {name: by_draw(own[lines]) for name, own in masses.items()}
+    laws = {name: by_draw(mass[lines]) for name, mass in masses.items()}
     for name, law in laws.items():
         if (bad := first_true(np.abs(law - law[0]).ravel() > SUM_TOLERANCE)) is not None:
             raise refuse(

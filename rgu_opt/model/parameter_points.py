@@ -17,9 +17,11 @@ def parameters_of(model: Model) -> list[Parameter]:
     """List the parameters of all the model's periods, by name."""
     named = dict[str, Parameter]()
     for stage in model.stages or [model]:
-        for own in stage.formulas.tape.parameters if stage.formulas else ():
-            if repr(named.setdefault(own.name, own)) != repr(own):
-                raise InputError(f"two parameters are named {own.name!r}. Give each its own name.")
+        for parameter in stage.formulas.tape.parameters if stage.formulas else ():
+            if repr(named.setdefault(parameter.name, parameter)) != repr(parameter):
+                raise InputError(
+                    f"two parameters are named {parameter.name!r}. Give each its own name."
+                )
     return [named[name] for name in sorted(named)]
 
 
@@ -37,24 +39,26 @@ def at_point(model: Model, values: Mapping[str, float]) -> Model:
     def fixed(stage: Model) -> Model:
         if stage.formulas is None:
             return stage
-        point = np.array([values[own.name] for own in stage.formulas.tape.parameters])
+        point = np.array([values[parameter.name] for parameter in stage.formulas.tape.parameters])
         chance, paid = stage.formulas.at(point)
         signals = {
-            name: Signal.from_entries(paid[name], stage.row_start, own.at_terminal)
+            name: Signal.from_entries(paid[name], stage.row_start, signal.at_terminal)
             if name in paid
-            else own
-            for name, own in stage.signals.items()
+            else signal
+            for name, signal in stage.signals.items()
         }
         probability = normalised(chance, stage.row_start)
         return replace(stage, probability=probability, signals=signals, formulas=None, noise=None)
 
     off_path = model.off_path and model.off_path._replace(completed=None)
-    return model.each_stage(lambda own: replace(fixed(own), off_path=off_path, released_form=None))
+    return model.each_stage(
+        lambda model: replace(fixed(model), off_path=off_path, released_form=None)
+    )
 
 
 def drawn_points(model: Model, count: int, random: np.random.Generator) -> list[dict[str, float]]:
     """Draw independent values of the parameters from their priors."""
     columns: dict[str, Floats] = {
-        own.name: own.draws(random.random(count)) for own in parameters_of(model)
+        parameter.name: parameter.draws(random.random(count)) for parameter in parameters_of(model)
     }
-    return [{name: float(own[k]) for name, own in columns.items()} for k in range(count)]
+    return [{name: float(column[k]) for name, column in columns.items()} for k in range(count)]

@@ -83,9 +83,11 @@ def with_final(model: Model, final: Mapping[str, Any]) -> Model:
     for name, given in final.items():
         with located(f"final {name!r}"):
             payments[str(name)] = frozen(_by_state(given, model))
-    if model.horizon is None and not any(own[model.terminal].any() for own in payments.values()):
+    if model.horizon is None and not any(
+        payment[model.terminal].any() for payment in payments.values()
+    ):
         warn("the final payments are never paid: they need a horizon, or a terminal state.")
-    return model.each_stage(lambda own: replace(own, final=payments))
+    return model.each_stage(lambda model: replace(model, final=payments))
 
 
 def _by_state(given: Any, model: Model) -> Floats:
@@ -105,7 +107,7 @@ def _by_state(given: Any, model: Model) -> Floats:
 
 def with_discount(model: Model, discount: float) -> Model:
     """The model at another discount, in every period."""
-    return model.each_stage(lambda own: replace(own, discount=discount))
+    return model.each_stage(lambda model: replace(model, discount=discount))
 
 
 def with_timing_of(like: Model, model: Model) -> Model:

@@ -67,10 +67,10 @@ class Region(NamedTuple):
     @staticmethod
     def of(*parts: RegionPart) -> Region:
         center, lower, upper, weights = (
-            np.concatenate([own[k] for own in parts]) for k in range(4)
+            np.concatenate([part[k] for part in parts]) for k in range(4)
         )
-        budgets, balls = np.array([own.budget for own in parts]), [own.ball for own in parts]
-        start = offsets(np.array([len(own.center) for own in parts]))
+        budgets, balls = np.array([part.budget for part in parts]), [part.ball for part in parts]
+        start = offsets(np.array([len(part.center) for part in parts]))
         return Region(
             center, lower, upper, weights, budgets, np.array(balls), start, parts[0].is_law
         )
@@ -83,15 +83,15 @@ class Region(NamedTuple):
     def parts(self) -> list[RegionPart]:
         return [
             RegionPart(
-                self.center[own],
-                self.lower[own],
-                self.upper[own],
-                self.weights[own],
+                self.center[span],
+                self.lower[span],
+                self.upper[span],
+                self.weights[span],
                 budget,
                 ball,
                 self.is_law,
             )
-            for own, budget, ball in zip(
+            for span, budget, ball in zip(
                 self.spans, self.budgets.tolist(), self.balls.tolist(), strict=True
             )
         ]
@@ -99,19 +99,19 @@ class Region(NamedTuple):
     def coordinates(self, points: Floats) -> Floats:
         """What `lower` and `upper` bound: the parameters, or in a band their cumulative sums."""
         found = np.array(points)
-        for own, ball in zip(self.spans, self.balls, strict=True):
+        for span, ball in zip(self.spans, self.balls, strict=True):
             if ball == BAND:
-                found[..., own] = points[..., own].cumsum(axis=-1)
+                found[..., span] = points[..., span].cumsum(axis=-1)
         return found
 
     def coordinate_slopes(self, slopes: Floats) -> Floats:
         """From slopes in the parameters, those in the `coordinates`."""
         found = np.array(slopes)
-        for own, ball in zip(self.spans, self.balls, strict=True):
+        for span, ball in zip(self.spans, self.balls, strict=True):
             if ball == BAND:
-                found[..., own] = -np.diff(slopes[..., own], append=slopes[..., own][..., -1:])
+                found[..., span] = -np.diff(slopes[..., span], append=slopes[..., span][..., -1:])
             elif self.is_law:
-                found[..., own] -= slopes[..., own].mean(axis=-1, keepdims=True)
+                found[..., span] -= slopes[..., span].mean(axis=-1, keepdims=True)
         return found
 
     def halves(self, parameter: int, at: float) -> tuple[Region, Region]:
@@ -130,7 +130,9 @@ class Region(NamedTuple):
 
     def as_arrays(self) -> list[Floats]:
         """Five arrays for each part. The hash covers them, so their form is frozen."""
-        return [own for part in self.parts for own in (*part[:4], np.array(part[4:], dtype=float))]
+        return [
+            array for part in self.parts for array in (*part[:4], np.array(part[4:], dtype=float))
+        ]
 
     @staticmethod
     def from_arrays(arrays: Sequence[Floats]) -> Region:

@@ -35,7 +35,7 @@ class Risk:
         assert self.weights is not None
         weights = list(map(Fraction, self.weights.tolist()))
         whole = sum(weights) * Fraction(self.level)
-        return [min(own / whole, Fraction(1)) for own in weights]
+        return [min(weight / whole, Fraction(1)) for weight in weights]
 
     def exact_cap(self, model: int) -> Fraction:
         return Fraction(1) if self.weights is None else self._exact_caps[model]

@@ -41,8 +41,8 @@ def payments(stage: Model, signals: Signals, discount: float, is_last: bool) -> 
             ends = discount * (ended[stage.successor] | is_last)
             ends = np.where(stage.terminal[stage.entry_state], ended[stage.entry_state], ends)
             parts.append(final[stage.original_successor] * ends)
-        for own in parts:
-            paid, size = paid + weight * own, size + np.abs(weight * own)
+        for part in parts:
+            paid, size = paid + weight * part, size + np.abs(weight * part)
     return paid, size * (len(signals) + 1) / 2
 
 
@@ -66,8 +66,10 @@ class RunningTotal(NamedTuple):
 
     def check_known_in(self, model: Model) -> None:
         """Refuse a signal of which the model does not hold what each move really pays."""
-        stages = [own for own in model.distinct_stages if own.formulas]
-        varying = {name: name for own in stages if own.formulas for name in own.formulas.signals}
+        stages = [stage for stage in model.distinct_stages if stage.formulas]
+        varying = {
+            name: name for stage in stages if stage.formulas for name in stage.formulas.signals
+        }
         for name, _ in self.signals:
             if by_name(varying, name):
                 raise InputError(
@@ -75,7 +77,7 @@ class RunningTotal(NamedTuple):
                     "remembers its total, has no method. Use mdp.sample(...) with Models, or put "
                     "the parameter into the chances alone."
                 )
-            if by_name({own: own for own in model.averaged}, name):
+            if by_name({name: name for name in model.averaged}, name):
                 raise InputError(
                     f"{name!r} is noisy in the log, and the fitted model has only its means, so "
                     "its tail would come out too thin. Put what it depends on into the state, or "
@@ -128,7 +130,7 @@ def last_at_most(points: Floats, first: int, end: int, budget: float) -> int:
 def located_in(start: Ints, points: Floats, segments: Ints, budgets: Floats) -> Ints:
     """Return `last_at_most` for each budget, within its own segment of the points."""
     found = np.empty(len(budgets), dtype=np.int64)
-    starts, owned = (np.array(own, dtype=np.int64) for own in (start, segments))
+    starts, owned = (np.array(numbers, dtype=np.int64) for numbers in (start, segments))
     _locate(starts, np.array(points, dtype=float), owned, np.array(budgets, dtype=float), found)
     return found
 
@@ -136,5 +138,5 @@ def located_in(start: Ints, points: Floats, segments: Ints, budgets: Floats) -> 
 @compiled(seconds=0.4, per_unit=8e-6, work=lambda *given: len(given[-1]))
 def _locate(start: Ints, points: Floats, segments: Ints, budgets: Floats, found: Ints) -> None:
     for place in range(len(found)):
-        own = segments[place]
-        found[place] = last_at_most(points, start[own], start[own + 1], budgets[place])
+        segment = segments[place]
+        found[place] = last_at_most(points, start[segment], start[segment + 1], budgets[place])

@@ -42,7 +42,7 @@ class StateBox:
     @staticmethod
     def around(structure: Structure, columns: Sequence[Any]) -> StateBox:
         """The least box that holds these states."""
-        return StateBox(structure, [_axis_of(distinct(own)[0], 0) for own in columns])
+        return StateBox(structure, [_axis_of(distinct(column)[0], 0) for column in columns])
 
     def holding(self, columns: Mapping[int, Any]) -> StateBox:
         """This box; or if some fields have values outside it, a larger one with room to spare."""
@@ -91,7 +91,7 @@ def _axis_of(values: Any, spare: int) -> Any:
 
 def objects_of(structure: Structure, columns: Sequence[Any]) -> list[Any]:
     """Make the user's states from a column for each field."""
-    return structure.each_filled([own.tolist() for own in columns], len(columns[0]))
+    return structure.each_filled([column.tolist() for column in columns], len(columns[0]))
 
 
 class StateSpace:
@@ -129,7 +129,9 @@ class StateSpace:
     @cached_property
     def _codes_of_values(self) -> list[dict[Any, int]]:
         pairs = zip(self.box.axes, self.box.strides, strict=True)
-        return [{own: k * stride for k, own in enumerate(axis.tolist())} for axis, stride in pairs]
+        return [
+            {point: k * stride for k, point in enumerate(axis.tolist())} for axis, stride in pairs
+        ]
 
     def find(self, state: Any) -> int | None:
         """A plain tuple and a named one stand for each other."""
@@ -137,7 +139,7 @@ class StateSpace:
         with suppress(KeyError, TypeError):
             if structure_of(state).named_like(structure) == structure:
                 pairs = zip(self._codes_of_values, leaves_of(state), strict=True)
-                code = sum(known[plain(own)] for known, own in pairs)
+                code = sum(known[plain(value)] for known, value in pairs)
                 if (place := int(self.codes.searchsorted(code))) < len(self):
                     return place if self.codes[place] == code else None
         return None
@@ -173,9 +175,9 @@ class SpaceLabels(Labels):
         """`fields` has the function that gives each field's value in a state."""
         made: Any = _MadeWhenAsked(space)
         self.kind, self.space, self.objects = "state", space, made
-        self.fields = {name: _MadeWhenAsked(space, own) for name, own in fields.items()}
+        self.fields = {name: _MadeWhenAsked(space, field) for name, field in fields.items()}
         self._names = _MadeWhenAsked(space, label_of)  # type: ignore[assignment]
-        self.own = self.natural = self.dict_keys = made
+        self.as_given = self.natural = self.dict_keys = made
 
     def find(self, label: object) -> int | None:
         if (place := self.space.find(label)) is None and isinstance(label, str):
@@ -191,9 +193,9 @@ class SpaceLabels(Labels):
         """The ordinary labels of some of the states."""
         objects = self.space.objects(states)
         fields = {
-            name: list(map(own.of, objects))
-            if isinstance(own, _MadeWhenAsked) and own.of is not None
-            else [own[k] for k in states.tolist()]
-            for name, own in self.fields.items()
+            name: list(map(field.of, objects))
+            if isinstance(field, _MadeWhenAsked) and field.of is not None
+            else [field[k] for k in states.tolist()]
+            for name, field in self.fields.items()
         }
         return Labels("state", objects, objects, fields)

@@ -73,7 +73,7 @@ class StreamedModel:
         It has a row for each law, and a last one in which draws have the same outcome.
         """
         named, like = self.laws.named, self.by_state
-        sizes = [len(own.draws) for own in named] or [2]
+        sizes = [len(law.draws) for law in named] or [2]
         chances = self.laws.chances_by_draw if named else np.full(2, 0.5)
         draws, first = np.arange(len(chances)), np.arange(sizes[0])
         lines = np.r_[draws, first], np.r_[draws, 0 * first + len(draws)]
@@ -128,7 +128,7 @@ class _KeptLines:
 
     def __init__(self, whole: StreamedModel, rules: Sequence[DecisionRule]) -> None:
         self._whole, self._rules, self._count = whole, rules, 0
-        self.seen = [np.zeros(len(own.space), dtype=bool) for own in whole.steps]
+        self.seen = [np.zeros(len(step.space), dtype=bool) for step in whole.steps]
         self._parts: list[list[tuple[Any, ...]]] = [[] for _ in whole.steps]
         self._keys: list[Ints] = []  # of the first step's rows
         self._shares: list[Floats] = []
@@ -162,13 +162,15 @@ class _KeptLines:
                 if name in block.row_signals:
                     paid += spread(block.row_signals[name][rows], start)
             law_line = spread(first, start) + np.arange(start[-1])
-            own = spread(state[rows], start), spread(block.row_action[rows], start)
-            self._parts[step].append((*own, reached[place], law_line, signals))
+            keys = spread(state[rows], start), spread(block.row_action[rows], start)
+            self._parts[step].append((*keys, reached[place], law_line, signals))
             self._count = count
         return self.new_among((step + 1) % len(whole.steps), np.unique(np.concatenate(arrivals)))
 
     def _played(self, block: RowBlock, state: Ints) -> Ints:
-        answers = {id(rule): rule(block) for rule in {id(own): own for own in self._rules}.values()}
+        answers = {
+            id(rule): rule(block) for rule in {id(rule): rule for rule in self._rules}.values()
+        }
         shares = np.array([answers[id(rule)] for rule in self._rules])
         rows = np.flatnonzero(played := shares.sum(axis=0))
         if (idle := first_true(sums(played, block.state_start) == 0)) is not None:
@@ -185,18 +187,18 @@ class _KeptLines:
         whole, kept = self._whole, list(map(np.flatnonzero, self.seen))
         first = offsets(np.array(list(map(len, kept))))
         places = [
-            (np.cumsum(own) - 1 + k).astype(np.int32)
-            for own, k in zip(self.seen, first[:-1], strict=True)
+            (np.cumsum(marks) - 1 + k).astype(np.int32)
+            for marks, k in zip(self.seen, first[:-1], strict=True)
         ]
         parts = [
             (places[step][state], action, places[(step + 1) % len(places)][after], *others)
-            for step, own in enumerate(self._parts)
-            for state, action, after, *others in own
+            for step, part in enumerate(self._parts)
+            for state, action, after, *others in part
         ]
         state, action, successor, law_line, signals = (
-            np.concatenate(own, axis=-1) for own in zip(*parts, strict=True)
+            np.concatenate(pieces, axis=-1) for pieces in zip(*parts, strict=True)
         )
-        between = [own.space.objects(k) for own, k in zip(whole.steps[1:], kept[1:], strict=True)]
+        between = [step.space.objects(k) for step, k in zip(whole.steps[1:], kept[1:], strict=True)]
         labels, laws = with_states_between(whole.labels.part(kept[0]), between), whole.laws
         return Lines(
             states=labels,
@@ -235,9 +237,11 @@ def listed_rows(
     keys, given = np.r_[keys[order], last], np.r_[np.broadcast_to(shares, len(order))[order], 0.0]
 
     def rule(block: RowBlock) -> Floats:
-        own = spread(block.states.astype(np.int64), block.state_start) * width + block.row_action
-        places = np.searchsorted(keys, own)
-        return given[places] * (keys[places] == own)
+        row_keys = (
+            spread(block.states.astype(np.int64), block.state_start) * width + block.row_action
+        )
+        places = np.searchsorted(keys, row_keys)
+        return given[places] * (keys[places] == row_keys)
 
     return rule
 

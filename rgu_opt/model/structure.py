@@ -23,7 +23,7 @@ class Structure(NamedTuple):
 
     @property
     def _is_flat_tuple(self) -> bool:
-        flat = all(own.kind is None for own in self.parts)
+        flat = all(part.kind is None for part in self.parts)
         return flat and self.kind is not None and issubclass(self.kind, tuple)
 
     def fits_all(self, values: Sequence[Any]) -> bool:
@@ -35,7 +35,7 @@ class Structure(NamedTuple):
         elif self.kind is not None:
             return False
         return not any(
-            issubclass(own, tuple) or is_dataclass(own) for own in set(map(type, values))
+            issubclass(kind, tuple) or is_dataclass(kind) for kind in set(map(type, values))
         )
 
     def leaves_of_each(self, values: Sequence[Any]) -> Iterable[Sequence[Any]]:
@@ -45,7 +45,7 @@ class Structure(NamedTuple):
         """A value of this structure, from the next of these leaves."""
         if self.kind is None:
             return next(leaves)
-        parts = [own.filled(leaves) for own in self.parts]
+        parts = [part.filled(leaves) for part in self.parts]
         if self.kind is tuple:
             return tuple(parts)
         if issubclass(self.kind, tuple):
@@ -57,7 +57,7 @@ class Structure(NamedTuple):
         lines = zip(*columns, strict=True) if columns else [()] * count
         if self._is_flat_tuple:
             return list(lines if self.kind is tuple else starmap(self.kind, lines))
-        return [self.filled(iter(own)) for own in lines]
+        return [self.filled(iter(line)) for line in lines]
 
     def named_like(self, other: Structure) -> Structure:
         """With the other's type wherever one of the two is a plain tuple of as many parts."""
@@ -83,13 +83,13 @@ def leaves_of(value: Any) -> list[Any]:
     """Return the value's innermost fields, in order."""
     if not _is_nested(value):
         return [value]
-    return [leaf for own in parts_of(value).values() for leaf in leaves_of(own)]
+    return [leaf for part in parts_of(value).values() for leaf in leaves_of(part)]
 
 
 def column_of(values: Sequence[Any]) -> Any:
     """One array of all the values. numpy would turn a mixture of numbers and texts into texts."""
     if not (kinds := set(map(type, values))) <= _NUMBERS:
         kinds = set(map(type, values := list(map(plain, values))))
-    if all(issubclass(own, int | float) for own in kinds) or kinds == {str}:
+    if all(issubclass(kind, int | float) for kind in kinds) or kinds == {str}:
         return np.array(values)
     return np.fromiter(values, object, len(values))

@@ -56,7 +56,7 @@ class RowBlock:
 
     @property
     def bytes(self) -> int:
-        arrays = [own for own in vars(self).values() if isinstance(own, np.ndarray)]
+        arrays = [value for value in vars(self).values() if isinstance(value, np.ndarray)]
         return sum(a.nbytes for a in (*arrays, *self.signals.values(), *self.row_signals.values()))
 
     @cached_property
@@ -100,7 +100,7 @@ class RowBlock:
             row_action=self.row_action[rows],
             row_pattern=self.row_pattern[rows],
             row_shift=self.row_shift[rows],
-            row_signals={name: own[rows] for name, own in self.row_signals.items()},
+            row_signals={name: signal[rows] for name, signal in self.row_signals.items()},
         )
 
     def with_distinct_outcomes(self, chances: Floats) -> tuple[RowBlock, Floats]:
@@ -111,7 +111,7 @@ class RowBlock:
             self,
             pattern_start=start,
             offset=self.offset[line],
-            signals={name: own[line] for name, own in self.signals.items()},
+            signals={name: signal[line] for name, signal in self.signals.items()},
             opens_move=np.ones(len(line), dtype=bool),
         )
         return block, np.bincount(entry, chances)

@@ -150,13 +150,13 @@ class AffineParameters(SharedParameters):
         lower, upper = np.tile(self.probabilities(self.start), (2, 1))
         size = _NUMBERS_AT_ONCE // len(self.start) + 1
         for first in range(0, self.model.entry_count, size):
-            own = slice(first, first + size)
+            columns = slice(first, first + size)
             slopes, place = np.unique(
-                self.directions[:, own].T.toarray(), axis=0, return_inverse=True
+                self.directions[:, columns].T.toarray(), axis=0, return_inverse=True
             )
             for ends, side in (lower, -1), (upper, 1):
                 moved = highest_points(self.region, side * slopes) - self.start
-                ends[own] += (moved * slopes).sum(axis=1)[place.ravel()]
+                ends[columns] += (moved * slopes).sum(axis=1)[place.ravel()]
         return lower, upper
 
     def description(self, states: Ints) -> SetDescription:
@@ -218,9 +218,9 @@ class StatewiseNature(RectangularNature):
         self._effort = max(map(_effort_in, parts))
         self._sizes = RoundingSizes(
             4 * (self.model.most_entries + len(region.center) + 16) * EPSILON,
-            np.concatenate([own.reach for own in parts]),
-            np.array([1 + own.reach.sum() for own in parts]),
-            np.array([own.distance_size for own in parts]),
+            np.concatenate([part.reach for part in parts]),
+            np.array([1 + part.reach.sum() for part in parts]),
+            np.array([part.distance_size for part in parts]),
         )
 
     def _workspace(self) -> StatewiseWorkspace:

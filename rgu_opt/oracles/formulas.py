@@ -41,9 +41,9 @@ class FormulaParameters(SharedParameters):
     def __init__(self, model: Model, chances: Floats) -> None:
         self.model, self._entries = model, np.flatnonzero(are_formulas(chances))
         self._tape = tape = Tape(chances[self._entries])
-        self.names = Labels("parameter", [own.name for own in tape.parameters])
+        self.names = Labels("parameter", [parameter.name for parameter in tape.parameters])
         self._width = np.diff(tape.box, axis=0)[0]
-        above = np.array([own.nominal - own.low for own in tape.parameters])
+        above = np.array([parameter.nominal - parameter.low for parameter in tape.parameters])
         self.start = np.divide(above, self._width, 0 * above, where=self._width > 0).clip(0, 1)
         self.region = _box(self.start, 0 * above, 1.0 * (self._width > 0))
         self.stride = float(np.sqrt(len(above))) / 2

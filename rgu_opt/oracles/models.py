@@ -28,8 +28,8 @@ class ModelsNature(Nature):
 
     def listed(self, place: int) -> tuple[Ints, Floats]:
         """One model's entries, and their chances."""
-        own = slice(*self.kernels.indptr[place : place + 2])
-        return self.kernels.indices[own], self.kernels.data[own]
+        span = slice(*self.kernels.indptr[place : place + 2])
+        return self.kernels.indices[span], self.kernels.data[span]
 
     def probabilities(self, place: int) -> Floats:
         (entries, chances), kernel = self.listed(place), np.zeros(self.model.entry_count)
@@ -42,5 +42,5 @@ class ModelsNature(Nature):
         return sums(np.bincount(entry, moved, model.entry_count), model.row_start) == 0
 
     def describe(self, states: Ints) -> SetDescription:
-        weights = [own.weights for own in self.risks if own.weights is not None]
+        weights = [risk.weights for risk in self.risks if risk.weights is not None]
         return SetDescription(self.kind, states, arrays=[self.kernels, *weights])

@@ -51,7 +51,7 @@ class PerStateNature(RectangularNature):
         return self._pieced(lambda part: part.project(point), self.model.entry_start)
 
     def row_by_row(self) -> RectangularNature | None:
-        parts = [own for part in self.natures if (own := part.row_by_row()) is not None]
+        parts = [by_row for part in self.natures if (by_row := part.row_by_row()) is not None]
         return (
             PerStateNature(self.model, parts, self.owner)
             if len(parts) == len(self.natures)

@@ -82,20 +82,20 @@ class AdaptivePolicy:
                 names.periods.texts if form == "texts" else list(map(period_key, names.periods))
             )
             columns = {"period": _picked(labels, names.period[state])} | columns
-        return {prefix + name: own for name, own in columns.items()}
+        return {prefix + name: column for name, column in columns.items()}
 
     def _table(self, name: str, form: str) -> Table:
         (nodes, start, policy, target, share), model = self._controller, self._model
         if name == "start":
-            own = np.flatnonzero((start * model.initial[nodes.state] > 0) & self._deciding)
-            return self._named(own, form) | {"probability": start[own].tolist()}
+            selected = np.flatnonzero((start * model.initial[nodes.state] > 0) & self._deciding)
+            return self._named(selected, form) | {"probability": start[selected].tolist()}
         node, actions = owners(nodes.row_start), getattr(model.actions, form)
         played, action = (policy > 0) & self._deciding[node], model.row_action[nodes.origin.rows]
         if name == "actions":
-            own, (idle, taken, shares) = np.flatnonzero(played), self._off_path()
-            return self._named(np.r_[node[own], idle], form) | {
-                "action": _picked(actions, np.r_[action[own], taken]),
-                "probability": np.r_[policy[own], shares].tolist(),
+            selected, (idle, taken, shares) = np.flatnonzero(played), self._off_path()
+            return self._named(np.r_[node[selected], idle], form) | {
+                "action": _picked(actions, np.r_[action[selected], taken]),
+                "probability": np.r_[policy[selected], shares].tolist(),
             }
         move, place = np.nonzero(
             (share > 0) & (played[nodes.move_row] & ~model.terminal[nodes.successor])[:, None]
@@ -121,21 +121,22 @@ class AdaptivePolicy:
 
     def start(self) -> pd.DataFrame:
         """Columns state, memory and probability: the first memory, in each state of the start."""
-        return pd.DataFrame(self._table("start", "own"))
+        return pd.DataFrame(self._table("start", "as_given"))
 
     def to_frame(self) -> pd.DataFrame:
         """Columns state, memory, action and probability."""
-        return pd.DataFrame(self._table("actions", "own"))
+        return pd.DataFrame(self._table("actions", "as_given"))
 
     def updates(self) -> pd.DataFrame:
         """Columns state, memory, action, next_state, next_memory and probability."""
-        return pd.DataFrame(self._table("updates", "own"))
+        return pd.DataFrame(self._table("updates", "as_given"))
 
     def budgets(self) -> pd.DataFrame:
         """Columns state and memory, and each goal's worst case from there on."""
-        own = np.flatnonzero(self._deciding)
+        deciding = np.flatnonzero(self._deciding)
         return pd.DataFrame(
-            self._named(own, "own") | {name: levels[own] for name, levels in self._budgets.items()}
+            self._named(deciding, "as_given")
+            | {name: levels[deciding] for name, levels in self._budgets.items()}
         )
 
     def to_dict(self) -> dict[str, Table]:
@@ -226,7 +227,7 @@ class AdaptiveAgent:
             if len(told) >= step:
                 ways = np.array([state_between(model, told[step - 1], step)])
             elif step == model.steps_per_period - 1:
-                ways = ways[[arrival in model.successor[model.entries_of(own)] for own in ways]]
+                ways = ways[[arrival in model.successor[model.entries_of(way)] for way in ways]]
             if len(ways) != 1:
                 raise InputError(
                     f"the memory depends on the state before substep {step}, which state "
@@ -278,8 +279,8 @@ def is_adaptive(policy: Any) -> bool:
     """An `AdaptivePolicy`, or its three tables by name."""
     if isinstance(policy, Mapping) and policy.keys() == TABLES.keys():
         return all(
-            hasattr(own, "keys") and "memory" in own and "probability" in own
-            for own in policy.values()
+            hasattr(table, "keys") and "memory" in table and "probability" in table
+            for table in policy.values()
         )
     return isinstance(policy, AdaptivePolicy)
 

@@ -104,14 +104,17 @@ class Agent:
 def acting_neighbours(model: Model, table: Any, state: Any) -> list[tuple[int, float]]:
     """List the grid's states around a continuous one that have a decision, with their shares."""
     assert model.grid is not None
-    places = [(model.states.find(own), share) for own, share in model.grid.axes.neighbours(state)]
+    places = [
+        (model.states.find(neighbour), share)
+        for neighbour, share in model.grid.axes.neighbours(state)
+    ]
     acting = [
-        (own, share)
-        for own, share in places
-        if own is not None and (table is None or table.indptr[own] < table.indptr[own + 1])
+        (state, share)
+        for state, share in places
+        if state is not None and (table is None or table.indptr[state] < table.indptr[state + 1])
     ]
     total = sum(share for _, share in acting)
-    return [(own, share / total) for own, share in acting]
+    return [(state, share / total) for state, share in acting]
 
 
 def drawn_neighbour(model: Model, table: Any, state: Any, random: np.random.Generator) -> int:
@@ -123,17 +126,21 @@ def drawn_neighbour(model: Model, table: Any, state: Any, random: np.random.Gene
     ):
         return model.states.index(state)
     left = random.random()
-    return next((own for own, share in around if (left := left - share) < 0), around[-1][0])
+    return next(
+        (neighbour for neighbour, share in around if (left := left - share) < 0), around[-1][0]
+    )
 
 
 def drawn_action(table: Any, state: int, random: np.random.Generator) -> int | None:
     """Draw from a sparse table by state and action. Return None if the state has no decision."""
-    own = slice(*table.indptr[state : state + 2])
-    if own.stop - own.start == 1:
-        return int(table.indices[own.start])
-    if not len(chances := np.cumsum(table.data[own])):
+    rows = slice(*table.indptr[state : state + 2])
+    if rows.stop - rows.start == 1:
+        return int(table.indices[rows.start])
+    if not len(chances := np.cumsum(table.data[rows])):
         return None
-    return int(table.indices[own][np.searchsorted(chances, random.random() * chances[-1], "right")])
+    return int(
+        table.indices[rows][np.searchsorted(chances, random.random() * chances[-1], "right")]
+    )
 
 
 def state_between(model: Model, given: Any, step: int) -> int:

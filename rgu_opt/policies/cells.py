@@ -109,15 +109,15 @@ class PolicyCells(NamedTuple):
         """One tree has splits of one kind."""
         state = split.state
         if isinstance(split, ActionSplit):
-            own, kept = np.zeros((2, len(self.allowed)), dtype=bool)
-            own[self.state_start[state] : self.state_start[state + 1]] = True
+            played, kept = np.zeros((2, len(self.allowed)), dtype=bool)
+            played[self.state_start[state] : self.state_start[state + 1]] = True
             kept[self.state_start[state] + np.array(split.actions, dtype=np.int64)] = True
-            return [self._replace(allowed=self.allowed & ~out) for out in (own & ~kept, kept)]
+            return [self._replace(allowed=self.allowed & ~out) for out in (played & ~kept, kept)]
         (lower, upper), place = self.ranges_of(state), split.action
         at = min(max(split.at, lower[place]), upper[place])
-        raised, lowered = ((*own[:place], at, *own[place + 1 :]) for own in (lower, upper))
+        raised, lowered = ((*end[:place], at, *end[place + 1 :]) for end in (lower, upper))
         parts = (lower, lowered), (raised, upper)
-        return [self._replace(ranges={**self.ranges, state: own}) for own in parts]
+        return [self._replace(ranges={**self.ranges, state: part}) for part in parts]
 
     def vertices(self) -> CellVertices:
         """Of cells that are not empty."""
@@ -146,7 +146,7 @@ def _corners(lower: tuple[int, ...], upper: tuple[int, ...]) -> Iterator[tuple[i
         for full in combinations(capped, count):
             point = [upper[a] if a in full else low for a, low in enumerate(lower)]
             if (left := WHOLE - sum(point)) >= 0:
-                fits = (a for a, own in enumerate(point) if own + left <= upper[a])
+                fits = (a for a, count in enumerate(point) if count + left <= upper[a])
                 yield from ((*point[:a], point[a] + left, *point[a + 1 :]) for a in fits)
 
 

@@ -57,7 +57,7 @@ def _names(given: Any, role: str) -> tuple[Any, ...]:
 def _grouped(model: Model, keys: list[Ints], bound: Any, rank: Ints) -> PolicySpace:
     """The `bound` states whose keys agree are a group. Each row has a rank, to order options by."""
     states = np.arange(model.state_count)
-    group = numbered([np.where(bound, -1, states), *(own * bound for own in keys)])
+    group = numbered([np.where(bound, -1, states), *(key * bound for key in keys)])
     first = np.unique(group, return_index=True)[1]
     group = np.argsort(np.argsort(first))[group]
     option = numbered([group[model.row_state], rank])
@@ -65,7 +65,7 @@ def _grouped(model: Model, keys: list[Ints], bound: Any, rank: Ints) -> PolicySp
     common = np.bincount(option) == np.bincount(group)[group[model.row_state[row]]]
     option = np.where(common[option], np.cumsum(common)[option] - 1, -1)
     if (state := first_true(maxima(option, model.state_start) < 0)) is not None:
-        others = [model.states[own] for own in np.flatnonzero(group == group[state])]
+        others = [model.states[member] for member in np.flatnonzero(group == group[state])]
         raise InputError(
             f"the class holds no policy: the states {listing(others, 4)} must choose alike, and "
             "no action is allowed in all of them. Tell them apart by another field."
@@ -135,18 +135,18 @@ class Monotone(PolicyClass):
         states, chains = states[bound[states]], []
         for place, (name, key) in enumerate(zip(signs, keys, strict=False)):
             chain = numbered(
-                [0 * states, *(own[states] for own in keys[:place] + keys[place + 1 :])]
+                [0 * states, *(key[states] for key in keys[:place] + keys[place + 1 :])]
             )
             order = np.lexsort((key[states], chain))
             if len(set(chain)) == len(chain) and len(set(key[states])) > 1:
-                held = [own for own in (*signs, *fields.other_names(signs)) if own != name]
+                held = [other for other in (*signs, *fields.other_names(signs)) if other != name]
                 warn(
                     f"no two states differ in {name} alone, so it orders nothing: the action "
                     f"follows a field while the others ({listing(held, 6)}) are equal. Drop each "
                     f"field that is fixed by {name}, such as a label, from the model."
                 )
             chains.append(Chains(space.group[states[order]], chain[order]))
-        settings = {"kind": "monotone", "order": [model.actions[own] for own in actions]}
+        settings = {"kind": "monotone", "order": [model.actions[action] for action in actions]}
         settings |= {"increasing": list(self.increasing), "decreasing": list(self.decreasing)}
         space = replace(space, chains=tuple(chains), settings=settings)
         if (empty := first_true(sums(1 * space.cells.allowed, space.start) == 0)) is not None:
@@ -203,9 +203,9 @@ class Family(PolicyClass):
                 f"{MOST_DECISIONS:,} decisions. Use a coarser grid."
             )
         members, rule = [], self._rule
-        for own in combinations(self._grid):
-            with located(", ".join(f"{name}={label_of(value)}" for name, value in own.items())):
-                members.append(sparse.csr_array(weights(_with_parameters(rule, own))[None]))
+        for chosen in combinations(self._grid):
+            with located(", ".join(f"{name}={label_of(value)}" for name, value in chosen.items())):
+                members.append(sparse.csr_array(weights(_with_parameters(rule, chosen))[None]))
         space = listed_space(state_start, sparse.vstack(members, format="csr"), members_of(self)[1])
         return replace(space, parameters=self._grid)
 
@@ -253,13 +253,13 @@ def _plain(value: Any) -> Any:
 
 def combinations(grid: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
     """List every combination of the parameters' values, in the order of a family's members."""
-    return [dict(zip(grid, own, strict=True)) for own in itertools.product(*grid.values())]
+    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
 
 def listed_space(state_start: Ints, members: Any, grid: dict[str, list[Any]]) -> PolicySpace:
     """Return the class whose only policies are the rows of `members`."""
     arrays = [
-        np.asarray(own, dtype=float) for own in (members.indptr, members.indices, members.data)
+        np.asarray(array, dtype=float) for array in (members.indptr, members.indices, members.data)
     ]
     settings = {"kind": "family", "parameters": grid, "members": digest_of(arrays)}
     return replace(PolicySpace.whole(state_start), members=members, settings=settings)
@@ -295,4 +295,4 @@ def class_words(settings: Mapping[str, Any]) -> str:
 
 def members_of(family: Family) -> tuple[dict[str, list[Any]], dict[str, list[Any]]]:
     """Return a family's parameters as the user gave them, and as JSON can hold them."""
-    return family._grid, {name: list(map(_plain, own)) for name, own in family._grid.items()}
+    return family._grid, {name: list(map(_plain, values)) for name, values in family._grid.items()}

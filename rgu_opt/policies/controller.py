@@ -61,8 +61,8 @@ class Nodes:
             self.base,
         )
         rows, entries, moves = (
-            runs(own[sources], np.diff(own)[sources])
-            for own in (self.row_start, self.entry_start, self.move_start)
+            runs(start[sources], np.diff(start)[sources])
+            for start in (self.row_start, self.entry_start, self.move_start)
         )
         return nodes, rows, entries, moves
 

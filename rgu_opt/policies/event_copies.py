@@ -48,7 +48,7 @@ def event_bits(model: Model, names: Iterable[str]) -> list[int]:
 def _is_new_condition(text: str, signals: dict[str, bool]) -> bool:
     """Names that are joined by "and" alone are read as several events."""
     condition = parsed_condition(text) if re.search(r"\b(not|or)\b", text) else None
-    return condition is not None and all(by_name(signals, own) for own in names_in(condition))
+    return condition is not None and all(by_name(signals, name) for name in names_in(condition))
 
 
 def _event_names(text: str, model: Model) -> list[str] | None:
@@ -87,6 +87,8 @@ def label_in_force(model: Model, state: Ints, past: Ints) -> Ints:
     position = np.full((int(past.max(initial=0)) + 1, count), -1)
     position[past, state] = np.arange(len(state))
     known = (0 if model.past is None else model.past) & int(np.bitwise_or.reduce(past, initial=0))
-    own = model.original_state
-    exact = np.where(known < len(position), position[np.minimum(known, len(position) - 1), own], -1)
-    return np.where(exact >= 0, exact, position[0, own])
+    original = model.original_state
+    exact = np.where(
+        known < len(position), position[np.minimum(known, len(position) - 1), original], -1
+    )
+    return np.where(exact >= 0, exact, position[0, original])

@@ -48,9 +48,9 @@ def in_each_period(model: Model, policy: Any) -> list[Any]:
         for (period, state), choice in policy.items():
             nested.setdefault(period, {})[state] = choice
         policy = nested
-    elif not any(_is_by_state(own) for _, own in policy.items()):
+    elif not any(_is_by_state(entry) for _, entry in policy.items()):
         return [policy] * len(labels)
-    found = {find_period(model, period): own for period, own in policy.items()}
+    found = {find_period(model, period): entry for period, entry in policy.items()}
     if missing := [label for label in labels if label not in found]:
         raise InputError(f"the policy has nothing for period {listing(missing)}. Give each one.")
     return [found[label] for label in labels]
@@ -89,18 +89,18 @@ def policy_weights(model: Model, policy: Any) -> Floats:
             model.period_labels, model.by_period, in_each_period(model, policy), strict=True
         )
         each = []
-        for label, stage, own in parts:
+        for label, stage, stage_policy in parts:
             with located(f"period {label}"):
-                each.append(policy_weights(stage, own))
+                each.append(policy_weights(stage, stage_policy))
         return np.concatenate(each)
     if isinstance(policy, PolicyByPeriod):
         raise InputError("the policy depends on the period, and the model has no horizon. Set one.")
     if isinstance(policy, Policy):
-        ((_, own, weights),) = stages_of(policy)
-        if own.state_start is model.state_start:
+        ((_, stage_policy, weights),) = stages_of(policy)
+        if stage_policy.state_start is model.state_start:
             return weights.copy()
-        if _same_rows(own.original, model.original):
-            return _among_other_events(own, weights, model)
+        if _same_rows(stage_policy.original, model.original):
+            return _among_other_events(stage_policy, weights, model)
         policy = policy_record(policy)
     if is_function(policy):
         policy = _as_record(model, _asked(model.original, policy))
@@ -129,15 +129,15 @@ def policy_weights(model: Model, policy: Any) -> Floats:
 
 def _with_states_between(model: Model, items: list[Any]) -> list[Any]:
     """A list by state says nothing of those between substeps. They get their only row."""
-    for own in (model, model.original) if model.substep is not None else ():
-        if len(items) == own.shown_count:
+    for layout in (model, model.original) if model.substep is not None else ():
+        if len(items) == layout.shown_count:
             only: Any = 0
             if all(model.actions.find(item) is not None for item in items):
-                only = model.actions.own[0]
+                only = model.actions.as_given[0]
             elif isinstance(items[0], Iterable):
                 only = [0] * len(list(items[0]))
             shown = iter(items)
-            return [only if hidden else next(shown) for hidden in own.between]
+            return [only if hidden else next(shown) for hidden in layout.between]
     return items
 
 
@@ -150,16 +150,16 @@ def _same_rows(model: Model, other: Model) -> bool:
     )
 
 
-def _among_other_events(own: Model, weights: Floats, model: Model) -> Floats:
+def _among_other_events(source: Model, weights: Floats, model: Model) -> Floats:
     """Each state plays as its copy with the same past, as far as the policy knows of it."""
-    past, first = np.zeros(own.state_count, dtype=np.int64), own.original.state_count
-    if own.past is not None:
-        named = int(np.bitwise_or.reduce(own.past[first:], initial=0))
-        used = {name: bit for bit, name in enumerate(own.events) if named >> bit & 1}
+    past, first = np.zeros(source.state_count, dtype=np.int64), source.original.state_count
+    if source.past is not None:
+        named = int(np.bitwise_or.reduce(source.past[first:], initial=0))
+        used = {name: bit for bit, name in enumerate(source.events) if named >> bit & 1}
         for bit, ours in zip(used.values(), event_bits(model, list(used)), strict=True):
-            past[first:] |= (own.past[first:] >> bit & 1) * ours
-    state = label_in_force(model, own.original_state, past)
-    return weights[runs(own.state_start[state], np.diff(model.state_start))]
+            past[first:] |= (source.past[first:] >> bit & 1) * ours
+    state = label_in_force(model, source.original_state, past)
+    return weights[runs(source.state_start[state], np.diff(model.state_start))]
 
 
 def _asked(model: Model, rule: Any) -> dict[str, Any]:
@@ -188,7 +188,7 @@ def _as_mixture(model: Model, state: str, vector: Any) -> dict[str, float]:
             f"the policy has a list of {len(shares)} for state {state}. Give one action, "
             f"{{action: probability}}, or a probability for each of the {count} actions."
         )
-    return {model.actions[place]: own for place, own in enumerate(shares.tolist()) if own}
+    return {model.actions[place]: share for place, share in enumerate(shares.tolist()) if share}
 
 
 def policy_failure(state: str, error: Exception) -> InputError:
@@ -207,7 +207,7 @@ def _as_record(model: Model, choices: dict[str, Any]) -> dict[str, Any]:
     except TypeError:  # a mixture
         return choices
     places = zip(distinct.listed, map(model.actions.find, distinct.listed), strict=True)
-    mixes = [own if place is None else {model.actions[place]: 1.0} for own, place in places]
+    mixes = [choice if place is None else {model.actions[place]: 1.0} for choice, place in places]
     return dict(zip(choices, map(mixes.__getitem__, numbers), strict=True))
 
 
@@ -262,7 +262,7 @@ def _from_mapping(model: Model, policy: Any) -> Floats:
     actions = list(chain.from_iterable(mixes))
     if (codes := model.actions.places(actions)) is None:
         found = map(model.actions.find, actions)
-        codes = np.array([-1 if own is None else own for own in found], dtype=np.int64)
+        codes = np.array([-1 if place is None else place for place in found], dtype=np.int64)
     label = np.repeat(np.arange(len(keys)), list(map(len, mixes)))
     shares = list(chain.from_iterable(map(dict.values, mixes)))
     for line in () if set(map(type, shares)) <= {float} else range(len(shares)):
@@ -308,10 +308,10 @@ def _from_array(model: Model, policy: Any) -> Floats:
     array = checks.float_array(policy, "a policy that is no mapping or table")
     shape = model.state_count, len(model.actions)
     # An environment's own policy has nothing for the state and the action that we add.
-    own = shape[0] - (model.states[-1] == END), shape[1] - (model.actions[-1] == STAY)
-    if array.ndim == 2 and array.size == own[0] and array.shape not in (own, shape):
+    users_shape = shape[0] - (model.states[-1] == END), shape[1] - (model.actions[-1] == STAY)
+    if array.ndim == 2 and array.size == users_shape[0] and array.shape not in (users_shape, shape):
         array = array.ravel()  # a map of action numbers
-    if array.shape[:1] == own[:1] and array.shape[1:] in ((), own[1:], shape[1:]):
+    if array.shape[:1] == users_shape[:1] and array.shape[1:] in ((), users_shape[1:], shape[1:]):
         array = np.pad(array, [(0, a - b) for a, b in zip(shape, array.shape, strict=False)])
     if array.shape == shape[:1]:
         array = _from_action_numbers(model, array)

@@ -36,7 +36,7 @@ class PolicyStage(NamedTuple):
         model = self.model
         rows = [row for row in model.rows_of(state) if self.weights[row] >= _LEAST_SHOWN]
         if len(rows) == 1:
-            return model.actions.own[model.row_action[rows[0]]]
+            return model.actions.as_given[model.row_action[rows[0]]]
         rows.sort(key=lambda row: -self.weights[row])
         words = Mixture(
             ", ".join(f"{model.action_of(r)} ({100 * self.weights[r]:.4g}%)" for r in rows)
@@ -51,7 +51,9 @@ def field_values(stage: PolicyStage) -> dict[str, Sequence[Any]]:
     found = {unused_name("state", states.fields): states.natural}
     if stage.period != "":
         found[unused_name("period", states.fields)] = [stage.period] * len(states)
-    return {name: distinct_in_dicts(own) for name, own in (found | dict(states.fields)).items()}
+    return {
+        name: distinct_in_dicts(values) for name, values in (found | dict(states.fields)).items()
+    }
 
 
 def places(
@@ -96,16 +98,16 @@ def action_grid(
     rows, columns = in_order(key[0] for key in cells), in_order(key[1:] for key in cells)
     grid = [[cells.get((row, *column), [None])[0] for column in columns] for row in rows]
     across = pd.Index(
-        [(*own, "action")[0] for own in columns], name=(*names, None)[1], tupleize_cols=False
+        [(*column, "action")[0] for column in columns], name=(*names, None)[1], tupleize_cols=False
     )
     return pd.DataFrame(grid, pd.Index(rows, name=names[0], tupleize_cols=False), across, object)
 
 
 def _depends_on_more(names: list[str], key: tuple[Any, ...], *pair: Any) -> str:
     first, second = (
-        {n: own[state] for n, own in field_values(stage).items()} for stage, state in pair
+        {n: values[state] for n, values in field_values(stage).items()} for stage, state in pair
     )
     name = next(n for n in reversed(first) if first[n] != second[n])
-    at = " and ".join(f"{n} is {label_of(own)}" for n, own in zip(names, key, strict=True))
+    at = " and ".join(f"{n} is {label_of(value)}" for n, value in zip(names, key, strict=True))
     value = f"{name}={first[name]!r}" if name.isidentifier() else f"**{{{name!r}: {first[name]!r}}}"
     return f"where {at}, the action depends on {name} too. Fix it, as in pivot(..., {value})."

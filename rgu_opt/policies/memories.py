@@ -43,9 +43,9 @@ class Memories(NamedTuple):
     def without_memory(stages: Sequence[Model], policies: Sequence[Floats]) -> Memories:
         """A policy of the state, and of the step if there are several."""
         count, steps = stages[0].state_count, np.arange(len(stages))
-        rows = [np.flatnonzero(own) for own in policies]
+        rows = [np.flatnonzero(policy) for policy in policies]
         states = np.concatenate(
-            [now * count + own.row_state[rows[now]] for now, own in enumerate(stages)]
+            [now * count + stage.row_state[rows[now]] for now, stage in enumerate(stages)]
         )
         key = np.arange(len(stages) * count)
         return Memories(
@@ -58,7 +58,7 @@ class Memories(NamedTuple):
             1.0 * (key < count),
             np.searchsorted(states, np.arange(len(key) + 1)),
             np.concatenate(rows),
-            np.concatenate([own[played] for own, played in zip(policies, rows, strict=True)]),
+            np.concatenate([policy[played] for policy, played in zip(policies, rows, strict=True)]),
         )
 
     def choices_of(self, memories: Ints) -> tuple[Ints, Ints]:
@@ -87,9 +87,9 @@ class Memories(NamedTuple):
             return keys
         lowest = int(keys.min())
         start = np.searchsorted(self.key, np.arange(lowest, keys.max() + 2))
-        cuts, own = self.cut[start[0] : start[-1]], keys - lowest
-        found = start[0] + located_in(start - start[0], cuts, own, budgets)
-        return np.where(start[own] < start[own + 1], found, -1)
+        cuts, offset = self.cut[start[0] : start[-1]], keys - lowest
+        found = start[0] + located_in(start - start[0], cuts, offset, budgets)
+        return np.where(start[offset] < start[offset + 1], found, -1)
 
     def starting_with(self, budget: float, state_count: int) -> Memories:
         keys = np.unique(self.key[: np.searchsorted(self.key, state_count)])
@@ -131,19 +131,19 @@ def period_discounts(stage: Model, discount: float) -> Floats:
 
 def mixture(branches: Sequence[Memories], weights: Floats, state_count: int) -> Memories:
     """Return the policy that draws one of these at the start. They are of one total."""
-    shifts = offsets(np.array([len(own.groups.step) for own in branches]))
+    shifts = offsets(np.array([len(branch.groups.step) for branch in branches]))
     parts = [
         (
-            *own.groups._replace(following=own.groups.following + shift),
-            own.key + shift * state_count,
-            own.budget,
-            own.cut,
-            own.first * weight,
-            np.diff(own.start),
-            own.row,
-            own.share,
+            *branch.groups._replace(following=branch.groups.following + shift),
+            branch.key + shift * state_count,
+            branch.budget,
+            branch.cut,
+            branch.first * weight,
+            np.diff(branch.start),
+            branch.row,
+            branch.share,
         )
-        for own, weight, shift in zip(branches, weights, shifts, strict=False)
+        for branch, weight, shift in zip(branches, weights, shifts, strict=False)
     ]
     *groups, key, budget, cut, first, counts, row, share = map(
         np.concatenate, zip(*parts, strict=True)

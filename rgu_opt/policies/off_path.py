@@ -44,7 +44,9 @@ def tables_off_path(stages: Sequence[Stage], guide: Sequence[Stage]) -> list[Any
     first = stages[0][0]
     planned = np.array([~model.terminal for model, _ in stages])
     nearest, count, tables = nearest_periods(planned), first.state_count, []
-    played = sparse.vstack([*(as_table(*own) for own in stages), _empty(1, first)], format="csr")
+    played = sparse.vstack(
+        [*(as_table(*stage) for stage in stages), _empty(1, first)], format="csr"
+    )
     in_guide = _places_in(guide[0][0], first) if guide else None
     for period, (model, _) in enumerate(stages):
         rows = np.where(nearest[period] < 0, -1, nearest[period] * count + np.arange(count))
@@ -87,14 +89,16 @@ def _first_actions(offered: Any) -> Any:
 def _places_in(guide: Model, model: Model) -> tuple[Ints, Any]:
     """Each state's position in the guide, and a matrix that turns its actions into the model's."""
     ours = [model.original.states.find(label) for label in guide.original.states]
-    state = np.array([-1 if own is None else own for own in ours])[guide.original_state]
+    state = np.array([-1 if member is None else member for member in ours])[guide.original_state]
     past = np.zeros_like(state)
     if guide.past is not None and model.past is not None:
         past[len(ours) :] = guide.past[len(ours) :]
     shared = np.flatnonzero(state >= 0)
     states = np.r_[shared, -1][label_in_force(model, state[shared], past[shared])]
     pairs = [
-        (k, own) for k, own in enumerate(map(model.actions.find, guide.actions)) if own is not None
+        (k, code)
+        for k, code in enumerate(map(model.actions.find, guide.actions))
+        if code is not None
     ]
     shape = len(guide.actions), len(model.actions)
     return states, sparse.csr_array((np.ones(len(pairs)), np.array(pairs).T), shape)

@@ -54,7 +54,7 @@ class Policy(Mapping[Any, dict[Any, float]]):
         if position is None or (ends := table.indptr[position : position + 2])[0] == ends[1]:
             raise KeyError(state)
         actions, shares = table.indices[slice(*ends)].tolist(), table.data[slice(*ends)].tolist()
-        for names in self._model.actions.own, self._model.actions.dict_keys:
+        for names in self._model.actions.as_given, self._model.actions.dict_keys:
             if len(mix := dict(zip((names[k] for k in actions), shares, strict=True))) == len(
                 shares
             ):
@@ -66,7 +66,7 @@ class Policy(Mapping[Any, dict[Any, float]]):
         grid, mix = self._model.grid, dict[Any, float]()
         assert grid is not None
         for place, share in acting_neighbours(self._model, self._table, state):
-            for action, chance in self[self._model.states.own[place]].items():
+            for action, chance in self[self._model.states.as_given[place]].items():
                 allowed = grid.allowed(state, action, self._period)
                 mix[allowed] = mix.get(allowed, 0.0) + share * chance
         if not mix:
@@ -75,7 +75,7 @@ class Policy(Mapping[Any, dict[Any, float]]):
 
     def __iter__(self) -> Iterator[Any]:
         deciding = np.flatnonzero(np.diff(self._table.indptr))
-        return (self._model.states.own[state] for state in deciding)
+        return (self._model.states.as_given[state] for state in deciding)
 
     def __len__(self) -> int:
         return int(np.count_nonzero(np.diff(self._table.indptr)))
@@ -89,8 +89,8 @@ class Policy(Mapping[Any, dict[Any, float]]):
         States that a dict would take for one, as `Working(0)` and `Broken(0)`, are given as text.
         """
         states, actions = self._model.states, self._model.actions
-        if actions.dict_keys is not actions.own:
-            return {states.dict_keys[states.index(own)]: mix for own, mix in self.items()}
+        if actions.dict_keys is not actions.as_given:
+            return {states.dict_keys[states.index(label)]: mix for label, mix in self.items()}
         return {state: dict(mix) for state, mix in self._record("dict_keys").items()}
 
     def _record(self, form: str = "texts") -> dict[Any, Any]:
@@ -107,11 +107,11 @@ class Policy(Mapping[Any, dict[Any, float]]):
             )
         )
         mixed = np.isin(state, state[mixed]) if mixed.any() else mixed
-        mixes |= {states[own]: {} for own in state[mixed].tolist()}
-        for own, name, share in zip(
+        mixes |= {states[place]: {} for place in state[mixed].tolist()}
+        for place, name, share in zip(
             *(a[mixed].tolist() for a in (state, action, weight)), strict=True
         ):
-            mixes[states[own]][actions[name]] = share
+            mixes[states[place]][actions[name]] = share
         return mixes
 
     def to_array(self) -> Floats:
@@ -170,7 +170,8 @@ class PolicyByPeriod(Policy):
         stages = list(zip(model.by_period, np.split(self._weights, ends), strict=True))
         tables = _TablesOffPath(stages, guide)
         lacking = {
-            own: (own.terminal & ~own.always_terminal).any() for own in model.distinct_stages
+            stage: (stage.terminal & ~stage.always_terminal).any()
+            for stage in model.distinct_stages
         }
         self.periods = {
             label: Policy(*stage, partial(tables.of, now) if lacking[stage[0]] else None, now)
@@ -185,7 +186,9 @@ class PolicyByPeriod(Policy):
         return self.periods[period][key[1]]
 
     def __iter__(self) -> Iterator[Any]:
-        return ((period_key(now), state) for now, own in self.periods.items() for state in own)
+        return (
+            (period_key(now), state) for now, period in self.periods.items() for state in period
+        )
 
     def __len__(self) -> int:
         return sum(map(len, self.periods.values()))
@@ -194,13 +197,13 @@ class PolicyByPeriod(Policy):
         return f"Policy({self.to_dict() if len(self) <= 20 else f'{len(self.periods)} periods'})"
 
     def to_dict(self) -> dict[str, Any]:
-        return {period: own.to_dict() for period, own in self.periods.items()}
+        return {period: policy.to_dict() for period, policy in self.periods.items()}
 
     def _record(self, form: str = "texts") -> dict[Any, Any]:
-        return {period: own._record(form) for period, own in self.periods.items()}
+        return {period: policy._record(form) for period, policy in self.periods.items()}
 
     def to_array(self) -> Floats:
-        return np.array([own.to_array() for own in self.periods.values()])
+        return np.array([period.to_array() for period in self.periods.values()])
 
 
 class _TablesOffPath:
@@ -212,7 +215,7 @@ class _TablesOffPath:
     def of(self, period: int) -> Any:
         if not self._tables:
             guide = None if self._guide is None else self._guide()
-            stages = [] if guide is None else [own[1:] for own in stages_of(guide)]
+            stages = [] if guide is None else [stage[1:] for stage in stages_of(guide)]
             self._tables, self._guide = tables_off_path(self._stages, stages), None
         return self._tables[period]
 
@@ -251,13 +254,16 @@ def rows_by_action(model: Model, kernels: list[Floats]) -> Floats:
 def stages_of(policy: Policy) -> list[PolicyStage]:
     """List the policy period by period. One without a horizon has a single stage."""
     periods = policy.periods if isinstance(policy, PolicyByPeriod) else {"": policy}
-    return [PolicyStage(period_key(now), own._model, own._weights) for now, own in periods.items()]
+    return [
+        PolicyStage(period_key(now), period._model, period._weights)
+        for now, period in periods.items()
+    ]
 
 
 def tables_of(policy: Policy) -> list[Any]:
     """Return each period's probabilities as a sparse table of states by actions."""
     periods = policy.periods.values() if isinstance(policy, PolicyByPeriod) else [policy]
-    return [own._table for own in periods]
+    return [period._table for period in periods]
 
 
 def policy_texts(policy: Any) -> dict[str, Any]:
@@ -265,7 +271,9 @@ def policy_texts(policy: Any) -> dict[str, Any]:
     if not isinstance(policy, Policy):  # it has memory
         return policy.to_dict()
     if isinstance(policy, PolicyByPeriod):
-        return {period: policy_texts(own) for period, own in policy.periods.items()}
+        return {
+            period: policy_texts(stage_policy) for period, stage_policy in policy.periods.items()
+        }
     return {state: dict(mix) for state, mix in policy._record().items()}
 
 

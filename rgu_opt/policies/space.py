@@ -130,10 +130,11 @@ class PolicySpace:
 
         A group that has no such choice gets a rank beyond all others.
         """
-        beyond, own, ranks = int(self.rank.max()) + 1, side * self.rank, side * ranks
+        beyond, signed_rank, ranks = int(self.rank.max()) + 1, side * self.rank, side * ranks
         while True:
             before = ranks = minima(
-                np.where(allowed & (own >= ranks[self.owner]), own, beyond), self.start
+                np.where(allowed & (signed_rank >= ranks[self.owner]), signed_rank, beyond),
+                self.start,
             )
             for groups, chain in self.chains if ranks.max() < beyond else ():
                 groups, lift, ranks = (
@@ -151,8 +152,8 @@ class PolicySpace:
             return cells
         ends = np.zeros_like(self.start[1:]), np.full(len(self.start) - 1, self.rank.max())
         low, high = (
-            self._envelope(own, cells.allowed, side)
-            for own, side in zip(ends, (1, -1), strict=True)
+            self._envelope(end, cells.allowed, side)
+            for end, side in zip(ends, (1, -1), strict=True)
         )
         inside = (self.rank >= low[self.owner]) & (self.rank <= high[self.owner])
         return cells._replace(allowed=cells.allowed & inside)
@@ -164,19 +165,19 @@ class PolicySpace:
 
     def vertices(self, cells: PolicyCells) -> tuple[CellVertices, Ties]:
         """Each state gets those of its group."""
-        own = cells.vertices()
+        corners = cells.vertices()
         if self._untied:
-            return own, Ties(None, own.state_start)
-        counts, (rows, first) = np.diff(own.state_start)[self.group], self._listed
-        vertex = runs(own.state_start[self.group], counts)
-        lengths = np.diff(own.start)[vertex]
+            return corners, Ties(None, corners.state_start)
+        counts, (rows, first) = np.diff(corners.state_start)[self.group], self._listed
+        vertex = runs(corners.state_start[self.group], counts)
+        lengths = np.diff(corners.start)[vertex]
         places, state = (
-            runs(own.start[vertex], lengths),
+            runs(corners.start[vertex], lengths),
             np.repeat(owners(offsets(counts)), lengths),
         )
-        rows = rows[first[state] + own.row[places] - self.start[self.group[state]]]
-        return CellVertices(offsets(counts), offsets(lengths), rows, own.share[places]), Ties(
-            vertex, own.state_start
+        rows = rows[first[state] + corners.row[places] - self.start[self.group[state]]]
+        return CellVertices(offsets(counts), offsets(lengths), rows, corners.share[places]), Ties(
+            vertex, corners.state_start
         )
 
     def _at_ranks(self, ranks: Ints) -> Floats:
@@ -213,7 +214,7 @@ class PolicySpace:
                 for share in (1e-9, 0.03)
                 for end, side in zip(ends, (1, -1), strict=True)
             ]
-            choice = max(found, key=lambda own: own @ mass)
+            choice = max(found, key=lambda vertex: vertex @ mass)
         return self.on_rows(choice)
 
     def moved(self, choice: Floats, options: Ints) -> Floats:
@@ -252,12 +253,12 @@ class PolicySpace:
             return slopes
         effects, ranks = np.zeros(slopes.shape), self.chosen_ranks(choice)
         for rank in np.unique(self.rank).tolist():
-            own = np.flatnonzero(self.rank == rank)
-            groups, alone = self.owner[own], np.zeros((len(ranks), slopes.shape[1]))
-            alone[groups] = slopes[own]
+            ranked = np.flatnonzero(self.rank == rank)
+            groups, alone = self.owner[ranked], np.zeros((len(ranks), slopes.shape[1]))
+            alone[groups] = slopes[ranked]
             up, down = (
                 self._later @ (alone * (ranks < rank)[:, None]),
                 self._later.T @ (alone * (ranks > rank)[:, None]),
             )
-            effects[own] = np.where((ranks < rank)[groups, None], up[groups], down[groups])
+            effects[ranked] = np.where((ranks < rank)[groups, None], up[groups], down[groups])
         return effects

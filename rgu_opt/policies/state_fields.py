@@ -43,11 +43,15 @@ class StateFields:
     def __init__(self, model: Model, stated: Model) -> None:
         """`stated` is the user's model."""
         self._model, self.choosing = model, np.diff(model.state_start) > 1
-        self._states, own = stated.states, dict(stated.states.fields)
-        self._state, self._period = (unused_name(name, own) for name in ("state", "period"))
-        named = {self._state: stated.states.natural} | own
+        self._states, stated_fields = stated.states, dict(stated.states.fields)
+        self._state, self._period = (
+            unused_name(name, stated_fields) for name in ("state", "period")
+        )
+        named = {self._state: stated.states.natural} | stated_fields
         # Per field: its values, and each state's place among them.
-        self._fields = {name: (list(own), model.original_state) for name, own in named.items()}
+        self._fields = {
+            name: (list(values), model.original_state) for name, values in named.items()
+        }
         if isinstance(criterion := model.criterion, Horizon):
             labels = [*map(period_key, stated.period_labels), None]
             self._fields[self._period] = labels, np.asarray(criterion.period)
@@ -71,7 +75,7 @@ class StateFields:
         for name in names:
             values, place = self._field(name)
             if name != self._state:
-                known &= np.array([own is not None for own in values])[place]
+                known &= np.array([value is not None for value in values])[place]
             if (state := first_true(self.choosing & ~known)) is not None:
                 raise InputError(
                     f"state {self._model.states[state]!r} has a choice of actions, but no value "
@@ -88,14 +92,14 @@ class StateFields:
         values, place = self._field(name)
         if name == self._period:
             return place
-        numbers = np.array([isinstance(own, Real | np.bool_) for own in values])
+        numbers = np.array([isinstance(value, Real | np.bool_) for value in values])
         if (state := first_true(self.choosing & ~numbers[place])) is not None:
             raise InputError(
                 f"the {name} of state {self._model.states[state]!r} is "
                 f"{self.value(name, state)!r}, which has no order. Use a field of numbers."
             )
         values = [
-            float(own) if known else -np.inf for own, known in zip(values, numbers, strict=True)
+            float(value) if known else -np.inf for value, known in zip(values, numbers, strict=True)
         ]
         return np.unique(values, return_inverse=True)[1][place]
 
@@ -110,7 +114,7 @@ class StateFields:
     def kinds(self, names: Iterable[str]) -> list[str]:
         """Each of the user's states' type, where types differ and `names` leave the state open."""
         objects = () if self._state in names else self._states.objects
-        kinds = [type(own).__name__ if is_compound(own) else "" for own in objects]
+        kinds = [type(label).__name__ if is_compound(label) else "" for label in objects]
         return kinds if len(set(kinds) - {""}) > 1 else [""] * len(self._states)
 
     def others(self, names: Iterable[str]) -> list[Ints]:

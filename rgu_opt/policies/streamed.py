@@ -70,8 +70,8 @@ def whole_policy(whole: StreamedModel, like: Model, periods: Sequence[Decisions]
     shape = len(whole.labels), len(actions)
     stays = sparse.csr_array((np.ones(len(idle)), (idle, 0 * idle + len(actions) - 1)), shape)
     rows = stays
-    for own in periods:
-        rows = rows + own.table(len(actions))
+    for period in periods:
+        rows = rows + period.table(len(actions))
     rows.sort_indices()
     by_state = replace(
         whole.by_state, actions=actions, terminal=~whole.has_rows, horizon=like.horizon
@@ -79,9 +79,9 @@ def whole_policy(whole: StreamedModel, like: Model, periods: Sequence[Decisions]
     model = rows_without_moves(by_state, rows.indptr, rows.indices)
     if like.horizon is None:
         return policy_on(model, rows.data)
-    each = (own.table(len(actions)) + stays for own in periods)
+    each = (period.table(len(actions)) + stays for period in periods)
     return policy_on(
-        model, np.concatenate([own[model.row_state, model.row_action] for own in each])
+        model, np.concatenate([table[model.row_state, model.row_action] for table in each])
     )
 
 
@@ -90,7 +90,9 @@ def with_all_rows(whole: StreamedModel, like: Model) -> Model:
     first, width = whole.steps[0], len(whole.by_state.actions)
     counts = np.ones(len(whole.labels), dtype=np.int64)
     parts = [
-        own for part in range(first.part_count) for own in map(_actions_of, first.blocks(part))
+        actions
+        for part in range(first.part_count)
+        for actions in map(_actions_of, first.blocks(part))
     ]
     for states, start, _ in parts:
         counts[states] = np.diff(start)
@@ -109,9 +111,11 @@ def _actions_of(block: RowBlock) -> tuple[Ints, Ints, Ints]:
 def rules_of_weights(whole: StreamedModel, model: Model, weights: Floats) -> list[DecisionRule]:
     """Return each period's rule, from a policy on `with_all_rows`."""
     rules = []
-    for own in weights.reshape(-1, model.row_count):
-        rows = np.flatnonzero(own)
-        rules.append(listed_rows(whole, model.row_state[rows], model.row_action[rows], own[rows]))
+    for stage_weights in weights.reshape(-1, model.row_count):
+        rows = np.flatnonzero(stage_weights)
+        rules.append(
+            listed_rows(whole, model.row_state[rows], model.row_action[rows], stage_weights[rows])
+        )
     return rules
 
 
@@ -125,11 +129,11 @@ def rules_of(whole: StreamedModel, like: Model, policy: Any) -> list[DecisionRul
             raise InputError("the policy takes a period, and the model has no horizon. Set one.")
         return [_rule_of(whole, like, policy)]
     each, known = in_each_period(replace(whole.by_state, horizon=like.horizon), policy), {}
-    for period, own in enumerate(each):
+    for period, table in enumerate(each):
         with located(f"period {period}"):
-            if id(own) not in known:
-                known[id(own)] = _rule_of(whole, like, own)
-    return [known[id(own)] for own in each]
+            if id(table) not in known:
+                known[id(table)] = _rule_of(whole, like, table)
+    return [known[id(table)] for table in each]
 
 
 def _rule_of(whole: StreamedModel, like: Model, policy: Any) -> DecisionRule:
@@ -150,7 +154,7 @@ def _asked(whole: StreamedModel, rule: Callable[[Any], Any], states: Ints) -> li
     choices = []
     for state in whole.labels.space.objects(states):
         try:
-            choices.append(dict(own) if is_mapping(own := rule(state)) else own)
+            choices.append(dict(choice) if is_mapping(choice := rule(state)) else choice)
         except Exception as error:
             raise policy_failure(label_of(state), error) from error
     return choices
@@ -171,7 +175,9 @@ def _shares(whole: StreamedModel, choose: Callable[[Ints], list[Any]], block: Ro
             ) from None
     state, code, share = checks.float_array(lines, "the policy's probabilities").reshape(-1, 3).T
     state, code = state.astype(np.int64), code.astype(np.int64)
-    found = np.array([-1 if (k := actions.find(own)) is None else k for own in codes.listed], int)
+    found = np.array(
+        [-1 if (k := actions.find(action)) is None else k for action in codes.listed], int
+    )
     keys, wanted = (
         owners(start) * len(actions) + block.row_action,
         state * len(actions) + found[code],
@@ -179,10 +185,13 @@ def _shares(whole: StreamedModel, choose: Callable[[Ints], list[Any]], block: Ro
     order = np.argsort(keys)
     rows = order[np.minimum(np.searchsorted(keys, wanted, sorter=order), len(keys) - 1)]
     if (bad := first_true((keys[rows] != wanted) | (found[code] < 0))) is not None:
-        name, own = label_of(codes.listed[code[bad]]), slice(*start[state[bad] : state[bad] + 2])
+        name, state_rows = (
+            label_of(codes.listed[code[bad]]),
+            slice(*start[state[bad] : state[bad] + 2]),
+        )
         raise InputError(
             f"state {whole.labels[block.states[state[bad]]]!r} has no action {name!r}. "
-            + suggestion(name, [actions[k] for k in block.row_action[own]])
+            + suggestion(name, [actions[k] for k in block.row_action[state_rows]])
         )
     shares = np.bincount(rows, share, len(keys)) + spread(np.diff(start) == 1, start)
     totals = sums(shares, start)

@@ -98,9 +98,9 @@ class TailAgent:
         stage = self._stages[0]
         copies = np.flatnonzero(stage.original_state == place)
         state = copies[stage.initial[copies].argmax()]
-        if not len(own := self._first[self._policy.key[self._first] % self._count == state]):
+        if not len(candidates := self._first[self._policy.key[self._first] % self._count == state]):
             raise no_decision(stage.states[state])
-        return self._drawn(own, self._policy.first[own])
+        return self._drawn(candidates, self._policy.first[candidates])
 
     def _bits(self, events: Iterable[str] | None) -> int | None:
         if events is None:

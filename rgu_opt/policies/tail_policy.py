@@ -54,8 +54,8 @@ class TailPolicy:
 
     @cached_property
     def _deciding(self) -> Ints:
-        ended = {own: own.terminal for own in self._stages}
-        terminal = np.array([ended[own] for own in self._stages])
+        ended = {stage: stage.terminal for stage in self._stages}
+        terminal = np.array([ended[stage] for stage in self._stages])
         return np.flatnonzero(~terminal[self._step, self._state])
 
     def _named(self, memories: Ints, prefix: str = "") -> dict[str, Any]:
@@ -75,8 +75,10 @@ class TailPolicy:
     def start(self) -> pd.DataFrame:
         """Columns state, memory and probability: the first memory, in each state of the start."""
         first = self._memories.first
-        own = self._deciding[(first * self._stages[0].initial[self._state])[self._deciding] > 0]
-        return pd.DataFrame(self._named(own) | {"probability": first[own]})
+        starting = self._deciding[
+            (first * self._stages[0].initial[self._state])[self._deciding] > 0
+        ]
+        return pd.DataFrame(self._named(starting) | {"probability": first[starting]})
 
     def to_frame(self) -> pd.DataFrame:
         """Columns state, memory, action and probability."""
@@ -93,11 +95,11 @@ class TailPolicy:
         """
         policy, parts = self._memories, []
         for now, stage in enumerate(self._stages):
-            own = self._deciding[self._step[self._deciding] == now]
-            choices, start = policy.choices_of(own)
+            nodes = self._deciding[self._step[self._deciding] == now]
+            choices, start = policy.choices_of(nodes)
             counts = np.diff(stage.row_start)[policy.row[choices]]
             entries = runs(stage.row_start[policy.row[choices]], counts)
-            before, arrived = np.repeat(own[owners(start)], counts), stage.successor[entries]
+            before, arrived = np.repeat(nodes[owners(start)], counts), stage.successor[entries]
             after = policy.following(
                 stage, before, policy.total.costs(stage, False, 1)[entries], arrived
             )
@@ -105,7 +107,7 @@ class TailPolicy:
             live = ~stage.always_terminal[arrived] & (after >= 0) & (not is_last)
             paid = policy.total.costs(stage, False, 0)[entries] * policy.total.multiple
             moves = before, stage.row_action[stage.entry_row[entries]], after, paid
-            parts.append([own[live] for own in moves])
+            parts.append([move[live] for move in moves])
         before, action, after, paid = map(np.concatenate, zip(*parts, strict=True))
         columns = self._named(before) | {"action": self._stages[0].actions.column(action)}
         columns |= self._named(after, "next_")
@@ -127,14 +129,14 @@ class TailPolicy:
 
 def choices_by_budget(policy: TailPolicy, step: int, state: int) -> tuple[Floats, Floats]:
     """Return one state's budgets in rising order, and its rows' probabilities at each."""
-    own = np.flatnonzero((policy._step == step) & (policy._state == state))
-    own = own[np.argsort(policy._budget(own), kind="stable")]
-    (choices, start), rows = policy._memories.choices_of(own), policy._stages[step].rows_of(state)
-    shares = np.zeros((len(own), len(rows)))
+    nodes = np.flatnonzero((policy._step == step) & (policy._state == state))
+    nodes = nodes[np.argsort(policy._budget(nodes), kind="stable")]
+    (choices, start), rows = policy._memories.choices_of(nodes), policy._stages[step].rows_of(state)
+    shares = np.zeros((len(nodes), len(rows)))
     shares[owners(start), policy._memories.row[choices] - rows.start] = policy._memories.share[
         choices
     ]
-    return policy._budget(own), shares
+    return policy._budget(nodes), shares
 
 
 def remembered_words(policy: TailPolicy) -> str:

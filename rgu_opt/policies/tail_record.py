@@ -23,7 +23,7 @@ def is_tail_policy(policy: Any) -> bool:
     """Say whether this is a policy that remembers its budget, or the record of one."""
     if isinstance(policy, dict):
         parts = map(policy.get, _PARTS) if len(policy) == len(_PARTS) else [None]
-        return all(isinstance(own, dict) for own in parts) and "signals" in policy["total"]
+        return all(isinstance(part, dict) for part in parts) and "signals" in policy["total"]
     return hasattr(type(policy), "remembered_total")
 
 
@@ -32,8 +32,8 @@ def chosen_actions(policy: Memories, stages: Sequence[Model]) -> Ints:
     step = policy.groups.step[policy.key // stages[0].state_count][owners(policy.start)]
     found, order = np.empty(len(step), dtype=np.int64), np.argsort(step, kind="stable")
     parts = np.split(order, np.searchsorted(step[order], np.arange(1, len(stages))))
-    for stage, own in zip(stages, parts, strict=True):
-        found[own] = stage.row_action[policy.row[own]]
+    for stage, part in zip(stages, parts, strict=True):
+        found[part] = stage.row_action[policy.row[part]]
     return found
 
 
@@ -44,15 +44,15 @@ def tail_record(policy: Memories, stages: Sequence[Model]) -> dict[str, Any]:
     states, actions = stage.states.texts, stage.actions.texts
     return {
         "total": total._asdict() | {"signals": dict(total.signals), "rescales": policy.rescales},
-        "groups": {name: own.tolist() for name, own in policy.groups._asdict().items()},
+        "groups": {name: column.tolist() for name, column in policy.groups._asdict().items()},
         "memories": {
             "group": group.tolist(),
-            "state": [states[own] for own in state.tolist()],
+            "state": [states[place] for place in state.tolist()],
             **{name: getattr(policy, name).tolist() for name in ("budget", "cut", "first")},
         },
         "choices": {
             "memory": owners(policy.start).tolist(),
-            "action": [actions[own] for own in chosen_actions(policy, stages).tolist()],
+            "action": [actions[code] for code in chosen_actions(policy, stages).tolist()],
             "probability": policy.share.tolist(),
         },
     }
@@ -63,7 +63,9 @@ class _RecordTable:
 
     def __init__(self, record: Mapping[str, Any], name: str) -> None:
         self._table, self._name = record[name], name
-        lengths = {len(own) if isinstance(own, list) else 0 for own in self._table.values()}
+        lengths = {
+            len(column) if isinstance(column, list) else 0 for column in self._table.values()
+        }
         if len(lengths) != 1 or 0 in lengths:
             raise InputError(f"the table {name!r} needs columns of one length. Save it anew.")
         self.count = lengths.pop()
@@ -87,8 +89,8 @@ class _RecordTable:
     def codes(self, column: str, number: Callable[[Any], int]) -> Ints:
         if set(map(type, cells := self._cells(column))) != {str}:
             raise InputError(f"{column} must be labels, as text. Correct it.")
-        known = {own: number(own) for own in dict.fromkeys(cells)}
-        return np.array([known[own] for own in cells], dtype=np.int64)
+        known = {cell: number(cell) for cell in dict.fromkeys(cells)}
+        return np.array([known[cell] for cell in cells], dtype=np.int64)
 
 
 def _total_from(given: Mapping[str, Any]) -> tuple[RunningTotal, bool]:
@@ -98,7 +100,9 @@ def _total_from(given: Mapping[str, Any]) -> tuple[RunningTotal, bool]:
     plain = isinstance(given["signals"], dict) and set(map(type, flags)) == {bool}
     if not (plain and min(discount, multiple, divisor) > 1e-100 and discount <= 1):
         raise InputError("the policy's total is damaged. Save it anew.")
-    signals = tuple((str(k), checks.number(own, "a weight")) for k, own in given["signals"].items())
+    signals = tuple(
+        (str(k), checks.number(weight, "a weight")) for k, weight in given["signals"].items()
+    )
     return RunningTotal(signals, discount, multiple, divisor, bool(flags[0])), bool(flags[1])
 
 
@@ -128,7 +132,7 @@ def memories_from(policy: Any, stages: Sequence[Model], model: Model) -> Memorie
         dict[Any, int](),
     )
     label = listed.codes(
-        "state", lambda own: labels.setdefault(state_and_past(stage, own), len(labels))
+        "state", lambda label: labels.setdefault(state_and_past(stage, label), len(labels))
     )
     in_force = label_in_force(stage, *np.array(list(labels), dtype=np.int64).T)
     # Each state gets a copy of the memories of the label that it acts by.
@@ -145,21 +149,21 @@ def memories_from(policy: Any, stages: Sequence[Model], model: Model) -> Memorie
     )
     played = np.flatnonzero(share)[np.argsort(memory[share > 0], kind="stable")]
     first, last = (np.searchsorted(memory[played], line, side) for side in ("left", "right"))
-    own, start = played[runs(first, last - first)], offsets(last - first)
+    lines, start = played[runs(first, last - first)], offsets(last - first)
     step, state = groups.step[key // count], key % count
-    totals = np.bincount(owners(start), share[own], len(key))
+    totals = np.bincount(owners(start), share[lines], len(key))
     _check_sums(totals, state, stage, "its actions")
     actions = choices.codes(
-        "action", lambda own: -1 if (k := stage.actions.find(own)) is None else k
+        "action", lambda action: -1 if (k := stage.actions.find(action)) is None else k
     )
-    rows = _rows_of(stages, step[owners(start)], state[owners(start)], actions[own])
+    rows = _rows_of(stages, step[owners(start)], state[owners(start)], actions[lines])
 
     chance = listed.numbers("first", 0, 1 + 1e-6)[line] * (step == 0)
     totals = np.bincount(state, chance, count)
     _check_sums(totals[starts := np.flatnonzero(stage.initial)], starts, stage, "its first memory")
     chance = chance / np.where(totals > 0, totals, 1.0)[state]
     each = key, listed.numbers("budget")[line], cut[line], chance
-    return Memories(total, rescales, groups, *each, start, rows, normalised(share[own], start))
+    return Memories(total, rescales, groups, *each, start, rows, normalised(share[lines], start))
 
 
 def _check_sums(totals: Floats, states: Ints, stage: Model, what: str) -> None:
@@ -172,18 +176,21 @@ def _check_sums(totals: Floats, states: Ints, stage: Model, what: str) -> None:
 
 def _rows_of(stages: Sequence[Model], steps: Ints, states: Ints, actions: Ints) -> Ints:
     """A state without a decision has one row, whatever its action is called."""
-    rows, places = np.empty(len(steps), dtype=np.int64), {own: k for k, own in enumerate(stages)}
-    kind = np.array([places[own] for own in stages])[steps]
+    rows, places = (
+        np.empty(len(steps), dtype=np.int64),
+        {stage: k for k, stage in enumerate(stages)},
+    )
+    kind = np.array([places[stage] for stage in stages])[steps]
     for stage, place in places.items():
-        own, width = np.flatnonzero(kind == place), len(stage.actions) + 1
+        of_kind, width = np.flatnonzero(kind == place), len(stage.actions) + 1
         keys = stage.row_state * width + stage.row_action
-        order, wanted = np.argsort(keys), states[own] * width + actions[own]
+        order, wanted = np.argsort(keys), states[of_kind] * width + actions[of_kind]
         found = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
-        deciding = stage.deciding[states[own]]
+        deciding = stage.deciding[states[of_kind]]
         if (bad := first_true(deciding & (keys[found] != wanted))) is not None:
             raise InputError(
-                f"the policy takes an action that state {stage.states[states[own][bad]]!r} does "
-                "not allow. Give one that it does."
+                f"the policy takes an action that state {stage.states[states[of_kind][bad]]!r} "
+                "does not allow. Give one that it does."
             )
-        rows[own] = np.where(deciding, found, stage.state_start[states[own]])
+        rows[of_kind] = np.where(deciding, found, stage.state_start[states[of_kind]])
     return rows

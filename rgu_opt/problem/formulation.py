@@ -59,7 +59,7 @@ def formulate(
     is unrolled whole, whatever its size and whatever is reached. If the problem `follows_total`,
     it is never unrolled, for `tails/` takes it step by step.
     """
-    atoms, settings = [atom for own in goals for atom in own], settings_of(ambiguity)
+    atoms, settings = [atom for goal in goals for atom in goal], settings_of(ambiguity)
     _check_combination(model, goals)
     _check_rates_and_parameters(model, ambiguity, atoms)
     counted = [atom.arguments[0] for atom in atoms if atom.measure == "chance"]
@@ -83,7 +83,7 @@ def formulate(
         reduced, named = reductions[0].apply(model), (model, model)
     check_lines_in_every_period(reduced, settings["set"] != "none")
     if events:
-        only_chances = all(own.measure in ("chance", None) for own in atoms)
+        only_chances = all(atom.measure in ("chance", None) for atom in atoms)
         only_chances = only_chances and not (known_events or follows_total)
         reductions.append(flags := Events(events, only_chances, model.arrivals))
         reduced = flags.apply(reduced)
@@ -97,9 +97,9 @@ def formulate(
         return Formulation(tuple(reductions), *named, models, nature)
     schedule = _schedule(model, atoms)
     if large or follows_total:
-        natures = {own: _nature(ambiguity, own) for own in reduced.distinct_stages}
-        if follows_total or all(own.as_rectangular().compiled for own in natures.values()):
-            by_period = tuple(natures[own] for own in reduced.by_period)
+        natures = {stage: _nature(ambiguity, stage) for stage in reduced.distinct_stages}
+        if follows_total or all(nature.as_rectangular().compiled for nature in natures.values()):
+            by_period = tuple(natures[stage] for stage in reduced.by_period)
             first = by_period[0].model.under(Horizon(schedule, reduced.initial, 0))
             return Formulation(
                 tuple(reductions), *named, [first] * len(goals), by_period[0], by_period
@@ -137,7 +137,7 @@ def _first(atoms: Sequence[Atom], *measures: str) -> Atom | None:
 
 
 def _check_combination(model: Model, goals: Sequence[Sequence[Atom]]) -> None:
-    atoms = [atom for own in goals for atom in own]
+    atoms = [atom for goal in goals for atom in goal]
     if model.horizon is not None:
         return
     for atom in atoms:
@@ -154,8 +154,8 @@ def _check_combination(model: Model, goals: Sequence[Sequence[Atom]]) -> None:
                 "averages do not mix in one problem: use one kind, or set a horizon or a discount."
             )
         return
-    for own in goals:
-        chance, other = _first(own, "chance"), _first(own, "total", "mean", *_OF_THE_OCCUPANCY)
+    for goal in goals:
+        chance, other = _first(goal, "chance"), _first(goal, "total", "mean", *_OF_THE_OCCUPANCY)
         if chance and other:
             raise InputError(
                 f"{chance.text} is not discounted, and {other.text} is. They cannot be in one "
@@ -173,7 +173,9 @@ def _check_rates_and_parameters(
             f"the set {settings_of(ambiguity)['set']!r} is of a step's chances, and this model has "
             "rates. Make the uncertain ones Parameters, or use Models."
         )
-    varying = {n: n for own in model.distinct_stages if own.formulas for n in own.formulas.signals}
+    varying = {
+        n: n for stage in model.distinct_stages if stage.formulas for n in stage.formulas.signals
+    }
     for atom in atoms:
         if atom.measure == "chance" and by_name(varying, atom.arguments[0]):
             raise InputError(
@@ -184,10 +186,10 @@ def _check_rates_and_parameters(
 
 def _under_criteria(model: Model, goals: Sequence[Sequence[Atom]]) -> list[Model]:
     """A goal without terms follows the others."""
-    atoms = [atom for own in goals for atom in own]
+    atoms = [atom for goal in goals for atom in goal]
     if model.discount == 1 and _first(atoms, "mean", *_OF_THE_OCCUPANCY):
         return [model.under(Average(model.initial, model.substep))] * len(goals)
-    summed = [model.discount == 1 or bool(_first(own or atoms, "chance")) for own in goals]
+    summed = [model.discount == 1 or bool(_first(goal or atoms, "chance")) for goal in goals]
     if not any(summed):
         return [model] * len(goals)
     paying = np.zeros(model.state_count, dtype=bool)
@@ -198,4 +200,4 @@ def _under_criteria(model: Model, goals: Sequence[Sequence[Atom]]) -> list[Model
             paying[model.entry_state[payments(model, atom.arguments[0], 1).by_entry() != 0]] = True
     paying = reached_from(paying, model.successor, model.entry_state)
     total = model.under(Total(model.initial, paying))
-    return [total if own else model for own in summed]
+    return [total if is_summed else model for is_summed in summed]

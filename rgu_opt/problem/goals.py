@@ -66,7 +66,7 @@ class Goal:
             assert self.expression is not None
             function = function_of(self.expression, model)
         if (ratio := self.ratio) is not None:
-            above, below = (own.on(model, entries) for own in ratio[:2])
+            above, below = (cost.on(model, entries) for cost in ratio[:2])
             ratio = ratio._replace(numerator=above, denominator=below)
         return replace(self, function=function, model=model, ratio=ratio, risk=WORST_CASE)
 
@@ -116,7 +116,7 @@ def tolerance_of(constraint: Constraint, floor: float | None) -> float:
 
 def is_maximum_of_linear(goal: Goal) -> bool:
     """Say whether the goal is linear, or the largest of several linear cases."""
-    return all((own := case.as_linear()) and not own.entropy for case in goal.function.cases())
+    return all((cost := case.as_linear()) and not cost.entropy for case in goal.function.cases())
 
 
 def verb_of(sign: int) -> str:
@@ -139,10 +139,10 @@ def checked_function(expression: Expression, model: Model) -> Function:
     """Bind an expression to the model, and refuse one whose values could overflow."""
     found = function_of(expression, model)
     if has_tail(expression):
-        for atom in (own for own in atoms_of(expression) if own.measure == "total"):
+        for atom in (atom for atom in atoms_of(expression) if atom.measure == "total"):
             checked_function(Expression.of(atom), model)
         return found
-    size = max((own.largest_cost for _, own in found.linear_features()), default=0.0)
+    size = max((cost.largest_cost for _, cost in found.linear_features()), default=0.0)
     if model.criterion.unit_mass:
         linear = found.as_linear() is not None
         low, high = found.range_on(found.whole_box(NOTHING if linear else model.uniform_policy()))
@@ -181,7 +181,7 @@ def check_curvature(objective: Expression, sign: int) -> None:
         return
     verb, other = verb_of(sign), verb_of(-sign)
     cure = f"Write {other} instead, or {verb} {-objective}."
-    if "square(" in str(objective) and any(own.measure == "total" for own in atoms_of(objective)):
+    if "square(" in str(objective) and any(atom.measure == "total" for atom in atoms_of(objective)):
         cure = (
             "square(total(...)) is the square of an expectation, so no variance can be written "
             "with it. For the risk of a run's total, use cvar, quantile or excess."

@@ -112,7 +112,7 @@ class Instance:
         """The objective's costs in some of `by_period`. Equal ones in a row are one object."""
         given, first, known = self.specification, self.model.criterion, None
         assert isinstance(first, Horizon)
-        steady = {discount_of(own, self.model) for own in atoms_of(given.objective)} <= {
+        steady = {discount_of(atom, self.model) for atom in atoms_of(given.objective)} <= {
             first.discount
         }
         for period in periods:
@@ -131,10 +131,14 @@ class Instance:
         """The offsets of the states into a policy's rows."""
         if not self.by_period:
             return self.model.state_start
-        return offsets(np.concatenate([np.diff(own.model.state_start) for own in self.by_period]))
+        return offsets(
+            np.concatenate([np.diff(nature.model.state_start) for nature in self.by_period])
+        )
 
     def period_policies(self, policy: Floats) -> list[Floats]:
-        return np.split(policy, np.cumsum([own.model.row_count for own in self.by_period])[:-1])
+        return np.split(
+            policy, np.cumsum([nature.model.row_count for nature in self.by_period])[:-1]
+        )
 
     @property
     def is_discounted(self) -> bool:
@@ -194,7 +198,7 @@ class Instance:
     def unambiguous(self) -> bool:
         """Whether the set is known to hold one kernel only."""
         natures = {self.nature, *self.by_period}
-        return self.rectangular and all(own.surely_fixed_rows().all() for own in natures)
+        return self.rectangular and all(nature.surely_fixed_rows().all() for nature in natures)
 
     def under_kernel(self, entries: Ints, probability: Floats) -> Instance:
         """The problem of one model, with no ambiguity. It lists only these entries."""
@@ -226,11 +230,11 @@ class Instance:
 
     def goal_in(self, goal: Goal, member: int) -> Goal:
         """In one of a set of models. It need not be one of `goals`, but has the model of one."""
-        own = self.member(member).goals
+        member_goals = self.member(member).goals
         if goal in self.goals:
-            return own[self.goals.index(goal)]
+            return member_goals[self.goals.index(goal)]
         alike = [other.model for other in self.goals].index(goal.model)
-        return goal.on(own[alike].model, self.entries_of(member))
+        return goal.on(member_goals[alike].model, self.entries_of(member))
 
     def entries_of(self, member: int) -> Ints:
         """Those that one of a set of models lists."""
@@ -344,7 +348,7 @@ class Instance:
             for place, goal in enumerate(self.goals)
             for case in goal.function.cases()
         )
-        return [(place, own) for place, own in cases if own is not None]
+        return [(place, cost) for place, cost in cases if cost is not None]
 
     def on_nodes(self, nodes: Nodes) -> RectangularNature:
         """Nature in each node of a controller. Her model's successors only hold a place."""
@@ -565,7 +569,7 @@ def missed_goal_note(stated: Specification) -> str | None:
     model, goals = stated.model, [stated.objective, *(c.expression for c in stated.constraints)]
     if not (model.exported and model.terminal.any() and model.discount == 1) or model.horizon:
         return None
-    if {atom.measure for own in goals for atom in atoms_of(own)} - {None} != {"total"}:
+    if {atom.measure for goal in goals for atom in atoms_of(goal)} - {None} != {"total"}:
         return None
     if (state := endless_state(model)) is None:
         return None
@@ -589,10 +593,13 @@ def build_instance(
         every_state or nature == "best",
     )
     check_curvature(objective, sign)
-    terms = [objective, *(own.expression + (own.denominator or 0) for own in constraints)]
-    atoms = [list(atoms_of(own)) for own in terms]
+    terms = [
+        objective,
+        *(constraint.expression + (constraint.denominator or 0) for constraint in constraints),
+    ]
+    atoms = [list(atoms_of(term)) for term in terms]
     follows_total = follows_total or any(map(has_tail, terms))
-    if follows_total and any(own.denominator is not None for own in constraints):
+    if follows_total and any(constraint.denominator is not None for constraint in constraints):
         raise InputError(
             "a ratio has no method beside a tail, or under a policy that remembers the total. "
             "Multiply it out, as in total(lost) <= 0.05 * total(demand)."
@@ -607,7 +614,7 @@ def build_instance(
     if risk.is_regret:
         first = replace(first, name=f"the regret in {objective}", sign=1)
     pairs = zip(constraints, form.models[1:], strict=True)
-    limits = tuple(replace(constraint_goal(*own, tolerance), risk=others) for own in pairs)
+    limits = tuple(replace(constraint_goal(*pair, tolerance), risk=others) for pair in pairs)
     instance = Instance(specification, form, first, limits)
     if follows_total:
         goals = [StatedGoal(objective * sign)]
@@ -625,7 +632,7 @@ def build_instance(
             + _DEPENDS_ON_THE_START.format(model.states[0])
         )
     if instance.set_settings["set"] != "none" and not any(
-        own.can_move() for own in {form.nature, *form.by_period}
+        nature.can_move() for nature in {form.nature, *form.by_period}
     ):
         warn(
             "nature can move no row, so this is the nominal model. Use a positive radius, and "

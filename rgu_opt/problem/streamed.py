@@ -55,8 +55,9 @@ def has_passes(ambiguity: AmbiguitySet) -> bool:
     """Say whether a rectangular set is the same for all rows of a pattern, and is compiled."""
     if isinstance(ambiguity, ByLaw):
         return all(
-            own is None or (has_passes(own) and not isinstance(own, L2 | Linf))
-            for own in ambiguity.sets
+            ambiguity_of_law is None
+            or (has_passes(ambiguity_of_law) and not isinstance(ambiguity_of_law, L2 | Linf))
+            for ambiguity_of_law in ambiguity.sets
         )
     if isinstance(ambiguity, Ball):
         settings = settings_of(ambiguity)
@@ -70,8 +71,12 @@ def lacking_a_method(stated: Specification) -> str | None:
     if stated.nature == "best":
         return 'nature="best"'
     model, ambiguity = stated.model, stated.ambiguity
-    sides = (side for own in stated.constraints for side in (own.expression, own.denominator))
-    for atom in (a for own in (stated.objective, *sides) if own for a in atoms_of(own)):
+    sides = (
+        side
+        for constraint in stated.constraints
+        for side in (constraint.expression, constraint.denominator)
+    )
+    for atom in (a for side in (stated.objective, *sides) if side for a in atoms_of(side)):
         if atom.measure not in ("total", "mean") or atom.discount not in (None, model.discount):
             return atom.text
         if atom.measure == "total" and model.discount == 1 and model.horizon is None:
@@ -138,17 +143,17 @@ def signal_costs(instance: Instance, weights: Floats) -> SignalCosts:
     amounts, constants = defaultdict[str, Fraction](Fraction), []
     for weight, goal in zip(map(Fraction, weights), excess_expressions(instance), strict=True):
         constants.append(weight * Fraction(constant_of(goal)))
-        for own, atom in weighted_atoms(goal):
+        for atom_weight, atom in weighted_atoms(goal):
             amounts[atom.arguments[0]] += (
-                weight * Fraction(own) / periods ** (atom.measure == "mean")
+                weight * Fraction(atom_weight) / periods ** (atom.measure == "mean")
             )
     signals, final = defaultdict[str, Fraction](Fraction), np.zeros(len(whole.labels))
     for name, amount in amounts.items():
-        if (known := by_name({own: own for own in whole.signals}, name)) is not None:
+        if (known := by_name({signal: signal for signal in whole.signals}, name)) is not None:
             signals[known] += amount
         if not is_average and (paid := by_name(whole.by_state.final or {}, name)) is not None:
             final += float(amount) * paid
-    floats = {name: float(own) for name, own in signals.items() if own}
+    floats = {name: float(signal) for name, signal in signals.items() if signal}
     return SignalCosts(floats, final, float(sum(constants)), float(sum(map(abs, constants))))
 
 

@@ -40,9 +40,9 @@ def covers_record(instance: Instance, proof: Guarantee) -> Record:
             node = pending.pop()
             for feature, direction, bound in node.tightenings:
                 yield ["narrow", feature, direction, place(bound)]
-            if (own := node.coupled) is not None:
-                kind = "divergence" if isinstance(own, DivergenceBound) else "quadratic"
-                yield [kind, {name: part.tolist() for name, part in own._asdict().items()}]
+            if (coupled := node.coupled) is not None:
+                kind = "divergence" if isinstance(coupled, DivergenceBound) else "quadratic"
+                yield [kind, {name: part.tolist() for name, part in coupled._asdict().items()}]
             if node.split is None:
                 yield ["leaf", None if node.linear_bound is None else place(node.linear_bound)]
             else:
@@ -63,14 +63,16 @@ def covers_record(instance: Instance, proof: Guarantee) -> Record:
 
 def models_record(instance: Instance, proof: ModelGuarantees) -> Record:
     """A guarantee for each of a set of models, or none if the checker can work them out."""
-    each = [covers_record(instance.member(k), own) for k, own in enumerate(proof.each or ())]
+    each = [
+        covers_record(instance.member(k), guarantee) for k, guarantee in enumerate(proof.each or ())
+    ]
     return {"kind": "models"} | ({"each": each} if each else {})
 
 
 def parameters_record(instance: Instance, proof: ParameterGuarantees) -> Record:
     """The splits of the shared parameters' box, with a guarantee at each leaf."""
     steps = [
-        ["leaf", covers_record(instance, own)] if isinstance(own, Guarantee) else ["split", *own]
-        for own in proof.steps
+        ["leaf", covers_record(instance, step)] if isinstance(step, Guarantee) else ["split", *step]
+        for step in proof.steps
     ]
     return {"kind": "parameters", "steps": steps}

@@ -26,14 +26,14 @@ def kernel_record(model: Model, witnessed: WitnessedKernel) -> Record:
     record = {"entries": entries.tolist(), "probability": kernel.probability[entries].tolist()}
     if not model.support_complete:
         record["successor"] = kernel.successor[entries].tolist()
-    return record | {"witness": [own.tolist() for own in witnesses]}
+    return record | {"witness": [witness.tolist() for witness in witnesses]}
 
 
 def envelope_record(envelope: Envelope | None) -> Record:
     """The key that a proof without a discount may add beside its values."""
     if envelope is None:
         return {}
-    multipliers = [own.tolist() for own in envelope.multipliers]
+    multipliers = [multiplier.tolist() for multiplier in envelope.multipliers]
     return {"envelope": {"values": envelope.values.tolist(), "multipliers": multipliers}}
 
 
@@ -44,7 +44,9 @@ def linear_bound_record(instance: Instance, bound: LinearBound) -> Record:
         "features": features.tolist(),
         "slopes": bound.slopes[features].tolist(),
         "values": bound.values.tolist(),
-        "multipliers": [own.tolist() for own in bound.multipliers or np.empty((len(parts), 0))],
+        "multipliers": [
+            multipliers.tolist() for multipliers in bound.multipliers or np.empty((len(parts), 0))
+        ],
     } | envelope_record(bound.envelope)
 
 

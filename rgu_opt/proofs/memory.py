@@ -28,13 +28,16 @@ def labelled_policy(instance: Instance, scored: Scored) -> Policy | AdaptivePoli
     if not instance.adaptive:
         return instance.labelled(scored.policy)
     budgets, stated = {}, instance.specification
-    names = [instance.objective.name, *(own.name or str(own.subject) for own in stated.constraints)]
+    names = [
+        instance.objective.name,
+        *(constraint.name or str(constraint.subject) for constraint in stated.constraints),
+    ]
     for name, goal, score in zip(names, instance.goals, scored.scores, strict=True):
         if isinstance(score.proof, ControllerGuarantee):
             cases = zip(goal.function.cases(), score.proof.cases, strict=True)
             levels = [
-                goal.model.criterion.per_step(own.values) + case.tangent(np.empty(0)).constant
-                for case, own in cases
+                goal.model.criterion.per_step(values.values) + case.tangent(np.empty(0)).constant
+                for case, values in cases
             ]
             budgets[f"excess of {name}" if goal.ratio else name] = np.max(levels, axis=0) * (
                 1 if goal.ratio else goal.sign
@@ -48,15 +51,15 @@ def labelled_policy(instance: Instance, scored: Scored) -> Policy | AdaptivePoli
     return AdaptivePolicy(controller, stated.model.period_labels, budgets, plain)
 
 
-def _values(own: NodeValues) -> Record:
-    record = {"values": packed(own.values), "multipliers": list(map(packed, own.multipliers))}
-    return record | ({} if own.unreached is None else {"unreached": packed(own.unreached)})
+def _values(values: NodeValues) -> Record:
+    record = {"values": packed(values.values), "multipliers": list(map(packed, values.multipliers))}
+    return record | ({} if values.unreached is None else {"unreached": packed(values.unreached)})
 
 
-def _kernel(own: WitnessedKernel) -> Record:
+def _kernel(kernel: WitnessedKernel) -> Record:
     return {
-        "probability": packed(own.kernel.probability),
-        "witness": list(map(packed, own.witnesses)),
+        "probability": packed(kernel.kernel.probability),
+        "witness": list(map(packed, kernel.witnesses)),
     }
 
 

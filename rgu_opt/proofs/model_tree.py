@@ -28,15 +28,15 @@ def model_tree_record(
 ) -> dict[str, Any]:
     """Write the tree depth first. The cuts and weights that leaves share are listed once."""
 
-    def point(own: Any) -> list[Any]:
-        return list(map(kernel, own)) if isinstance(own, list) else own.tolist()
+    def point(given: Any) -> list[Any]:
+        return list(map(kernel, given)) if isinstance(given, list) else given.tolist()
 
-    def cut(own: ModelCut) -> list[Any]:
-        member = points.place(proof.points[own.member]) if proof.points else own.member
-        return [own.goal, member, own.dual_point.tolist(), anchors.place(own.anchor)]
+    def cut(given: ModelCut) -> list[Any]:
+        member = points.place(proof.points[given.member]) if proof.points else given.member
+        return [given.goal, member, given.dual_point.tolist(), anchors.place(given.anchor)]
 
-    def weighting(own: Weighting) -> dict[str, Any]:
-        return {"cuts": list(map(cuts.place, own.cuts)), "weights": own.weights.tolist()}
+    def weighting(given: Weighting) -> dict[str, Any]:
+        return {"cuts": list(map(cuts.place, given.cuts)), "weights": given.weights.tolist()}
 
     points, anchors = _Listing(point), _Listing(packed)
     cuts, weightings, steps = _Listing(cut), _Listing(weighting), list[Any]()

@@ -45,7 +45,11 @@ def proof_record(instance: Instance, proof: object) -> Record:
 
 
 def _breach_in_models(instance: Instance, proof: ModelViolations) -> Record:
-    return {"each": [[k, proof_record(instance.member(k), own)] for k, own in proof.each.items()]}
+    return {
+        "each": [
+            [k, proof_record(instance.member(k), violation)] for k, violation in proof.each.items()
+        ]
+    }
 
 
 def _model_tree(instance: Instance, proof: tree.ModelTreeProof) -> Record:
@@ -64,7 +68,9 @@ _WRITERS: dict[type, Callable[[Instance, Any], Record]] = {
     ParameterGuarantees: parameters_record,
     ControllerGuarantee: lambda _, proof: memory_record(proof),
     tails.TailGuarantee: lambda _, proof: tails.guarantee_record(proof),
-    BestCase: lambda own, proof: {"kind": "best_case"} | violation_record(own, proof.reached),
+    BestCase: lambda instance, proof: (
+        {"kind": "best_case"} | violation_record(instance, proof.reached)
+    ),
     # That a policy breaks a constraint.
     Violation: violation_record,
     ModelViolations: _breach_in_models,

@@ -36,7 +36,7 @@ def tree_record(proof: tree.TreeProof) -> Record:
 
 
 def _step_limit(limit: tree.StepLimit) -> Record:
-    multipliers = [[own.tolist() for own in parts] for parts in limit.multipliers]
+    multipliers = [[part.tolist() for part in parts] for parts in limit.multipliers]
     record = {"goal": limit.goal, "weight": limit.weight, "values": limit.values.tolist()}
     return record | {"contact": limit.dual_point.tolist(), "multipliers": multipliers}
 

@@ -51,12 +51,12 @@ class TailMemberBounds(NamedTuple):
     members: list[tuple[int, TailBound]]
 
 
-def _pass_record(own: GridPass) -> dict[str, Any]:
+def _pass_record(grid_pass: GridPass) -> dict[str, Any]:
     return {
-        "offsets": own.offsets.tolist(),
-        "counts": packed(np.concatenate([np.diff(grid.start) for grid in own.grids])),
-        "points": packed(np.concatenate([grid.point for grid in own.grids])),
-    } | ({} if own.values is None else {"values": packed(own.values)})
+        "offsets": grid_pass.offsets.tolist(),
+        "counts": packed(np.concatenate([np.diff(grid.start) for grid in grid_pass.grids])),
+        "points": packed(np.concatenate([grid.point for grid in grid_pass.grids])),
+    } | ({} if grid_pass.values is None else {"values": packed(grid_pass.values)})
 
 
 def guarantee_record(proof: TailGuarantee) -> dict[str, Any]:
@@ -65,20 +65,20 @@ def guarantee_record(proof: TailGuarantee) -> dict[str, Any]:
     return {"kind": "tail", "cases": cases}
 
 
-def _boxes_record(own: ThresholdBound) -> dict[str, Any]:
-    boxes, terms = own.splits[:, :2].astype(np.int64).T.tolist()
-    passes = [{"prices": prices.tolist(), **_pass_record(lower)} for prices, lower in own.passes]
-    return {"boxes": boxes, "terms": terms, "places": own.splits[:, 2].tolist(), "passes": passes}
+def _boxes_record(bound: ThresholdBound) -> dict[str, Any]:
+    boxes, terms = bound.splits[:, :2].astype(np.int64).T.tolist()
+    passes = [{"prices": prices.tolist(), **_pass_record(lower)} for prices, lower in bound.passes]
+    return {"boxes": boxes, "terms": terms, "places": bound.splits[:, 2].tolist(), "passes": passes}
 
 
 def bound_record(proof: TailBound) -> dict[str, Any]:
     """Write the boxes and the passes of each case."""
-    cases = [None if own is None else _boxes_record(own) for own in proof.cases]
+    cases = [None if case is None else _boxes_record(case) for case in proof.cases]
     point = {} if proof.point is None else {"point": proof.point.tolist()}
     return {"kind": "tail", "cases": cases, **point}
 
 
 def members_record(proof: TailMemberBounds) -> dict[str, Any]:
     """Write each member's bound, with the goal that it is of."""
-    members = [{"goal": goal, **bound_record(own)} for goal, own in proof.members]
+    members = [{"goal": goal, **bound_record(bound)} for goal, bound in proof.members]
     return {"kind": "tail members", "members": members}

@@ -33,7 +33,7 @@ def certificate_record(
 
     `shown` are the policies of `best` and of `better`, as the result has them.
     """
-    levels = [_best_level(instance.alone(goal), own) for goal, own in enumerate(alone or (), 1)]
+    levels = [_best_level(instance.alone(goal), level) for goal, level in enumerate(alone or (), 1)]
     return (
         {
             "tolerance": [goal.stated_tolerance for goal in instance.constraints],

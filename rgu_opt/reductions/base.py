@@ -48,7 +48,7 @@ def copied_model(origin: Origin[Model], with_signals: bool = True, **others: Any
     def event(name: str) -> Event:
         return Event(origin.per_entry(lambda m: m.events[name].first), first.events[name].at_start)
 
-    names = [name for name in first.signals if all(name in own.signals for own in models)]
+    names = [name for name in first.signals if all(name in model.signals for model in models)]
     return replace(
         first,
         state_start=origin.state_start,
@@ -62,7 +62,7 @@ def copied_model(origin: Origin[Model], with_signals: bool = True, **others: Any
         scenarios=None,
         signals={name: signal(name) for name in names if with_signals},
         events={name: event(name) for name in first.events},
-        unusable={name: why for own in models for name, why in own.unusable.items()},
+        unusable={name: why for model in models for name, why in model.unusable.items()},
         substep=None if first.substep is None else origin.per_state(lambda model: model.substep),
         spare=None,
         noise=None,

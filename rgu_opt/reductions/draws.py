@@ -15,12 +15,12 @@ from rgu_opt.support.errors import InputError
 
 def numeric_order(law: NoiseLaw) -> Ints | None:
     """Return the places of the draws from the least to the greatest, if all are numbers."""
-    return _numeric_order(law.draws.own)
+    return _numeric_order(law.draws.as_given)
 
 
 def _numeric_order(draws: Sequence[Any]) -> Ints | None:
     try:
-        return np.argsort([float(own) for own in draws], kind="stable")
+        return np.argsort([float(draw) for draw in draws], kind="stable")
     except (TypeError, ValueError):
         return None
 
@@ -33,7 +33,7 @@ def rising_order(draws: Sequence[Any]) -> Ints:
 def draw_order(noise: Noise) -> Ints:
     """List the draws law by law, each in its numeric order if it has one."""
     pairs = zip(noise.laws, noise.start, strict=False)
-    return np.concatenate([first + rising_order(law.draws.own) for law, first in pairs])
+    return np.concatenate([first + rising_order(law.draws.as_given) for law, first in pairs])
 
 
 class EntryPerDraw(Reduction):
@@ -42,8 +42,8 @@ class EntryPerDraw(Reduction):
     purpose = "Draws that have the same outcome are kept apart, as the set is of the noise's law."
 
     def apply(self, model: Model) -> Model:
-        split = {own: _split(own) for own in model.distinct_stages}
-        return model.with_stages([split[own] for own in model.by_period])
+        split = {stage: _split(stage) for stage in model.distinct_stages}
+        return model.with_stages([split[stage] for stage in model.by_period])
 
 
 def _split(model: Model) -> Model:
@@ -64,8 +64,8 @@ def _split(model: Model) -> Model:
     if np.isnan(probability).any():
         raise InputError("this set lies around the noise's law. Give the table a probability.")
     signals = {
-        name: own._replace(values=frozen(own.values[entries])) if own.per_entry else own
-        for name, own in model.signals.items()
+        name: signal._replace(values=frozen(signal.values[entries])) if signal.per_entry else signal
+        for name, signal in model.signals.items()
     }
     return replace(
         model,

@@ -57,24 +57,27 @@ def _alternatives(model: Model, name: str) -> list[str]:
     if not (isinstance(condition, ast.BoolOp) and isinstance(condition.op, ast.Or)):
         return [name]
     parts = (
-        ast.unparse(own) if is_condition(own) else names_in(own)[0] for own in condition.values
+        ast.unparse(value) if is_condition(value) else names_in(value)[0]
+        for value in condition.values
     )
-    return [own for part in parts for own in _alternatives(model, part)]
+    return [alternative for part in parts for alternative in _alternatives(model, part)]
 
 
 def on_arrival(model: Model, name: str) -> Bools:
     """The states in which an event happens by a visit alone."""
-    return np.logical_or.reduce([_on_a_visit(model, own) for own in _alternatives(model, name)])
+    return np.logical_or.reduce([_on_a_visit(model, part) for part in _alternatives(model, name)])
 
 
 def _on_a_visit(model: Model, name: str) -> Bools:
 
-    def marks(own: str) -> Bools:
-        return visit_marks(model, model.renamed_labels.get(own, own))
+    def marks(signal: str) -> Bools:
+        return visit_marks(model, model.renamed_labels.get(signal, signal))
 
     if (condition := _condition(model, name)) is None:
         return marks(name)
-    of_moves = [marks(own) for own in names_in(condition) if _state_marks(model, own) is None]
+    of_moves = [
+        marks(signal) for signal in names_in(condition) if _state_marks(model, signal) is None
+    ]
     # Of the signals of moves, a state says something only if it is terminal and has one.
     return holds(condition, marks) & (np.any(of_moves, axis=0) if of_moves else True)
 
@@ -82,14 +85,14 @@ def _on_a_visit(model: Model, name: str) -> Bools:
 def _on_moves(model: Model, name: str) -> Bools | None:
     """None if it is of states alone."""
 
-    def marks(own: str) -> Bools:
-        return model.entry_signal(own) != 0
+    def marks(signal: str) -> Bools:
+        return model.entry_signal(signal) != 0
 
-    if all(_state_marks(model, own) is not None for own in _names_of(model, name)):
+    if all(_state_marks(model, signal) is not None for signal in _names_of(model, name)):
         return None
     if (condition := _condition(model, name)) is None:
         return marks(name)
-    if any(_state_marks(model, own) is not None for own in names_in(condition)):
+    if any(_state_marks(model, signal) is not None for signal in names_in(condition)):
         raise InputError(
             f"{name!r} needs a signal of states and one of moves at once, and a run's last state "
             "has no move. Join them with or, or give the whole event a signal of its own."
@@ -123,7 +126,7 @@ class Events(Reduction):
         self.shown = True  # False: users' policies leave the copies out
 
     def apply(self, model: Model) -> Model:
-        for name in (own for event in self._names for own in _names_of(model, event)):
+        for name in (signal for event in self._names for signal in _names_of(model, event)):
             if by_name(model.final or {}, name) is not None:
                 raise InputError(
                     f"probability({name}) cannot count a final payment. Put the event in a signal "
@@ -140,16 +143,16 @@ class Events(Reduction):
         happening = {pair: self._on_moves(*pair) for pair in dict.fromkeys(pairs)}
         at_start = self._in_states(stages[0]) * ~stages[0].terminal
         reached = self._reachable(model, happening, at_start)
-        first, own = reached.argmax(axis=0), np.arange(model.state_count)
-        reached[first, own] = False
-        past, state = map(np.concatenate, zip((first, own), np.nonzero(reached), strict=True))
+        first, originals = reached.argmax(axis=0), np.arange(model.state_count)
+        reached[first, originals] = False
+        past, state = map(np.concatenate, zip((first, originals), np.nonzero(reached), strict=True))
         place = np.zeros((2 ** len(self._names), model.state_count), dtype=np.int32)
         place[past, state] = np.arange(len(state))
 
         extra = list(zip(past[model.state_count :], state[model.state_count :], strict=True))
         labels = [self._label(model, *pair) for pair in extra]
         states = model.states.extended(labels) if extra else model.states
-        initial = np.bincount(place[at_start, own], model.initial, len(state))
+        initial = np.bincount(place[at_start, originals], model.initial, len(state))
 
         def flagged(stage: Model, now: Ints) -> Model:
             origin = Origin([stage], np.zeros(len(state), dtype=int), state)
@@ -220,13 +223,15 @@ class Events(Reduction):
     def invert(self, policy: Floats) -> Floats:
         if self.shown:
             return policy
-        parts = np.split(policy, np.cumsum([own.row_count for own in self._stages])[:-1])
+        parts = np.split(policy, np.cumsum([stage.row_count for stage in self._stages])[:-1])
         pairs = zip(parts, self._stages, strict=True)
-        return np.concatenate([part[: own.original.row_count] for part, own in pairs])
+        return np.concatenate([part[: model.original.row_count] for part, model in pairs])
 
     def lift(self, policy: Floats) -> Floats:
         if self.shown:
             return policy
-        parts = np.split(policy, np.cumsum([own.original.row_count for own in self._stages])[:-1])
+        parts = np.split(
+            policy, np.cumsum([stage.original.row_count for stage in self._stages])[:-1]
+        )
         pairs = zip(parts, self._stages, strict=True)
-        return np.concatenate([part[own.origin.rows] for part, own in pairs if own.origin])
+        return np.concatenate([part[model.origin.rows] for part, model in pairs if model.origin])

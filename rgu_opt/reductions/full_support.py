@@ -31,11 +31,11 @@ class FullSupport(Reduction):
         self._wanted = wanted
 
     def apply(self, model: Model) -> Model:
-        wide = {own: self._widened(own) for own in model.distinct_stages}
-        if all(own is widened for own, widened in wide.items()):
+        wide = {stage: self._widened(stage) for stage in model.distinct_stages}
+        if all(model is widened for model, widened in wide.items()):
             return model
         self.purpose = "Actions gain successors that the model does not list, for the set to reach."
-        return model.with_stages([wide[own] for own in model.by_period])
+        return model.with_stages([wide[stage] for stage in model.by_period])
 
     def _widened(self, model: Model) -> Model:
         wanted = np.broadcast_to(self._wanted(model), model.row_count)

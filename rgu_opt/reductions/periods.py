@@ -53,20 +53,22 @@ class Unrolling(Reduction):
         successor = origin.per_entry(lambda stage: stage.successor)
         ends = origin.row_start[origin.state_start[layers]]
         for now, following in enumerate(kept[1:]):
-            own = slice(ends[now], ends[now + 1])
-            successor[own] = layers[now + 1] + np.searchsorted(following, successor[own])
+            entries = slice(ends[now], ends[now + 1])
+            successor[entries] = layers[now + 1] + np.searchsorted(following, successor[entries])
         successor[ends[-3] :] = layers[-2]
 
         initial, names = np.zeros(len(period)), list(model.states)
         initial[: counts[0]] = model.initial[kept[0]]
         pairs = zip(model.period_labels, kept, strict=True)
-        labels = [f"{names[state]} in period {now}" for now, own in pairs for state in own.tolist()]
+        labels = [
+            f"{names[state]} in period {now}" for now, states in pairs for state in states.tolist()
+        ]
         self._stages = stages
         first_rows = offsets(np.array([stage.row_count for stage in stages]))
         self._rows = np.concatenate(
             [
-                first + runs(stage.state_start[own], np.diff(stage.state_start)[own])
-                for first, stage, own in zip(first_rows, stages, kept, strict=False)
+                first + runs(stage.state_start[states], np.diff(stage.state_start)[states])
+                for first, stage, states in zip(first_rows, stages, kept, strict=False)
             ]
         )
         return copied_model(
@@ -90,7 +92,7 @@ class Unrolling(Reduction):
             return whole
         parts = np.split(whole, np.cumsum([stage.row_count for stage in stages])[:-1])
         kept = np.array(
-            [sums(*own) > 0 for own in zip(parts, (s.state_start for s in stages), strict=True)]
+            [sums(*pair) > 0 for pair in zip(parts, (s.state_start for s in stages), strict=True)]
         )
         nearest = nearest_periods(kept & ~np.array([stage.terminal for stage in stages]))
         tables = list(map(as_table, stages, parts))

@@ -23,39 +23,39 @@ class SignalRanges(Reduction):
     purpose = ""
 
     def apply(self, model: Model) -> Model:
-        if not any(own.formulas and own.formulas.signals for own in model.distinct_stages):
+        if not any(stage.formulas and stage.formulas.signals for stage in model.distinct_stages):
             return model
         self.purpose = "A signal that depends on parameters becomes a choice between its ends."
-        split = {own: _split(own) for own in model.distinct_stages}
-        return model.with_stages([split[own] for own in model.by_period])
+        split = {stage: _split(stage) for stage in model.distinct_stages}
+        return model.with_stages([split[stage] for stage in model.by_period])
 
 
 def _split(model: Model) -> Model:
     if (formulas := model.formulas) is None:
         return model
-    varying = {n: own for n, own in formulas.signals.items() if not n.startswith(FLOW)}
+    varying = {n: signal for n, signal in formulas.signals.items() if not n.startswith(FLOW)}
     chance, ranges = formulas.chance.copy(), {}
-    for name, own in varying.items():
-        ranges[name] = ranges_of(own, -np.inf, lambda k: model.name_row(model.entry_row[k]))
+    for name, amounts in varying.items():
+        ranges[name] = ranges_of(amounts, -np.inf, lambda k: model.name_row(model.entry_row[k]))
     wide = {
-        name: are_formulas(own) & (ranges[name][1] > ranges[name][0])
-        for name, own in varying.items()
+        name: are_formulas(amounts) & (ranges[name][1] > ranges[name][0])
+        for name, amounts in varying.items()
     }
     counts, rest = sum(wide.values(), np.zeros(len(chance))), np.ones(len(chance), dtype=object)
     added: dict[
         str, tuple[Any, Any, Any]
     ] = {}  # each signal's entries, their chances and its value
-    for name, own in varying.items():
+    for name, amounts in varying.items():
         entries = np.flatnonzero(wide[name])
         low, high = (end[entries] for end in ranges[name])
-        share = (own[entries] - low) / (counts[entries] * (high - low))
+        share = (amounts[entries] - low) / (counts[entries] * (high - low))
         added[name] = entries, chance[entries] * share, low + counts[entries] * (high - low)
         rest[entries] -= share
     chance[counts > 0] *= rest[counts > 0]
-    source = np.concatenate([np.arange(len(chance)), *(own[0] for own in added.values())])
+    source = np.concatenate([np.arange(len(chance)), *(pair[0] for pair in added.values())])
     order = np.argsort(source, kind="stable")
     row_start = np.searchsorted(source[order], model.row_start)
-    chance = np.concatenate([chance, *(own[1] for own in added.values())])[order]
+    chance = np.concatenate([chance, *(pair[1] for pair in added.values())])[order]
     signals = {}
     for name, signal in model.signals.items():
         values = ranges[name][0] if name in ranges else model.entry_signal(name)

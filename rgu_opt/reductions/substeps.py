@@ -25,21 +25,23 @@ class Substeps(Reduction):
         if model.horizon is None:
             return model
         suffixes = ["", *(f" at substep {step}" for step in range(1, self._repeats))]
-        labels = Labels("period", [now + own for now in model.period_labels for own in suffixes])
-        stages = tuple(own for own in self._stages for _ in suffixes)
+        labels = Labels(
+            "period", [now + suffix for now in model.period_labels for suffix in suffixes]
+        )
+        stages = tuple(stage for stage in self._stages for _ in suffixes)
         return replace(
             model, period=PeriodColumn("period", labels), stages=stages, horizon=len(stages)
         )
 
     def _split(self, policy: Floats, repeats: int) -> list[Floats]:
-        sizes = np.repeat([own.row_count for own in self._stages], repeats)
+        sizes = np.repeat([stage.row_count for stage in self._stages], repeats)
         return np.split(policy, np.cumsum(sizes)[:-1])
 
     def invert(self, policy: Floats) -> Floats:
         firsts = zip(
             self._split(policy, self._repeats)[:: self._repeats], self._stages, strict=True
         )
-        return np.concatenate([np.where(s.between[s.row_state], 1.0, own) for own, s in firsts])
+        return np.concatenate([np.where(s.between[s.row_state], 1.0, part) for part, s in firsts])
 
     def lift(self, policy: Floats) -> Floats:
-        return np.concatenate([np.tile(own, self._repeats) for own in self._split(policy, 1)])
+        return np.concatenate([np.tile(part, self._repeats) for part in self._split(policy, 1)])

@@ -30,13 +30,16 @@ def budget_lines(result: Result, most: int) -> tuple[str, list[BudgetLine]]:
     """Return what is remembered, which may be empty, and a line for each of some states."""
     each = list(result.analysis.occupancies(None))
     visits = np.array(
-        [np.where(np.diff(own.model.state_start) > 1, own.of_state, -1.0) for own in each]
+        [
+            np.where(np.diff(occupancy.model.state_start) > 1, occupancy.of_state, -1.0)
+            for occupancy in each
+        ]
     )
     busiest = np.sort(np.argsort(-visits, axis=None, kind="stable")[:most])
-    places = [divmod(own, visits.shape[1]) for own in busiest.tolist() if visits.flat[own] >= 0]
+    places = [divmod(cell, visits.shape[1]) for cell in busiest.tolist() if visits.flat[cell] >= 0]
     if isinstance(policy := result.policy, TailPolicy):
         stated, lines = result.instance.specification.model, []
-        for step, state in (own for own in places if visits[own] > 0):
+        for step, state in (place for place in places if visits[place] > 0):
             budgets, shares = choices_by_budget(policy, step, state)
             label = (model := each[step].model).states[state]
             if stated.horizon is not None:
@@ -51,10 +54,13 @@ def budget_lines(result: Result, most: int) -> tuple[str, list[BudgetLine]]:
     for _, state in places:
         first, end = nodes.start[state : state + 2]
         order = np.argsort(levels[first:end], kind="stable")
-        own = shares[nodes.row_start[first] : nodes.row_start[end]].reshape(end - first, -1)
+        of_state = shares[nodes.row_start[first] : nodes.row_start[end]].reshape(end - first, -1)
         lines.append(
             BudgetLine(
-                model.states[state], levels[first:end][order], _actions(model, state), own[order]
+                model.states[state],
+                levels[first:end][order],
+                _actions(model, state),
+                of_state[order],
             )
         )
     return name, lines

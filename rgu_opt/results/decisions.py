@@ -36,23 +36,25 @@ class Section(NamedTuple):
 def decisions(policy: Policy, state: int) -> str:
     """Periods in a row with the same action are joined."""
     played = [
-        (own.period, label_of(own.choice(state)))
-        for own in stages_of(policy)
-        if not own.model.terminal[state]
+        (stage.period, label_of(stage.choice(state)))
+        for stage in stages_of(policy)
+        if not stage.model.terminal[state]
     ]
     if played and played[0][0] == "":
         return played[0][1]
-    spells = [(list(own), text) for text, own in itertools.groupby(played, lambda pair: pair[1])]
+    spells = [
+        (list(spell), text) for text, spell in itertools.groupby(played, lambda pair: pair[1])
+    ]
     texts = [
-        f"{own[0][0]}{f' to {own[-1][0]}' * (len(own) > 1)}: {text}"
-        for own, text in spells[:_SPELLS_SHOWN]
+        f"{spell[0][0]}{f' to {spell[-1][0]}' * (len(spell) > 1)}: {text}"
+        for spell, text in spells[:_SPELLS_SHOWN]
     ]
     return "; ".join(texts) + "; ..." * (len(spells) > _SPELLS_SHOWN)
 
 
 def deciding_states(result: Result) -> Ints:
     stages = dict.fromkeys(result.instance.formulation.policy_model.by_period)
-    return np.flatnonzero(np.any([own.deciding for own in stages], axis=0))
+    return np.flatnonzero(np.any([stage.deciding for stage in stages], axis=0))
 
 
 def most_visited(result: Result, most: int) -> Ints:
@@ -73,10 +75,10 @@ def grid_axes(
     """
     assert result.policy is not None
     stages, model = stages_of(result.policy), result.instance.specification.model
-    fields = {name: distinct_in_dicts(own) for name, own in model.states.fields.items()}
-    fields = {name: own for name, own in fields.items() if len(set(own) - {None}) > 1}
+    fields = {name: distinct_in_dicts(field) for name, field in model.states.fields.items()}
+    fields = {name: field for name, field in fields.items() if len(set(field) - {None}) > 1}
     state, period = (unused_name(name, model.states.fields) for name in ("state", "period"))
-    counts = {name: len(set(own)) for name, own in fields.items()}
+    counts = {name: len(set(field)) for name, field in fields.items()}
     counts |= {period: len(stages)} if len(stages) > 1 else {}
     widest = sorted(counts, key=lambda name: -counts[name])
     axes = list(map(str, given)) or [
@@ -156,10 +158,16 @@ def _grid(result: Result) -> Iterator[Section]:
 def _by_action(result: Result) -> Section:
     model = result.instance.specification.model
     time: Floats = np.zeros(len(model.actions))
-    for own in result.analysis.occupancies(None):
-        counted = own.model.deciding if own.endless is None else own.model.deciding & ~own.endless
+    for occupancy in result.analysis.occupancies(None):
+        counted = (
+            occupancy.model.deciding
+            if occupancy.endless is None
+            else occupancy.model.deciding & ~occupancy.endless
+        )
         time += np.bincount(
-            own.model.row_action, own.of_row * counted[own.model.row_state], len(time)
+            occupancy.model.row_action,
+            occupancy.of_row * counted[occupancy.model.row_state],
+            len(time),
         )
     shares = time / (time.sum() or 1)
     shown = [
@@ -206,7 +214,7 @@ def _by_budget(result: Result, most: int) -> Section:
         ]
         rows.append((state, f"{budgets[0]:.4g} to {budgets[-1]:.4g}", "; ".join(texts)))
     caption = f"The policy remembers {name or NO_MEMORY}. These states are among the most visited."
-    return Section(caption, rows if name else [own[::2] for own in rows])
+    return Section(caption, rows if name else [row[::2] for row in rows])
 
 
 def _rule(result: Result, most: int) -> Section:
@@ -219,9 +227,11 @@ def _rule(result: Result, most: int) -> Section:
         )
         if result.outcome.members is not None:
             lines.sort(
-                key=lambda own: ([*order, own[-1]].index(own[-1]), sign * own[len(parameters)])
+                key=lambda line: ([*order, line[-1]].index(line[-1]), sign * line[len(parameters)])
             )
-        chosen = ", ".join(f"{name} = {label_of(own)}" for name, own in parameters.items())
+        chosen = ", ".join(
+            f"{name} = {label_of(parameter)}" for name, parameter in parameters.items()
+        )
         caption, blank = f"The rule has {chosen}. The family's members, best first.", "None"
     if len(lines) > most:
         caption += f" These are the first {most} of {len(lines):,} lines."
@@ -231,7 +241,7 @@ def _rule(result: Result, most: int) -> Section:
             blank if cell is None else f"{cell:.7g}" if isinstance(cell, float) else label_of(cell)
         )
 
-    rows = [tuple(map(text, own)) for own in lines[:most]]
+    rows = [tuple(map(text, line)) for line in lines[:most]]
     return Section(caption, [tuple(columns), *rows], len(lines) <= most or parameters is not None)
 
 
@@ -254,7 +264,7 @@ def _by_state(result: Result, others: dict[str, Policy] | None, most: int) -> li
     rows = [
         (
             model.states[state] + f" ({NEVER_REACHED})" * (not reached[state]),
-            *(decisions(own, state) for own in policies.values()),
+            *(decisions(policy, state) for policy in policies.values()),
         )
         for state in states.tolist()
     ]

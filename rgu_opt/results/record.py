@@ -34,7 +34,7 @@ def result_record(result: Result) -> dict[str, Any]:
     return {
         "format": FORMAT,
         **{name: getattr(result, name) for name in (*numbers, *of_class)},
-        "constraints": [asdict(own) for own in result.constraints_with_best_cases],
+        "constraints": [asdict(case) for case in result.constraints_with_best_cases],
         "bound_from_solver": result.bound_from_solver,
         "better": None
         if better is None
@@ -63,5 +63,5 @@ def _in_all_states(result: Result) -> dict[str, Any]:
     """Of a streamed model: the likeliest action of each state, period after period."""
     if not result.decisions or (kept := result.instance.specification.kept) is None:
         return {}
-    played = np.concatenate([own.action for own in result.decisions])
+    played = np.concatenate([decision.action for decision in result.decisions])
     return {"all_states": {"actions": kept.whole.by_state.actions.texts, "played": played}}

@@ -117,7 +117,7 @@ class Result:
 
     def or_better(self, other: Result) -> Result:
         """This result, or its bound with the other's policy if that is feasible and better."""
-        found, own = other.outcome.best, self.outcome.best
+        found, best = other.outcome.best, self.outcome.best
         if found is None or other.status not in ("optimal", "feasible"):
             return self
         if other.instance.model is not self.instance.model and self.instance.class_settings:
@@ -126,7 +126,7 @@ class Result:
             return self
         if self.instance.first_outside(found.policy) is not None:
             return self
-        if own is not None and self._feasible and own.scores[0].high <= found.scores[0].high:
+        if best is not None and self._feasible and best.scores[0].high <= found.scores[0].high:
             return self
         outcome = replace(self.outcome, best=found, analysis=other.analysis, optimising=True)
         outcome = replace(outcome, prices=None, alone=None, better=None)
@@ -176,7 +176,7 @@ class Result:
     @cached_property
     def constraints_with_best_cases(self) -> list[ConstraintResult]:
         places = enumerate(self.constraints, 1)
-        return [replace(own, best_case=self.best_case_level(place)) for place, own in places]
+        return [replace(result, best_case=self.best_case_level(place)) for place, result in places]
 
     @cached_property
     def constraints(self) -> list[ConstraintResult]:
@@ -240,17 +240,21 @@ class Result:
         formulas = instance.specification.model.formulas
         has_twins = formulas and formulas.signals and (instance.tails or not instance.by_period)
         if instance.model_names is not None or has_twins:
-            pairs = [pooled(own, best) for own in occupancies]
-            occupancies, best = [own for own, _ in pairs], pairs[0][1]
+            pairs = [pooled(occupancy, best) for occupancy in occupancies]
+            occupancies, best = [occupancy for occupancy, _ in pairs], pairs[0][1]
         return moved_transitions(occupancies, periods, best, bool(instance.by_period))
 
     def time_in_states(self, goal: int | None) -> Floats:
         """The occupancy of the user's states, over all periods. Endless visits count as none."""
         total = np.zeros(self.instance.specification.model.state_count)
-        for own in self.analysis.occupancies(goal):
-            visits = own.of_state if own.endless is None else own.of_state * ~own.endless
-            visits = visits * own.model.period_weights
-            total += np.bincount(own.model.original_state, visits, len(total))
+        for occupancy in self.analysis.occupancies(goal):
+            visits = (
+                occupancy.of_state
+                if occupancy.endless is None
+                else occupancy.of_state * ~occupancy.endless
+            )
+            visits = visits * occupancy.model.period_weights
+            total += np.bincount(occupancy.model.original_state, visits, len(total))
         return total
 
     @cached_property
@@ -260,9 +264,11 @@ class Result:
         if self.policy is None or model.criterion.unit_mass:
             return None
         for goal in (None, 0):
-            (own,) = self.analysis.occupancies(goal)
-            used = spread(own.policy > 0, model.row_start) & (own.kernel.probability > 0)
-            edges = model.entry_state[used], own.kernel.successor[used]
+            (occupancy,) = self.analysis.occupancies(goal)
+            used = spread(occupancy.policy > 0, model.row_start) & (
+                occupancy.kernel.probability > 0
+            )
+            edges = model.entry_state[used], occupancy.kernel.successor[used]
             idle = recurrent_states(strong_components(*edges, model.state_count), *edges)
             idle &= reached_from(model.initial > 0, *edges) & model.deciding
             if idle.any():
@@ -290,7 +296,10 @@ class Result:
         if (kept := self.instance.specification.kept) is None or self.policy is None:
             return []
         pairs = zip(self.outcome.elsewhere, tables_of(self.policy), strict=False)
-        return [own.overridden(kept.states, table[: len(kept.states)]) for own, table in pairs]
+        return [
+            decisions.overridden(kept.states, table[: len(kept.states)])
+            for decisions, table in pairs
+        ]
 
     @cached_property
     def public_policy(self) -> Any:

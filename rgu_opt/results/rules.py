@@ -42,12 +42,15 @@ def _with(columns: Columns, name: str, cells: list[Any]) -> Columns:
 
 
 def _named(fields: StateFields, names: list[str], states: Ints) -> Columns:
-    return {name: [fields.value(name, own) for own in states] for name in names}
+    return {name: [fields.value(name, state) for state in states] for name in names}
 
 
 def _sorted(columns: Columns, keys: int) -> Columns:
     def key(line: tuple[Any, ...]) -> list[tuple[Any, ...]]:
-        return [(0, own) if isinstance(own, int | float) else (1, str(own)) for own in line[:keys]]
+        return [
+            (0, value) if isinstance(value, int | float) else (1, str(value))
+            for value in line[:keys]
+        ]
 
     lines = sorted(zip(*columns.values(), strict=True), key=key)
     return {name: [line[place] for line in lines] for place, name in enumerate(columns)}
@@ -82,14 +85,15 @@ def _thresholds(result: Result, fields: StateFields, policy: Floats) -> tuple[st
         columns = _with(columns, "type", kinds[firsts].tolist())
     if past.any():
         events = list(enumerate(model.events))
-        met = [", ".join(name for bit, name in events if own >> bit & 1) for own in past[firsts]]
+        met = [", ".join(name for bit, name in events if bits >> bit & 1) for bits in past[firsts]]
         columns = _with(columns, "after", met)
     keys, word = len(columns), "from" if signs[along] > 0 else "up to"
     for rank in sorted({*ranks.tolist(), 1} - {0})[: len(space.settings["order"]) - 1]:
         lines, first = np.unique(line[ranks >= rank], return_index=True)
         found = dict(zip(lines.tolist(), states[ranks >= rank][first].tolist(), strict=True))
         cells = [
-            fields.value(along, found[own]) if own in found else None for own in range(len(firsts))
+            fields.value(along, found[line]) if line in found else None
+            for line in range(len(firsts))
         ]
         columns[f"{space.settings['order'][rank]} {word} {along}"] = cells
     lowest = space.settings["order"][0]
@@ -101,7 +105,7 @@ def _members(result: Result) -> Columns:
     instance, levels = result.instance, result.outcome.members
     grid = instance.space.settings["parameters"]
     members = combinations(grid)
-    columns: Columns = {name: [own[name] for own in members] for name in grid}
+    columns: Columns = {name: [member[name] for member in members] for name in grid}
     if levels is None:
         return columns
     limits = np.array([goal.allowed for goal in instance.constraints])

@@ -35,7 +35,7 @@ def stored_result(instance: Instance, scored: Outcome, policy: Any, data: dict[s
         )
     for name in (*_CLAIMS, "unrestricted_bound", "price_of_simplicity"):
         setattr(result, name, data.get(name))
-    names = [own.name for own in fields(ConstraintResult)]
+    names = [field.name for field in fields(ConstraintResult)]
     rows = [
         ConstraintResult(**{name: row.get(name) for name in names}) for row in data["constraints"]
     ]

@@ -179,13 +179,13 @@ def _tail_notes(result: Result) -> Iterator[str]:
     instance, stated = result.instance, result.instance.specification
     for atom in (
         a
-        for own in (stated.objective, *(c.expression for c in stated.constraints))
-        for a in atoms_of(own)
+        for term in (stated.objective, *(c.expression for c in stated.constraints))
+        for a in atoms_of(term)
     ):
         inner = (
             atoms_of(atom.arguments[0]) if atom.text.startswith(("pos(", "square(", "abs(")) else ()
         )
-        if any(own.measure == "total" for own in inner):
+        if any(atom.measure == "total" for atom in inner):
             yield (
                 f"{atom.text} is of the expected total, and does not see how runs differ. For the "
                 "expected amount by which a run's own total passes x, write excess(total(...), x)."
@@ -350,8 +350,8 @@ def constraint_notes(result: Result) -> Iterator[str]:
 
 def _policy_table(result: Result) -> str:
     sections = (
-        filter(None, (textwrap.fill(own.caption, 96), text_table(own.rows)))
-        for own in policy_sections(result)
+        filter(None, (textwrap.fill(section.caption, 96), text_table(section.rows)))
+        for section in policy_sections(result)
     )
     return "\n\n".join(map("\n".join, sections))
 

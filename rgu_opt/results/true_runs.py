@@ -48,9 +48,11 @@ def true_run(
         after, paid = truth.period(state, action, period, random, draw)
         period += 1
         if model.final and (period == model.horizon or truth.has_ended(after)):
-            around = [(model.states.find(own), share) for own, share in axes.neighbours(after)]
+            around = [
+                (model.states.find(neighbour), share) for neighbour, share in axes.neighbours(after)
+            ]
             for name, values in model.final.items():
-                last = sum(share * values[own] for own, share in around if own is not None)
+                last = sum(share * values[state] for state, share in around if state is not None)
                 paid[name] = paid.get(name, 0.0) + model.discount * last
         yield TruePeriod(state, action, after, paid)
         state = after
@@ -61,8 +63,8 @@ def true_totals(
 ) -> tuple[dict[str, float], int]:
     """Return the discounted totals of one run of at most so many periods, and its length."""
     totals, length = dict[str, float](), 0
-    for length, own in enumerate(true_run(model, agent, iter([None] * periods), random), 1):
-        for name, paid in own.signals.items():
+    for length, period in enumerate(true_run(model, agent, iter([None] * periods), random), 1):
+        for name, paid in period.signals.items():
             totals[name] = totals.get(name, 0.0) + model.discount ** (length - 1) * paid
     return totals, length
 
@@ -74,7 +76,7 @@ def grid_note(result: Result) -> str | None:
         return None
     if result not in _notes:
         sizes = " and ".join(
-            f"{len(own):,} points of {name}" for name, own in model.grid.axes.points.items()
+            f"{len(point):,} points of {name}" for name, point in model.grid.axes.points.items()
         )
         _notes[result] = f"The proof is of the model on {sizes}, and not of the continuous one."
         if isinstance(result.policy, Policy):
@@ -87,12 +89,15 @@ def _estimates(result: Result, model: Model) -> str:
     stated, criterion = result.instance.specification, result.instance.model.criterion
     goals = (
         stated.objective,
-        *(own.expression + (own.denominator or 0) for own in stated.constraints),
+        *(
+            constraint.expression + (constraint.denominator or 0)
+            for constraint in stated.constraints
+        ),
     )
     atoms = {
         a.text: a
-        for own in goals
-        for a in atoms_of(own)
+        for goal in goals
+        for a in atoms_of(goal)
         if a.measure in ("total", "mean") and not a.discount
     }
     periods = model.horizon or min(criterion.steps_to_simulate(1e-3), _LONGEST)
@@ -103,7 +108,7 @@ def _estimates(result: Result, model: Model) -> str:
         steps += length + 1
     weight, parts = math.fsum(model.discount ** np.arange(periods)), []
     for text, atom in atoms.items():
-        levels = np.array([by_name(own, atom.arguments[0]) or 0.0 for own in runs]) / weight ** (
+        levels = np.array([by_name(run, atom.arguments[0]) or 0.0 for run in runs]) / weight ** (
             atom.measure == "mean"
         )
         parts.append(

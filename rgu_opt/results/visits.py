@@ -23,10 +23,12 @@ def _objects(items: Any) -> Any:
 
 
 def _parts(result: Result, goal: int | None) -> Iterator[pd.DataFrame]:
-    for own in result.analysis.occupancies(goal):
-        model, visits = own.model, own.of_row
-        if own.endless is not None:
-            visits = np.where(own.endless[model.row_state] & (own.policy > 0), np.inf, visits)
+    for occupancy in result.analysis.occupancies(goal):
+        model, visits = occupancy.model, occupancy.of_row
+        if occupancy.endless is not None:
+            visits = np.where(
+                occupancy.endless[model.row_state] & (occupancy.policy > 0), np.inf, visits
+            )
         weights = model.period_weights[model.row_state]
         visits = np.where(weights > 0, visits, 0.0) * weights
         columns = {"state": model.original_state[model.row_state], "action": model.row_action}
@@ -45,15 +47,15 @@ def occupancy_frame(result: Result, goal: int | None) -> pd.DataFrame:
     frame = frame.groupby(list(frame.columns[:-1]), as_index=False).sum()
     state = frame["state"].to_numpy()
     named = {
-        "state": model.states.own,
-        "action": model.actions.own,
+        "state": model.states.as_given,
+        "action": model.actions.as_given,
         "period": list(map(period_key, model.period_labels)),
     }
     frame = frame.assign(
-        **{name: _objects(own)[frame[name]] for name, own in named.items() if name in frame}
+        **{name: _objects(labels)[frame[name]] for name, labels in named.items() if name in frame}
     )
-    for name, own in model.states.fields.items():
-        frame[unused_name(name, frame)] = _objects(own)[state]
+    for name, field in model.states.fields.items():
+        frame[unused_name(name, frame)] = _objects(field)[state]
     return frame.infer_objects()
 
 
@@ -83,8 +85,8 @@ def stretches(
     instance, best = result.instance, result.outcome.best
     assert best is not None
     if instance.by_period:
-        for own in islice(result.analysis.occupancies(goal), horizon):
-            yield own.model, own.policy, own.kernel, 1
+        for occupancy in islice(result.analysis.occupancies(goal), horizon):
+            yield occupancy.model, occupancy.policy, occupancy.kernel, 1
     else:
         model, policy = instance.model, instance.lifted(instance.inverted(best.policy))
         kernel = model.nominal_kernel if goal is None else best.scores[goal].kernel

@@ -43,7 +43,9 @@ class AffineKernel(AmbiguitySet):
             raise InputError(f"radius is negative ({self.radius}). Write 0 or more.")
 
     def _nature(self, model: Model) -> AffineNature:
-        directions = model.sparse_per_entry(lambda own: sparse.csr_array(self._checked(own)), 0.0)
+        directions = model.sparse_per_entry(
+            lambda model: sparse.csr_array(self._checked(model)), 0.0
+        )
         region = self._region(count := directions.shape[0])
         named = isinstance(self.directions, list | tuple) and isinstance(self.directions[0], str)
         names = Labels(

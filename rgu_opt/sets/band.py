@@ -33,7 +33,7 @@ class Band(SetOfLaws):
     upper: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
-        bounds = [own for own in (self.lower, self.upper) if own is not None]
+        bounds = [bound for bound in (self.lower, self.upper) if bound is not None]
         if len(bounds) != (2 if self.radius is None else 0):
             raise InputError("give a Band either a radius, or both lower and upper.")
         if self.radius is not None and checks.number(self.radius, "radius") < 0:
@@ -42,7 +42,7 @@ class Band(SetOfLaws):
     def _bounds(self, law: NoiseLaw, center: Floats) -> tuple[Floats, Floats]:
         if self.radius is not None:
             return center.cumsum() - self.radius, center.cumsum() + self.radius
-        lower, upper = (checks.float_array(own, "a band") for own in (self.lower, self.upper))
+        lower, upper = (checks.float_array(bound, "a band") for bound in (self.lower, self.upper))
         if not lower.shape == upper.shape == center.shape or not np.isfinite([lower, upper]).all():
             raise InputError(
                 f"the band needs {len(center)} numbers in lower and in upper: one for each value "
@@ -61,7 +61,7 @@ class Band(SetOfLaws):
         if "probability" not in masses:
             raise InputError("a band lies around the noise's law. Give the table a probability.")
         center = masses["probability"][order]
-        lower, upper = (np.r_[own[:-1].clip(0, 1), 1.0] for own in self._bounds(law, center))
+        lower, upper = (np.r_[bound[:-1].clip(0, 1), 1.0] for bound in self._bounds(law, center))
         lower, upper = np.maximum.accumulate(lower), np.minimum.accumulate(upper[::-1])[::-1]
         if (bad := first_true(lower > upper)) is not None:
             raise InputError(

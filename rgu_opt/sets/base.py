@@ -151,7 +151,7 @@ def forms_of(ambiguity: AmbiguitySet, model: Model) -> Callable[[int], ConeForm]
     """A copied state has the constraints of its original, by whose labels they are written."""
     if (origin := model.origin) is None:
         return ambiguity._forms(model)
-    forms = [functools.cache(forms_of(ambiguity, own)) for own in origin.models]
+    forms = [functools.cache(forms_of(ambiguity, model)) for model in origin.models]
     return lambda state: forms[origin.part[state]](int(origin.state[state]))
 
 

@@ -21,7 +21,7 @@ from rgu_opt.sets.laws import band_nature, row_laws
 
 def can_choose_by_law(sets: Sequence[AmbiguitySet | None], noise: Noise) -> bool:
     """Say whether `ByLaw` takes these sets: bands, or balls of one kind."""
-    kinds = {type(own) for own in sets if own is not None}
+    kinds = {type(ambiguity) for ambiguity in sets if ambiguity is not None}
     return len(kinds) == 1 and (
         noise.share is None if Band in kinds else issubclass(kinds.pop(), Ball)
     )
@@ -35,7 +35,7 @@ class ByLaw(AmbiguitySet):
 
     @property
     def _first(self) -> Any:
-        return next(own for own in self.sets if own is not None)
+        return next(ambiguity for ambiguity in self.sets if ambiguity is not None)
 
     def _listing(self, every: bool) -> Reduction:
         return EntryPerDraw() if isinstance(self._first, Band) else super()._listing(every)
@@ -43,8 +43,8 @@ class ByLaw(AmbiguitySet):
     def _nature(self, model: Model) -> Nature:
         if isinstance(self._first, Band):
             return band_nature(model, self.sets)
-        by_law = np.array([*(getattr(own, "radius", 0.0) for own in self.sets), 0.0])
-        radii = RowRadii(lambda own: by_law[row_laws(own)])
+        by_law = np.array([*(getattr(ambiguity, "radius", 0.0) for ambiguity in self.sets), 0.0])
+        radii = RowRadii(lambda model: by_law[row_laws(model)])
         return replace(self._first, radius=radii, rectangular="sa")._nature(model)
 
     def _settings(self) -> dict[str, Any]:

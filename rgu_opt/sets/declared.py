@@ -63,8 +63,8 @@ class Probabilities:
 
     def __getitem__(self, key: Any) -> Any:
         if not isinstance(key, tuple):
-            own = self._entries.of_action(key)
-            return self.vector[own.start : own.stop]
+            entries = self._entries.of_action(key)
+            return self.vector[entries.start : entries.stop]
         first, *others = (self.vector[place] for place in self._entries.find(key))
         return sum(others, first)
 

@@ -15,10 +15,10 @@ class Entries:
 
     def __init__(self, model: Model, state: int) -> None:
         self._model, self._state = model, state
-        own = model.entries_of(state)
-        self.size = own.stop - own.start
+        entries = model.entries_of(state)
+        self.size = entries.stop - entries.start
         self.places: dict[Key, list[int]] = defaultdict(list)
-        rows, successors = model.entry_row[own].tolist(), model.successor[own].tolist()
+        rows, successors = model.entry_row[entries].tolist(), model.successor[entries].tolist()
         for place, (row, successor) in enumerate(zip(rows, successors, strict=True)):
             self.places[model.action_of(row), model.states[successor]].append(place)
 

@@ -116,9 +116,10 @@ def _check_weights(weights: Floats, model: Model, coupled: bool) -> None:
     groups = model.entry_start if coupled else model.row_start
     uneven = maxima(weights, groups) > LARGEST_WEIGHT_RATIO * minima(weights, groups)
     if (group := first_true(uneven)) is not None:
-        own = weights[groups[group] : groups[group + 1]]
+        group_weights = weights[groups[group] : groups[group + 1]]
         raise InputError(
-            f"{_name_entry(model, groups[group] + own.argmax())} has the weight {own.max():g}, and "
-            f"shares its radius with one of {own.min():g}. Keep them within a factor of "
+            f"{_name_entry(model, groups[group] + group_weights.argmax())} has the weight "
+            f"{group_weights.max():g}, and "
+            f"shares its radius with one of {group_weights.min():g}. Keep them within a factor of "
             f"{LARGEST_WEIGHT_RATIO:g}. To fix a probability, intersect with a Polyhedron."
         )

@@ -64,13 +64,13 @@ def user_models(model: Model) -> list[Model]:
     """List the models that this one's states are copies of, or else its own periods' models."""
     if model.origin is None:
         return [model]
-    return [own for source in model.origin.models for own in user_models(source)]
+    return [stated for source in model.origin.models for stated in user_models(source)]
 
 
 def noise_of(model: Model) -> Noise:
     """Return the model's noise, with each law as the periods that use it have it."""
-    noises = [own.noise for each in user_models(model) for own in each.stages or [each]]
-    if noises[0] is None or any(own is None for own in noises):
+    noises = [stage.noise for each in user_models(model) for stage in each.stages or [each]]
+    if noises[0] is None or any(noise is None for noise in noises):
         raise InputError(
             f"{model.original.source or 'the model'} has no noise that states share. Give "
             "from_dynamics a noise, or name the table's column of draws: "
@@ -78,7 +78,7 @@ def noise_of(model: Model) -> Noise:
         )
     first, masses = noises[0], {}
     for name in first.masses:
-        each = np.array([own.masses[name] for own in noises if own is not None])
+        each = np.array([noise.masses[name] for noise in noises if noise is not None])
         masses[name] = each[np.isnan(each).argmin(axis=0), np.arange(each.shape[1])]
         if (apart := np.nan_to_num(np.abs(each - masses[name])).max(axis=0)).max() > 1e-6:
             draw = joined_draws(first.laws)[apart.argmax()]
@@ -93,7 +93,7 @@ def noise_of(model: Model) -> Noise:
 def law_region(around: AmbiguitySet, noise: Noise, place: int) -> LawRegion | None:
     """Bind a set to one of the noise's laws. Return None if that law cannot change."""
     law, masses = noise.laws[place], noise.masses_of(place)
-    if any(np.isnan(own).any() for own in masses.values()):  # no period has it
+    if any(np.isnan(mass).any() for mass in masses.values()):  # no period has it
         return None
     if isinstance(around, SetOfLaws):
         part, order = around._region_of(law, masses), numeric_order(law)
@@ -122,11 +122,11 @@ def row_laws(model: Model) -> Ints:
 
 def check_entry_per_draw(model: Model) -> None:
     """Refuse a model that has not been through `EntryPerDraw`, as in a combination of sets."""
-    for own in user_models(model):
-        if (noise := own.noise) is not None:
+    for stated in user_models(model):
+        if (noise := stated.noise) is not None:
             first = np.repeat(noise.start[:-1], np.diff(noise.start))
             place = (np.argsort(draw_order(noise)) - first)[noise.draw]
-            if (own.row_start[own.entry_row[noise.entry]] + place != noise.entry).any():
+            if (stated.row_start[stated.entry_row[noise.entry]] + place != noise.entry).any():
                 raise InputError(
                     "a set of the noise's law cannot be combined with other sets, or split by "
                     "state. Use it alone."
@@ -140,10 +140,10 @@ def band_nature(model: Model, sets: Sequence[AmbiguitySet | None]) -> BandNature
     for place, around in enumerate(sets):
         found = None if around is None else law_region(around, noise, place)
         if found is not None and found.part.ball == BAND:
-            first[place] = sum(len(own.center) for own in parts)
+            first[place] = sum(len(part.center) for part in parts)
             parts.append(found.part)
-    lower, upper = (np.concatenate([[], *(own[k] for own in parts)]) for k in (1, 2))
-    cumulative = np.concatenate([[], *(own.center.cumsum() for own in parts)])
+    lower, upper = (np.concatenate([[], *(part[k] for part in parts)]) for k in (1, 2))
+    cumulative = np.concatenate([[], *(part.center.cumsum() for part in parts)])
     inside = np.allclose(cumulative, cumulative.clip(lower, upper), 0, 4 * EPSILON)
     bands = Bands(frozen(first[row_laws(model)]), frozen(lower), frozen(upper))
     return BandNature(model, bands, inside)
@@ -153,7 +153,7 @@ def _model_of_one_draw(draws: Labels, given: dict[str, Floats]) -> Model:
     """Its states are the draws, and its first row is their law. So any set on it is one of laws."""
     count = len(draws)
     row_start = offsets(np.r_[count, np.ones(count - 1, dtype=np.int64)])
-    masses = {name: np.r_[own, np.ones(count - 1)] for name, own in given.items()}
+    masses = {name: np.r_[values, np.ones(count - 1)] for name, values in given.items()}
     lower = upper = None
     if "lower" in masses:
         lower, upper = checked_bounds(

@@ -99,7 +99,9 @@ class Models(AmbiguitySet):
                 "one to each model."
             )
         pairs = zip(given, names, strict=True)
-        weights = np.array([checks.number(own, f"that of model {name!r}") for own, name in pairs])
+        weights = np.array(
+            [checks.number(weight, f"that of model {name!r}") for weight, name in pairs]
+        )
         if (bad := first_true(weights < 0)) is not None:
             raise InputError(f"model {names[bad]!r} has {weights[bad]:g}. Write 0 or more.")
         if not weights.any():
@@ -133,9 +135,9 @@ def scenario_names(model: Model, subject: str) -> Labels:
 def scenario_kernels(model: Model) -> Any:
     """Sparse, (scenarios, entries)."""
 
-    def kernels(own: Model) -> Any:
-        own.check_rows_in_every_scenario()
-        assert own.scenarios is not None
-        return own.scenarios.by_name(own.entry_start[:-1][own.terminal])
+    def kernels(model: Model) -> Any:
+        model.check_rows_in_every_scenario()
+        assert model.scenarios is not None
+        return model.scenarios.by_name(model.entry_start[:-1][model.terminal])
 
     return model.sparse_per_entry(kernels, 1.0)

@@ -64,7 +64,7 @@ class AroundObservations(Shared):
     def _sets_for(self, noise: Noise) -> Sequence[AmbiguitySet | None]:
         known = list(zip(self.observed, (self.around, *self.others), strict=True))
         found = [
-            next((own for seen, own in known if seen.is_of(noise, place)), None)
+            next((ambiguity for seen, ambiguity in known if seen.is_of(noise, place)), None)
             for place in range(len(noise.laws))
         ]
         if len(known) == len(found) == 1 and found[0] is None:
@@ -79,7 +79,8 @@ class AroundObservations(Shared):
         if not any(found):
             raise InputError(f"this set bounds a noise that the model lacks. {_SAME_EMPIRICAL}")
         if any(
-            own is None and law.observations for own, law in zip(found, noise.laws, strict=True)
+            counts is None and law.observations
+            for counts, law in zip(found, noise.laws, strict=True)
         ):
             raise InputError(
                 "the model uses other observations too, which this set does not cover. Use "
@@ -101,16 +102,16 @@ class AroundObservations(Shared):
 def observed_laws(model: Model) -> list[ObservedLaw]:
     """List the model's laws that are an `Empirical`."""
     laws = model.noise.laws if model.noise else ()
-    if not any(own.observations for own in laws):
+    if not any(law.observations for law in laws):
         raise InputError(
             "the model uses no observations. Give from_dynamics an Empirical as its noise, or a "
             "function that returns one."
         )
     noise = noise_of(model)
     return [
-        ObservedLaw(own, noise.masses_of(place)["probability"])
-        for place, own in enumerate(laws)
-        if own.observations
+        ObservedLaw(law, noise.masses_of(place)["probability"])
+        for place, law in enumerate(laws)
+        if law.observations
     ]
 
 
@@ -120,8 +121,8 @@ def confidence_set(observed: Sequence[ObservedLaw], level: float, kind: SetKind 
     if kind is not None:
         checks.check_choice("set", kind, ("band", "likelihood", "interval", "l1"))
     exact = kind != "likelihood"
-    first, *others = (_set_around(own, risk / len(observed) ** exact, kind) for own in observed)
-    count, laws = sum(own.law.observations or 0 for own in observed), "law" + "s" * bool(others)
+    first, *others = (_set_around(law, risk / len(observed) ** exact, kind) for law in observed)
+    count, laws = sum(law.law.observations or 0 for law in observed), "law" + "s" * bool(others)
     promise = (
         f"the set holds the true {laws} at {100 * level:g}% confidence"
         if exact

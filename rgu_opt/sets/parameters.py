@@ -36,7 +36,9 @@ class Parameters(AmbiguitySet):
 
     def _leaves_alone(self, model: Model) -> bool:
         """Copies of a few of the model's states need not meet a parameter."""
-        is_part = model.origin is not None and any(own.formulas for own in model.origin.models)
+        is_part = model.origin is not None and any(
+            source.formulas for source in model.origin.models
+        )
         return is_part and not are_formulas(_chances(model)).any()
 
     def _settings(self) -> dict[str, Any]:

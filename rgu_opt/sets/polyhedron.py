@@ -140,8 +140,8 @@ def rows_of(form: ConeForm, entries: Entries) -> Iterator[Row]:
     for line, (equal, limit) in enumerate(
         zip(form.equalities, form.constant.tolist(), strict=True)
     ):
-        own = slice(*matrix.indptr[line : line + 2])
-        cells = zip(matrix.indices[own].tolist(), matrix.data[own].tolist(), strict=True)
+        span = slice(*matrix.indptr[line : line + 2])
+        cells = zip(matrix.indices[span].tolist(), matrix.data[span].tolist(), strict=True)
         if coefficients := {names[column]: value for column, value in cells if value}:
             yield Row(coefficients, "==" if equal else "<=", limit + 0.0)
 

@@ -33,7 +33,7 @@ SETS: dict[str, type[AmbiguitySet]] = {
 
 def implied_set(model: Model) -> str | None:
     """The set that a table's own columns describe."""
-    if any(own.formulas for own in model.distinct_stages):
+    if any(stage.formulas for stage in model.distinct_stages):
         return "parameters"
     if model.scenarios is not None:
         return "scenarios"

@@ -31,7 +31,7 @@ class Scenarios(AmbiguitySet):
     def _kernels(self, model: Model) -> Floats:
         if model.origin is not None:
             # Padded by repeats, as periods may have different numbers of them.
-            found = {own: self._kernels(own) for own in model.origin.models}
+            found = {source: self._kernels(source) for source in model.origin.models}
             places = np.arange(max(map(len, found.values())))
             return frozen(model.origin.per_entry(lambda m: found[m][places % len(found[m])], 1))
         if model.scenarios is None:

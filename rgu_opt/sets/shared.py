@@ -76,7 +76,7 @@ class Shared(AmbiguitySet):
             return _mixture_of_scenarios(model)
         noise, regions = noise_of(model), dict[int, LawRegion]()
         sets = self._sets_for(noise)
-        if sum(own is not None for own in sets) > MOST_LAWS:
+        if sum(ambiguity is not None for ambiguity in sets) > MOST_LAWS:
             raise InputError(
                 f"the noise has {len(sets):,} different laws, and a shared set takes "
                 f"{MOST_LAWS:,}. Let step work out the outcome from a draw with fewer laws, or use "
@@ -90,11 +90,16 @@ class Shared(AmbiguitySet):
             raise InputError(
                 "no period of the horizon has a law of this set. Lengthen the horizon."
             )
-        draws = np.concatenate([noise.start[place] + own.draws for place, own in regions.items()])
+        draws = np.concatenate(
+            [noise.start[place] + region.draws for place, region in regions.items()]
+        )
         outcomes = sparse.csr_array(model.sparse_per_entry(_outcomes, 0.0))[draws]
-        every, region = joined_draws(noise.laws), Region.of(*(own.part for own in regions.values()))
-        names = Labels("draw", [every[own] for own in draws])
-        project = partial(_onto_each, region, [own.project for own in regions.values()])
+        every, region = (
+            joined_draws(noise.laws),
+            Region.of(*(region.part for region in regions.values())),
+        )
+        names = Labels("draw", [every[draw] for draw in draws])
+        project = partial(_onto_each, region, [region.project for region in regions.values()])
         return AffineNature(AffineParameters(model, outcomes, region, names, project))
 
     def _settings(self) -> dict[str, Any]:
@@ -108,7 +113,7 @@ class Shared(AmbiguitySet):
         if isinstance(around, Scenarios):
             return around
         sets = self._sets_for(noise := noise_of(model))
-        alike = all(own is around for own in sets)
+        alike = all(ambiguity is around for ambiguity in sets)
         if isinstance(around, Band) and alike and noise.share is None:
             return around
         if not alike:
@@ -140,7 +145,7 @@ def _mixture_of_scenarios(model: Model) -> AffineNature:
 
 def _onto_each(region: Region, projections: list[Any], point: Floats) -> Floats:
     each = zip(projections, region.spans, strict=True)
-    return np.concatenate([project(point[own]) for project, own in each])
+    return np.concatenate([project(point[columns]) for project, columns in each])
 
 
 def with_each_set(shared: Shared, change: Callable[[AmbiguitySet], AmbiguitySet]) -> Shared:

@@ -68,8 +68,8 @@ class PolicyAnalysis:
             return math.nan
         if occupancy.endless is not None:
             endless = replace(occupancy, of_state=1.0 * occupancy.endless)
-            totals = (replace(own, constant=0.0) for _, own in stated.function.linear_features())
-            if any(own.magnitudes().value(endless) for own in totals):
+            totals = (replace(cost, constant=0.0) for _, cost in stated.function.linear_features())
+            if any(total.magnitudes().value(endless) for total in totals):
                 return math.nan
         return (
             (stated.ratio or stated.function).value(occupancy) if occupancy.accurate else math.nan

@@ -93,7 +93,9 @@ class InductionAnalysis:
     def _nominal(self) -> float:
         costs = self._instance.costs_in(range(len(self._instance.by_period)))
         pairs = zip(costs, self.occupancies(None), strict=True)
-        return math.fsum(cost.value(own) - cost.constant * (now > 0) for (now, cost), own in pairs)
+        return math.fsum(
+            cost.value(occupancy) - cost.constant * (now > 0) for (now, cost), occupancy in pairs
+        )
 
     def nominal_level(self, goal: int) -> float:
         return self._nominal
@@ -108,4 +110,4 @@ class InductionAnalysis:
         return self._best_case, None
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: own for name, own in vars(self).items() if name != "_worst"}
+        return {name: value for name, value in vars(self).items() if name != "_worst"}

@@ -31,15 +31,17 @@ def refuse_paying_cycle(goal: Goal, policy: Floats, kernel: Kernel, subject: str
     used = (
         spread(policy > 0, model.row_start) & (kernel.probability > 0) & endless[model.entry_state]
     )
-    paying = np.any([own.by_entry() != 0 for _, own in goal.function.linear_features()], axis=0)
+    paying = np.any([cost.by_entry() != 0 for _, cost in goal.function.linear_features()], axis=0)
     if (entry := first_true(used & paying)) is None:
         return
     first = int(model.entry_state[entry])
     states = shortest_path(int(kernel.successor[entry]), first, *edges, count)
     moves = [entry]
     for state, following in pairwise(states[:_MOVES_SHOWN]):
-        own = model.entries_of(state)
-        moves.append(own.start + int(np.argmax(used[own] & (kernel.successor[own] == following))))
+        entries = model.entries_of(state)
+        moves.append(
+            entries.start + int(np.argmax(used[entries] & (kernel.successor[entries] == following)))
+        )
     steps = "".join(
         f"{model.states[model.entry_state[e]]!r} -{model.action_of(model.entry_row[e])}-> "
         for e in moves

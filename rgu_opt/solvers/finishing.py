@@ -106,8 +106,8 @@ def worst_occupancy(search: Search, goal: Goal, policy: Floats, score: Score) ->
     model, flow = goal.model, np.zeros(goal.model.entry_count)
     for member in np.flatnonzero(score.choice).tolist():
         bellman = search.shared.in_model(goal, member)[0]
-        own = bellman.occupancy(policy, bellman.center)
-        flow[search.instance.entries_of(member)] += score.choice[member] * own.flow
+        occupancy = bellman.occupancy(policy, bellman.center)
+        flow[search.instance.entries_of(member)] += score.choice[member] * occupancy.flow
     kernel = Kernel(normalised(flow, model.row_start), model.successor)
     return Occupancy(model, policy, kernel, sums(flow, model.entry_start))
 
@@ -160,9 +160,11 @@ def _levels_reached(
     enough = goal.allowed if goal.risk.weights is None else math.inf
     # Weights that sum to 1 in doubles may fall short of it, and then one more model counts.
     for member in members.tolist() if goal.risk.weights is None else range(len(levels)):
-        bellman, own = shared.in_model(goal, member)
+        bellman, member_goal = shared.in_model(goal, member)
         kernel = bellman.witnessed(bellman.center)
-        levels[member], each[member] = _level_reached(bellman, own, policy, kernel, enough, clock)
+        levels[member], each[member] = _level_reached(
+            bellman, member_goal, policy, kernel, enough, clock
+        )
         if run_is_late():
             break
     return float(goal.risk.exactly(levels)), ModelViolations(each)

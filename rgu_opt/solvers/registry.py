@@ -31,12 +31,12 @@ def configured(name: object, settings: Mapping[str, Any]) -> Method:
     """A method from its name. The settings of `Sampling` may stand among its own."""
     if not isinstance(name, str) or name not in METHODS:
         raise InputError(f"unknown method {name!r}. {suggestion(str(name), ['auto', *METHODS])}")
-    own = [field.name for field in fields(METHODS[name])]
-    nested = [field.name for field in fields(Sampling)] if "sampling" in own else []
+    keys = [field.name for field in fields(METHODS[name])]
+    nested = [field.name for field in fields(Sampling)] if "sampling" in keys else []
     for key in settings:
-        if key not in own + nested:
-            raise InputError(f"{name} has no setting {key!r}. {suggestion(key, own + nested)}")
-    given = {key: value for key, value in settings.items() if key in own}
+        if key not in keys + nested:
+            raise InputError(f"{name} has no setting {key!r}. {suggestion(key, keys + nested)}")
+    given = {key: value for key, value in settings.items() if key in keys}
     sampling = {key: value for key, value in settings.items() if key in nested}
     if sampling or given.get("sampling") is True:
         given["sampling"] = Sampling(**sampling)

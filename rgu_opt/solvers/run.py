@@ -184,7 +184,10 @@ def solve_for_limits(instances: list[Instance], request: Request) -> list[Outcom
             search.clock = first.clock
         stages = stages_for(first.instance, best_method(first.instance))
         run_stages(stages, Work(first, other_limits=searches[1:]))
-        return [_outcome(own, "adaptive", own.settled, True, request.record()) for own in searches]
+        return [
+            _outcome(search, "adaptive", search.settled, True, request.record())
+            for search in searches
+        ]
 
 
 def solve_in_turn(instances: Iterable[Instance], request: Request) -> Iterator[Outcome]:

@@ -36,7 +36,9 @@ class Scales:
 
     def __init__(self, instance: Instance) -> None:
         self._instance, self._goals = instance, instance.goals
-        self.totals = [[own for _, own in goal.function.linear_features()] for goal in self._goals]
+        self.totals = [
+            [cost for _, cost in goal.function.linear_features()] for goal in self._goals
+        ]
         self._sizes: dict[Linear, float] = {}  # of the ill-scaled totals only
         self._endless: dict[Linear, float] = {}  # of the totals for ever, which have no range
         self._units: Floats | None = None
@@ -125,7 +127,7 @@ class Scales:
             found.append((abs(model.criterion.value_of(values)), sign, values))
             if found[-1][0] <= TUNING.ill_scaled * self._sizes[total]:
                 break
-        return min(found, key=lambda own: own[0])[1:]
+        return min(found, key=lambda pair: pair[0])[1:]
 
     def capped_costs(self, total: Linear, kernel: Kernel, clock: Clock) -> Floats:
         """Per row: costs of ordinary size with the same total, for all good policies."""

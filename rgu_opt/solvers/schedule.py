@@ -70,7 +70,7 @@ class _Rounds:
 
     def _weight(self, record: _Record) -> float:
         """A stage that gained slower gets less. It is never 0, for a tree may gain late."""
-        best = max((own.rate for own in self._records if own.rate > 0), default=0.0)
+        best = max((record.rate for record in self._records if record.rate > 0), default=0.0)
         if not (best > 0 and record.rate >= 0):
             return 1.0
         return max(math.sqrt(record.rate / best), TUNING.least_weight)

@@ -143,13 +143,13 @@ class EachConstraintAlone(Stage):
         for goal in range(1, count + 1):
             if clock.expired or search.clock.overdue > TUNING.brief_seconds:
                 return
-            own = search.sibling(clock.share(1 / (count + 1 - goal)), alone=goal)
-            run_stages(self.planner(own.instance), Work(own))
+            alone = search.sibling(clock.share(1 / (count + 1 - goal)), alone=goal)
+            run_stages(self.planner(alone.instance), Work(alone))
             # A ratio's excess over its limit would mean nothing to the reader.
-            level = BestLevel(own.best, final_bound(own))
-            found.append(BestLevel(None, None) if own.instance.objective.ratio else level)
+            level = BestLevel(alone.best, final_bound(alone))
+            found.append(BestLevel(None, None) if alone.instance.objective.ratio else level)
             # Where a limit is the best level that can be reached, little else meets it.
-            if own.best is not None and search.best is None and not search.settled:
+            if alone.best is not None and search.best is None and not search.settled:
                 scoring = clock.share(TUNING.constraint_scoring_share)
-                search.offer(own.best.policy, scoring, {goal: own.best.scores[0]})
+                search.offer(alone.best.policy, scoring, {goal: alone.best.scores[0]})
         search.alone = found

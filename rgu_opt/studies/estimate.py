@@ -78,7 +78,7 @@ def estimate(
         )
     keys = {name: dependence(log, name) for name in log.signals.columns.unique(0)}
     size = len(rows) * len(states) if everything else len(lines)
-    by_row = all(own is not None and "next_state" not in own for own in keys.values())
+    by_row = all(key is not None and "next_state" not in key for key in keys.values())
     if kind == "auto":
         kind = "l1" if size > _MOST_LINES_IF_AUTOMATIC else "interval"
     compact = (
@@ -126,7 +126,7 @@ def estimate(
     evidence = evidence.groupby(ROW, sort=False).agg(
         {"count": "sum", "seen": "sum", "possible": "max", "width": "max"}
     )
-    notes = [note for name, own in keys.items() for note in fill_signal(table, log, name, own)]
+    notes = [note for name, key in keys.items() for note in fill_signal(table, log, name, key)]
     tried = set(zip(seen.state, seen.action, strict=True))
     return Estimate(
         table,
@@ -217,10 +217,10 @@ def _allowed(log: Tally, seen: pd.DataFrame, possible: Any, terminal: list[str])
         return seen[KEYS]
     stated = _stated(possible, log.options, {*seen.state, *seen.next_state})
     stated = stated[~stated.state.isin(terminal)]
-    own = stated[stated.action != ""]
-    rows = pd.concat([seen[ROW], own[ROW]]).drop_duplicates()
+    acting = stated[stated.action != ""]
+    rows = pd.concat([seen[ROW], acting[ROW]]).drop_duplicates()
     shared = rows.merge(stated[stated.action == ""].drop(columns="action"), on="state")
-    lines = pd.concat([shared, own]).drop_duplicates()
+    lines = pd.concat([shared, acting]).drop_duplicates()
     missing = seen.merge(lines, on=KEYS, how="left", indicator=True).query("_merge == 'left_only'")
     for state, action, target in missing[KEYS].to_numpy()[:1]:
         raise InputError(

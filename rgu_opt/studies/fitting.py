@@ -121,8 +121,8 @@ class Fit:
             "problem": goals | {"subject_to": constraints},
         }
         text = "".join(
-            f"\n[{name}]\n" + "".join(f"{k} = {_toml(v)}\n" for k, v in own.items())
-            for name, own in sections.items()
+            f"\n[{name}]\n" + "".join(f"{k} = {_toml(v)}\n" for k, v in section.items())
+            for name, section in sections.items()
         )
         self._saved = problem
         set_origin(problem, origin := SourceFile({}, [], caveats(self._estimate)))
@@ -155,7 +155,7 @@ def _were_fitted(model: Path, table: Path) -> bool:
         for of_set in ("lower", "radius")
         for quote in ("", '"')
     )
-    return opens_with(model, "# Fitted:") and any(opens_with(table, own) for own in headers)
+    return opens_with(model, "# Fitted:") and any(opens_with(table, header) for header in headers)
 
 
 def _toml(value: Any) -> str:

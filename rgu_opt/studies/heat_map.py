@@ -37,7 +37,7 @@ def draw_heat_map(result: Result, axes: Any, names: list[str], fixed: dict[str, 
             )
     used = np.unique(codes[~np.isnan(codes)]).astype(int)
     amounts = [actions.natural[action] for action in used]
-    by_amount = all(isinstance(own, Real) for own in amounts) and len(used) > 3
+    by_amount = all(isinstance(amount, Real) for amount in amounts) and len(used) > 3
     shades = np.full(grid.shape, np.nan)
     for shade, action in enumerate(used):
         shades[codes == action] = amounts[shade] if by_amount else shade
@@ -83,8 +83,8 @@ def draw_amounts(
     axes: Any, table: Any, amount: str, names: list[str], fixed: dict[str, Any]
 ) -> None:
     """Draw a column against one or two others, as its sum over the lines that share a cell."""
-    for name in (own for own in (*names, *fixed) if own not in table):
-        known = [own for own in table if own != amount]
+    for name in (name for name in (*names, *fixed) if name not in table):
+        known = [name for name in table if name != amount]
         raise InputError(f"the states have no field {name!r}. {suggestion(name, known)}")
     if not 0 < len(names) <= 2:
         raise InputError("a heat map takes one or two fields. Name them, and fix the others.")

@@ -69,12 +69,12 @@ class HeldOut:
                 played = played_periods(
                     stated.model, evaluated(stated.model).policy, self._record, None, 0
                 )
-                draws = [draw for own in played for draw in own.draws]
+                draws = [draw for period in played for draw in period.draws]
                 model = _with_counts(
                     self._like, np.bincount(draws, minlength=noise_of(self._like).start[-1])
                 )
             found = result_of(evaluated(with_timing_of(stated.model, model)))
-        return [found.nominal, *(own.nominal for own in found.constraints)]
+        return [found.nominal, *(constraint.nominal for constraint in found.constraints)]
 
 
 def _counts_of(model: Model, seen: Empirical) -> Floats:
@@ -116,7 +116,7 @@ def _with_log(model: Model, source: Any) -> Model:
         raise InputError("a log does not show the states between substeps. Give the draws.")
     if model.stages:
         raise InputError("a log cannot stand for a model that varies by period. Give an MDP.")
-    ends = [model.states[own] for own in np.flatnonzero(model.terminal)]
+    ends = [model.states[state] for state in np.flatnonzero(model.terminal)]
     counts = np.zeros(model.entry_count)
     for (state, action, target), count in tally(source, model.table_options, ends).counts.items():
         row = model.row_of(model.states.index(state), action)

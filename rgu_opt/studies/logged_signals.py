@@ -34,14 +34,14 @@ def dependence(log: Tally, name: str) -> list[str] | None:
 
 def fill_signal(table: pd.DataFrame, log: Tally, name: str, keys: list[str] | None) -> list[str]:
     """Adds its column, and returns what the audit must say of it."""
-    own, by = log.signals[name].assign(count=log.counts), keys or KEYS
-    found = own.groupby(level=by, sort=False).agg(
+    logged, by = log.signals[name].assign(count=log.counts), keys or KEYS
+    found = logged.groupby(level=by, sort=False).agg(
         {"sum": "sum", "count": "sum", "min": "min", "max": "max"}
     )
     found["value"] = found["min"].where(found["min"] == found["max"], found["sum"] / found["count"])
     table[name] = table[by].merge(found.reset_index(), on=by, how="left")["value"]
     notes = []
-    if (own["min"] != own["max"]).any():
+    if (logged["min"] != logged["max"]).any():
         notes.append(
             f"{name!r} is noisy. Its means are used, and the confidence does not cover them. If "
             "it is no signal, name it in --ignore."
@@ -50,7 +50,7 @@ def fill_signal(table: pd.DataFrame, log: Tally, name: str, keys: list[str] | No
         words = " and ".join(keys).replace("_", " ")
         notes.append(f"{name!r} is a function of {words} in the log, and is taken to be one.")
     if (unseen := table[name].isna()).any():
-        table.loc[unseen, name] = _guessed(own.reset_index(), table[unseen])
+        table.loc[unseen, name] = _guessed(logged.reset_index(), table[unseen])
         notes.append(
             f"{name!r} is guessed for {unseen.sum():,} moves that were never seen, as a part for "
             "the state and action plus one for the next state. Check it, or give a signals table."

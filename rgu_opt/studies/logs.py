@@ -64,22 +64,24 @@ def tally(
                 None if "next_state" in table else StepPairs(table, id_column, time_column, flags)
             )
             unused = [
-                own for own in (id_column, time_column) if own and own in table and pairs is None
+                name
+                for name in (id_column, time_column)
+                if name and name in table and pairs is None
             ]
             ids = (id_column if id_column in unused else None) if pairs is None else pairs.id_column
         table = replace(table, frame=table.frame.rename(columns=renamed))
         table = table if sample is None else table.with_column(SHARE, sample(table, ids))
         table = replace(table, frame=table.frame.drop(columns=unused))
-        if any("done" in header_key(own) for own in renamed):
+        if any("done" in header_key(name) for name in renamed):
             table = flags.without_false_ends(table)
         table = table if pairs is None else pairs.transitions(table, following is None)
         if total is None:
-            names = [own for own in _signal_names(table) if own != SHARE]
+            names = [name for name in _signal_names(table) if name != SHARE]
         table = table if "action" in table else table.with_column("action", ONLY_ACTION)
         part = _tallied(table, names, terminal)
         if total is not None:  # a signal may have been left out since
             part = _merged(pd.concat([total, part], join="inner"))
-        total, names = part, [own for own in names if own in part.columns.unique(0)]
+        total, names = part, [name for name in names if name in part.columns.unique(0)]
     assert total is not None
     total = total[total["count", "sum"] > 0]
     if total.empty:
@@ -95,14 +97,14 @@ def tally(
 
 def _usual_columns(table: Table, known: Names) -> dict[str, str]:
     """Those that count the line's moves, or end a run, under other tools' names."""
-    renamed, own = {}, [name for name in table.other_columns if not known.is_named(name)]
+    renamed, unread = {}, [name for name in table.other_columns if not known.is_named(name)]
     for column in ("count", "terminated"):
-        if column in table or (name := usual_column(column, own)) is None:
+        if column in table or (name := usual_column(column, unread)) is None:
             continue
         whole = (table.numbers_or_nan(name) % 1 == 0).all()
         if not (whole if column == "count" else is_flag(table, name)):
             continue
-        if usual_column(column, own, 1) is None:
+        if usual_column(column, unread, 1) is None:
             warn(
                 f"{table.name}: {name!r} is a signal. If it is the {column}, pass --column "
                 f"{column}={name}."
@@ -183,5 +185,5 @@ def _tallied(table: Table, signals: list[str], terminal: list[str]) -> pd.DataFr
             (name, "min"): values,
             (name, "max"): values,
         }
-    index = pd.MultiIndex(labels, [own[kept] for own in codes], names=KEYS)
+    index = pd.MultiIndex(labels, [code[kept] for code in codes], names=KEYS)
     return _merged(pd.DataFrame(columns, index=index))

@@ -170,9 +170,13 @@ def _verdict(result: Result) -> Iterator[str]:
 
 def _apart(numbers: Any) -> list[str]:
     """With enough digits to tell apart those that differ by more than rounding."""
-    known = {float(f"{own:.9g}") for own in numbers if own is not None and not np.isnan(own)}
-    digits = next(d for d in range(4, 10) if len({f"{own:.{d}g}" for own in known}) == len(known))
-    return [_number(own, digits) for own in numbers]
+    known = {
+        float(f"{number:.9g}") for number in numbers if number is not None and not np.isnan(number)
+    }
+    digits = next(
+        d for d in range(4, 10) if len({f"{value:.{d}g}" for value in known}) == len(known)
+    )
+    return [_number(number, digits) for number in numbers]
 
 
 def _level_words(goal: Goal) -> str:
@@ -198,10 +202,10 @@ def _comparison(rules: dict[str, Result], figures: Any) -> Iterator[str]:
             for place in limits.get(name, ()):
                 given, each = (
                     first.constraints[place],
-                    [own.constraints[place] for own in rules.values()],
+                    [rule.constraints[place] for rule in rules.values()],
                 )
-                pairs = zip(_apart([own.worst_case for own in each]), each, strict=True)
-                cells = [f"{cell} ({marks[own.satisfied]})" for cell, own in pairs]
+                pairs = zip(_apart([result.worst_case for result in each]), each, strict=True)
+                cells = [f"{cell} ({marks[result.satisfied]})" for cell, result in pairs]
                 level = _level_words(first.instance.constraints[place])
                 rows.append((f"{name} {given.sense} {_number(given.limit)}, {level}", *cells))
             if name == (objective := first.instance.objective).name:
@@ -214,7 +218,7 @@ def _comparison(rules: dict[str, Result], figures: Any) -> Iterator[str]:
             title = f"Change in {name}" if kind == "nominal increment" else column
             shown = zip(rules, figures[column], strict=True)
             changes.append(
-                (title, *("" if np.isnan(x) or own == base else _number(x) for own, x in shown))
+                (title, *("" if np.isnan(x) or value == base else _number(x) for value, x in shown))
             )
     yield from (tag("h2", "The options side by side"), table(rows))
     discounted = any(goal.model.criterion.discount < 1 for goal in first.instance.goals)
@@ -280,12 +284,12 @@ def _models(result: Result, sharing: Sharing) -> Iterator[str]:
         rows = [
             (
                 goal,
-                *_apart(own.quantile([0, 0.5, 1], interpolation="lower")),
-                str(own.idxmin()),
-                str(own.idxmax()),
+                *_apart(level.quantile([0, 0.5, 1], interpolation="lower")),
+                str(level.idxmin()),
+                str(level.idxmax()),
             )
-            for goal, own in levels.items()
-            if own.notna().any()
+            for goal, level in levels.items()
+            if level.notna().any()
         ]
         yield tag("p", f"The recommended policy in each of the {len(levels):,} models:")
         yield table([("", "Lowest", "Median", "Highest", "Lowest in", "Highest in"), *rows])
@@ -319,15 +323,15 @@ def _parameters(result: Result) -> Iterator[str]:
     seconds = each.elapsed / (2 * len(levels) + 1)
     yield tag("h2", "Which parameter matters most")
     yield _picture(plot.tornado, solution, "How far each parameter's range moves the objective")
-    rows = [(str(name), *map(_number, own)) for name, own in levels.iterrows()]
+    rows = [(str(name), *map(_number, line)) for name, line in levels.iterrows()]
     yield table(
         [("Parameter", *summary.move_headings(levels.columns[:2]), *levels.columns[2:]), *rows]
     )
     if model.sampled_from is not None or result.instance.parameters is None:
-        count = max((own for own in (200, 1000) if own * seconds < 5), default=50)
+        count = max((count for count in (200, 1000) if count * seconds < 5), default=50)
         rows = [
-            (str(k), f"{own.share:.1%}", f"{np.floor(1000 * own.at_least) / 1000:.1%}")
-            for k, own in solution.validate(count).iterrows()
+            (str(k), f"{claim.share:.1%}", f"{np.floor(1000 * claim.at_least) / 1000:.1%}")
+            for k, claim in solution.validate(count).iterrows()
         ]
         yield tag("p", f"On {count:,} fresh draws of the parameters from their priors:")
         yield table([("Claim", "Holds in", "At least, at 95% confidence"), *rows])
@@ -415,7 +419,7 @@ def _frontier(points: Any, covered: str) -> Iterator[str]:
     shown = {"value": "Guaranteed", "bound": "Best possible", "nominal": "As estimated"}
     shown |= {"held_out": "On held-out data"} if "held_out" in points else {}
     levels = (zip(points[c], _apart(points[c]), strict=True) for c in shown)
-    cells = (["" if np.isnan(level) else text for level, text in own] for own in levels)
+    cells = (["" if np.isnan(level) else text for level, text in line] for line in levels)
     rows = zip(_apart(points[over]), points.status, *cells, strict=True)
     yield tag("h2", f"What another {over} would bring")
     yield _picture(plot.frontier, points, f"The guarantee against the {over}")
@@ -426,8 +430,8 @@ def _frontier(points: Any, covered: str) -> Iterator[str]:
         f"{covered} lies between the two figures.",
         "note",
     )
-    for advice, own in points.groupby("advice")[over] if "advice" in points else ():
-        yield tag("p", f"At {over} {', '.join(map(_number, own))}: {advice}", "note")
+    for advice, spell in points.groupby("advice")[over] if "advice" in points else ():
+        yield tag("p", f"At {over} {', '.join(map(_number, spell))}: {advice}", "note")
 
 
 def _basis(result: Result) -> Iterator[str]:

@@ -91,7 +91,9 @@ def _pooled_policy(solution: Solution) -> Floats:
     shown = slice(model.shown_count)
     if model.horizon is None:
         return table[shown]
-    deciding = np.array([(~own.terminal | own.always_terminal)[shown] for own in model.by_period])
+    deciding = np.array(
+        [(~stage.terminal | stage.always_terminal)[shown] for stage in model.by_period]
+    )
     table = (table[:, shown] * deciding[..., None]).sum(axis=0)
     return table / np.maximum(deciding.sum(axis=0), 1)[:, None]
 
@@ -131,7 +133,7 @@ def policy(solution: Solution, axes: Any, /, *fields: Any, **fixed: Any) -> None
     states = _state_axis(solution, axes, np.where(model.always_terminal[: len(visits)], -1, visits))
     assert solution.policy is not None
     table = solution.policy.to_array()[..., states, :].reshape(-1, len(states), len(model.actions))
-    table *= np.array([~own.terminal[states] for own in model.by_period])[..., None]
+    table *= np.array([~stage.terminal[states] for stage in model.by_period])[..., None]
     periods = np.unique(np.linspace(0, len(table) - 1, _MOST_PERIODS).round().astype(int))
     width, table = len(table) / len(periods), table[periods]
     left = width * (np.arange(len(periods))[:, None, None] + table.cumsum(axis=2) - table)
@@ -147,11 +149,11 @@ def policy(solution: Solution, axes: Any, /, *fields: Any, **fixed: Any) -> None
         bars.append(
             axes.add_collection(_polygons(corners, facecolor=f"C{color % 10}", linewidth=0))
         )
-        for own in corners if len(used) > _MOST_ACTIONS and model.horizon is None else ():
-            if own[1][0] - own[0][0] > 0.2:
+        for corner in corners if len(used) > _MOST_ACTIONS and model.horizon is None else ():
+            if corner[1][0] - corner[0][0] > 0.2:
                 axes.text(
-                    own[0][0] + 0.01,
-                    own[0][1] + 0.4,
+                    corner[0][0] + 0.01,
+                    corner[0][1] + 0.4,
                     short(model.actions[action]),
                     va="center",
                     color="white",
@@ -169,7 +171,7 @@ def _by_budget(solution: Solution, axes: Any) -> None:
     """A bar for each state, with the remaining budget along it and the actions' shares across."""
     name, lines = budget_lines(result_of(solution), _MOST_STATES)
     budgets, drawn = (
-        np.concatenate([own.budgets for own in lines] or [np.zeros(1)]),
+        np.concatenate([line.budgets for line in lines] or [np.zeros(1)]),
         dict[str, Any](),
     )
     least, actions = (float(np.ptp(budgets)) or 1.0) / 400, _model(solution).actions
@@ -185,7 +187,7 @@ def _by_budget(solution: Solution, axes: Any) -> None:
                 drawn[action] = axes.fill_between(
                     places, top - 0.8 * share, top, color=color, linewidth=0
                 )
-    axes.set_yticks(range(len(lines)), [short(own.state) for own in lines])
+    axes.set_yticks(range(len(lines)), [short(line.state) for line in lines])
     axes.set(ylim=(max(len(lines), 1) - 0.5, -0.5), xlabel=name or NO_MEMORY)
     axes.xaxis.set_tick_params(bottom=np.ptp(budgets) > 0, labelbottom=np.ptp(budgets) > 0)
     axes.figure.set_figheight(1.3 + 0.26 * len(lines))
@@ -204,19 +206,19 @@ def values(solution: Solution, axes: Any, /, *fields: Any, goal: Any = None, **f
     _visits(solution)
     found, states = solution.values(goal), _model(solution).states
     names, where = grid_axes(result_of(solution), fields, fixed)
-    state, period = (unused_name(own, states.fields) for own in ("state", "period"))
+    state, period = (unused_name(name, states.fields) for name in ("state", "period"))
     labels, table = found.index.get_level_values(-1), pd.DataFrame()
     places = list(map(states.index, labels))
-    for name, own in {state: states.texts, **states.fields}.items():
-        table[name] = pd.Series([own[place] for place in places], dtype=object)
+    for name, field_values in {state: states.texts, **states.fields}.items():
+        table[name] = pd.Series([field_values[place] for place in places], dtype=object)
     if found.index.nlevels > 1:
         table[period] = found.index.get_level_values(0)
         where = where if names or period in fixed else {period: table[period][0]} | fixed
     table[amount := unused_name("value", table)] = found.to_numpy()
     names = names or [state]
     if (
-        table.dropna(subset=[own for own in names if own in table])
-        .duplicated([own for own in (*names, *where) if own in table])
+        table.dropna(subset=[name for name in names if name in table])
+        .duplicated([name for name in (*names, *where) if name in table])
         .any()
     ):
         raise InputError('these fields do not tell the states apart. Draw against "state".')
@@ -250,7 +252,9 @@ def distribution(solution: Solution, axes: Any, /, total: Any = None) -> None:
     result.goal_place(None)
     total = chosen_total(result, total)
     signals = signals_and_discount(total, _model(solution))[0]
-    tails = [own for own in tails_of(result) if abs(multiple_of(own[2].arguments[0], signals)) == 1]
+    tails = [
+        tail for tail in tails_of(result) if abs(multiple_of(tail[2].arguments[0], signals)) == 1
+    ]
     laws = [("nominal", _GREY, total_law(result, total, None))]
     if not result.instance.unambiguous:
         laws.append(("worst case", _ORANGE, total_law(result, total, tails[0][0] if tails else 0)))
@@ -286,16 +290,18 @@ def models(solution: Solution, axes: Any, /, others: Any = None) -> None:
     stated = result_of(solution).instance.specification.constraints
     figure.delaxes(axes)
     figure.set_figheight(0.6 + 2.0 * table.shape[1])
-    for own, name in zip(figure.subplots(table.shape[1], squeeze=False)[:, 0], table, strict=True):
+    for panel, name in zip(
+        figure.subplots(table.shape[1], squeeze=False)[:, 0], table, strict=True
+    ):
         order = np.argsort(levels := table[name].to_numpy())
         shares = 100 * np.r_[0, np.cumsum(weights[order])]
-        own.step(levels[np.r_[order[0], order]], shares, where="post", color=_BLUE)
+        panel.step(levels[np.r_[order[0], order]], shares, where="post", color=_BLUE)
         for limit in (
             given.limit for given in stated if name == (given.name or str(given.subject))
         ):
-            own.axvline(limit, color=_ORANGE, linestyle="--", label="limit")
-            own.legend(loc="lower right")
-        own.set(xlabel=short(name), ylabel="% of models at or below", ylim=(0, 103))
+            panel.axvline(limit, color=_ORANGE, linestyle="--", label="limit")
+            panel.legend(loc="lower right")
+        panel.set(xlabel=short(name), ylabel="% of models at or below", ylim=(0, 103))
 
 
 @_figure

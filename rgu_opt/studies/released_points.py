@@ -23,10 +23,10 @@ def _were_right(instance: Instance, over: str, settings: dict[str, Any]) -> bool
     stated, kind = instance.specification, settings.get("policy", {}).get("kind")
     if over == "discount" and stated.model.stages:  # the periods kept their own discount
         return False
-    goals = stated.objective, *(own.expression for own in stated.constraints)
-    targets = (own for goal in goals for atom in atoms_of(goal) for own in atom.arguments)
+    goals = stated.objective, *(constraint.expression for constraint in stated.constraints)
+    targets = (argument for goal in goals for atom in atoms_of(goal) for argument in atom.arguments)
     if over in ("discount", "horizon") and any(
-        isinstance(own, RowTarget) and own.policy is not None for own in targets
+        isinstance(target, RowTarget) and target.policy is not None for target in targets
     ):
         return False  # a policy's occupancy was not worked out again
     states = stated.model.states
@@ -34,9 +34,9 @@ def _were_right(instance: Instance, over: str, settings: dict[str, Any]) -> bool
     if kind not in ("tied", "monotone") or by_state or not states.fields:
         return True
     # The key had the states' labels, and so only the fields that are parts of the states.
-    parts = [identity(tuple(parts_of(own).values()) or (own,)) for own in states.own]
+    parts = [identity(tuple(parts_of(label).values()) or (label,)) for label in states.as_given]
     fields = map(identity, zip(*states.fields.values(), strict=True))
-    return all(own == given for own, given in zip(parts, fields, strict=True))
+    return all(part == given for part, given in zip(parts, fields, strict=True))
 
 
 class ReleasedPoints:
@@ -62,7 +62,7 @@ class ReleasedPoints:
         self._key = [problem_digest(instance), over, constraint, repr(settings), tolerance]
         usual = tolerance is None and settings["absolute_gap"] == ABSOLUTE_GAP
         if usual and first_digest_is_complete(instance):
-            known = {key: own for key, own in settings.items() if key != "absolute_gap"}
+            known = {key: setting for key, setting in settings.items() if key != "absolute_gap"}
             self._first_key = [first_digest(instance), over, constraint, repr(known)]
 
     def load(self, value: float) -> Point | None:
@@ -82,10 +82,10 @@ class ReleasedPoints:
         row["seconds"].number()
         value, bound, gap, _ = (row[name].number_or_none() for name in NUMBERS)
         worst = [
-            own.number_or_none()
-            for own in row["constraints"].items(len(self._instance.constraints))
+            entry.number_or_none()
+            for entry in row["constraints"].items(len(self._instance.constraints))
         ]
-        texts = all(isinstance(own.data, str) for own in row["warnings"])
+        texts = all(isinstance(entry.data, str) for entry in row["warnings"])
         if not texts or row.data.keys() != empty_point("").keys() or row["error"].data is not None:
             return False
         if status in ("infeasible", "unknown"):

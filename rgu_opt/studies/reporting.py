@@ -121,7 +121,7 @@ def report(
             if (better := result.or_better(result_of(rule))) is not result:
                 solution = Solution(better)
         rules = ({} if solution.policy is None else {"Recommended": solution}) | rules
-        results, figures = {name: result_of(own) for name, own in rules.items()}, None
+        results, figures = {name: result_of(rule) for name, rule in rules.items()}, None
         if results:
             first = base or list(results)[-1]
             request = Request(within(0.3)["time_limit"], gap)
@@ -187,8 +187,8 @@ def _usual_frontier(
 
     present: Any = instance_of(problem).set_settings.get("radius")
     if constraints := result_of(solution).constraints:
-        first, others = constraints[0], (result_of(own).constraints[0] for own in rules.values())
-        levels = [first.best_level, *(own.worst_case for own in others)]
+        first, others = constraints[0], (result_of(rule).constraints[0] for rule in rules.values())
+        levels = [first.best_level, *(other.worst_case for other in others)]
         apart = [abs(level - first.limit) for level in levels if level is not None]
         reach = max([0.3 * abs(first.limit), *apart]) or 1.0
         looser = float(f"{reach / 4:.1g}") * (1 if first.sense == "<=" else -1)
@@ -204,7 +204,7 @@ def _usual_frontier(
     else:
         return False
     found, slowest = [], 0.0
-    for done, value in enumerate(sorted(values, key=lambda own: abs(own - present))):
+    for done, value in enumerate(sorted(values, key=lambda value: abs(value - present))):
         if clock.remaining <= slowest:
             break
         timer, seconds = Clock(), max(clock.remaining / (len(values) - done), _LEAST_SECONDS)
@@ -217,9 +217,9 @@ def _usual_frontier(
     points = pd.concat(found).sort_values(over, ignore_index=True)
     # The problem's own point has had more time. Without a gap, it may speak of one policy only.
     if solution.gap is not None:
-        own = np.isclose(points[over], present, 1e-12, 0)
+        is_present = np.isclose(points[over], present, 1e-12, 0)
         for column in ("status", "value", "bound", "nominal"):
-            points.loc[own, column] = getattr(solution, column)
+            points.loc[is_present, column] = getattr(solution, column)
         # Its guarantee holds at every looser point too.
         sign = instance_of(problem).objective.sign
         beaten = (looser * (points[over] - present) > 0) & ~(

@@ -50,7 +50,7 @@ def intact_point(folder: Path, key: Any, value: float) -> Point | None:
 def _content(setting: Any) -> Any:
     """All that a setting holds, where its `repr` may leave some out."""
     if dataclasses.is_dataclass(setting):
-        return [type(setting).__name__, {n: _content(own) for n, own in vars(setting).items()}]
+        return [type(setting).__name__, {n: _content(value) for n, value in vars(setting).items()}]
     if isinstance(setting, list | tuple):
         return list(map(_content, setting))
     return setting if isinstance(setting, np.ndarray) else repr(setting)
@@ -84,7 +84,7 @@ class SavedPoints:
         space = restricted.policy_class
         members = space and [space.group, space.start, space.option, space.chains, space.members]
         names = [goal.name for goal in instance.constraints]
-        settings = {name: _content(own) for name, own in self._settings.items()}
+        settings = {name: _content(setting) for name, setting in self._settings.items()}
         return digest_of(
             [problem_digest(instance), names, restricted.class_settings, members, settings]
         )

@@ -51,9 +51,9 @@ def _column(table: Table, role: str, given: str | None) -> str | None:
             f"{table.name}: no column {given!r}. {suggestion(given, table.other_columns)}"
         )
     found = [
-        own
-        for own in table.other_columns
-        if (header_key(own).removesuffix("id") or "id") in _USUAL[role]
+        column
+        for column in table.other_columns
+        if (header_key(column).removesuffix("id") or "id") in _USUAL[role]
     ]
     if given is None and len(found) > 1:
         raise InputError(

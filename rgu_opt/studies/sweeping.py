@@ -122,7 +122,7 @@ def sweep(
         [{over: float(value), **(row or {})} for value, row in zip(points, rows, strict=True)]
     )
     frame["advice"] = frame.pop("advice") if "advice" in frame else None
-    for message in dict.fromkeys(text for own in frame.pop("warnings") for text in own):
+    for message in dict.fromkeys(text for texts in frame.pop("warnings") for text in texts):
         warn(message)
     worst = pd.DataFrame(frame.pop("constraints").tolist(), dtype=float)
     worst = worst.reindex(columns=range(len(base.constraints)))
@@ -130,7 +130,7 @@ def sweep(
     worst.columns = [f"worst {name}" for name in names]
     if unseen is not None:
         pairs = zip(variants, frame["policy"], strict=True)
-        levels = [unseen.levels(*own) if own[1] else [None] * (1 + len(names)) for own in pairs]
+        levels = [unseen.levels(*pair) if pair[1] else [None] * (1 + len(names)) for pair in pairs]
         titles = ["held_out", *(f"held_out {name}" for name in names)]
         worst = pd.concat([worst, pd.DataFrame(levels, columns=titles, dtype=float)], axis=1)
     frame = frame.astype(dict.fromkeys(NUMBERS, float))
@@ -143,7 +143,7 @@ def _point_of(solution: Solution) -> Point:
     row, constraints = empty_point(solution.status), result_of(solution).constraints
     row |= {name: getattr(solution, name) for name in (*NUMBERS, "stopped", "seconds")}
     row["policy"] = None if solution.policy is None else policy_texts(solution.policy)
-    row["constraints"] = [own.worst_case for own in constraints]
+    row["constraints"] = [constraint.worst_case for constraint in constraints]
     return row | {"advice": " ".join(filter(None, map(limit_advice, constraints))) or None}
 
 
@@ -152,7 +152,7 @@ def _one_frontier(variants: dict[int, Specification], settings: dict[str, Any]) 
     if not variants:
         return
     first = instance_of(problem_from(next(iter(variants.values())))).among(False, Adaptive())
-    instances = [first.with_limits_of(own) for own in variants.values()]
+    instances = [first.with_limits_of(variant) for variant in variants.values()]
     request = Request(*(settings[key] for key in ("time_limit", "gap", "absolute_gap", "seed")))
     for place, instance, outcome in zip(
         variants, instances, solve_for_limits(instances, request), strict=True
@@ -163,7 +163,7 @@ def _one_frontier(variants: dict[int, Specification], settings: dict[str, Any]) 
 def _on_one_grid(variants: dict[int, Specification], settings: dict[str, Any]) -> Finished[Point]:
     """The values on a grid of budgets serve every level, and nearly every limit."""
     request = Request(*(settings[key] for key in ("time_limit", "gap", "absolute_gap", "seed")))
-    instances = [instance_of(problem_from(own)) for own in variants.values()]
+    instances = [instance_of(problem_from(variant)) for variant in variants.values()]
     for place, instance, outcome in zip(
         variants, instances, solve_in_turn(instances, request), strict=True
     ):

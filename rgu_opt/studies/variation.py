@@ -55,9 +55,14 @@ def varied(
 
 def _resized(ambiguity: Any, radius: float) -> AmbiguitySet:
     if isinstance(ambiguity, Shared):
-        return with_each_set(ambiguity, lambda own: _resized(own, radius))
+        return with_each_set(ambiguity, lambda ambiguity: _resized(ambiguity, radius))
     if isinstance(ambiguity, ByLaw):
-        return ByLaw(tuple(own and _resized(own, radius) for own in ambiguity.sets))
+        return ByLaw(
+            tuple(
+                ambiguity_of_law and _resized(ambiguity_of_law, radius)
+                for ambiguity_of_law in ambiguity.sets
+            )
+        )
     if isinstance(ambiguity, IntervalsAround):
         return IntervalsAround(_resized(ambiguity.shared, radius))
     parts: list[Any] = list(ambiguity.parts) if isinstance(ambiguity, Intersection) else [ambiguity]
@@ -82,7 +87,7 @@ def _at_level(stated: Specification, level: float, constraint: int | str | None)
                 f"{goal} has no one cvar or quantile whose level could vary. Name a constraint "
                 "that has."
             )
-        return with_atoms(goal, lambda own: _with_level(own, level) if has_level(own) else own)
+        return with_atoms(goal, lambda atom: _with_level(atom, level) if has_level(atom) else atom)
 
     if constraint is None and (
         any(map(has_level, atoms_of(stated.objective))) or not stated.constraints

@@ -44,7 +44,7 @@ def _compression(path: PathLike) -> str:
 def _only_member(file: BinaryIO) -> Any:
     archive = zipfile.ZipFile(file)
     # macOS adds a folder of its own to each archive.
-    names = [own for own in archive.namelist() if not re.search(r"^__MACOSX/|/\Z", own)]
+    names = [name for name in archive.namelist() if not re.search(r"^__MACOSX/|/\Z", name)]
     if len(names) != 1:
         raise zipfile.BadZipFile(f"it holds {len(names)} files, not one")
     return archive.open(names[0])
@@ -86,7 +86,7 @@ def _untarred(content: BinaryIO, path: PathLike, most_bytes: int) -> Any:
     """Storm compresses a tar archive of one file."""
     try:
         archive = tarfile.TarFile(fileobj=content)
-        members = [own for own in archive if own.isfile()]
+        members = [member for member in archive if member.isfile()]
         if len(members) != 1 or members[0].size > most_bytes:
             raise tarfile.TarError(f"it must hold one file, of at most {most_bytes:,} bytes")
         return io.BytesIO(archive.extractfile(members[0]).read())  # type: ignore[union-attr]

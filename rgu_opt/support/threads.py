@@ -42,7 +42,10 @@ def shares(count: int, work: int) -> list[slice]:
     if threads < 2 or _is_a_part.get():
         return [slice(0, count)]
     threads = min(threads, _cores())
-    return [slice(*pair) for pair in pairwise(count * own // threads for own in range(threads + 1))]
+    return [
+        slice(*pair)
+        for pair in pairwise(count * thread // threads for thread in range(threads + 1))
+    ]
 
 
 def on_threads(work: Callable[[Part], Returned], parts: Sequence[Part]) -> list[Returned]:
@@ -65,7 +68,7 @@ def on_threads(work: Callable[[Part], Returned], parts: Sequence[Part]) -> list[
 def copied(array: Any) -> Any:
     """Copy a long array on several threads."""
     copy = np.empty(len(array), array.dtype)
-    on_threads(lambda own: np.copyto(copy[own], array[own]), shares(len(array), len(array) // 4))
+    on_threads(lambda part: np.copyto(copy[part], array[part]), shares(len(array), len(array) // 4))
     return copy
 
 

@@ -50,24 +50,24 @@ class _Compound(Function):
     def _mixed_tangent(self, weights: Floats, dual_point: Floats) -> Linear:
         parts = zip(self.children, self._dual_points, weights, strict=True)
         return rounded_sum(
-            [child.tangent(dual_point[own]) * w for child, own, w in parts if w > 0], -1
+            [child.tangent(dual_point[duals]) * w for child, duals, w in parts if w > 0], -1
         )
 
     def _spans(self, box: FeatureBox) -> Floats:
-        return np.array([child.range_on(box.part(own)) for child, own in self._with_features])
+        return np.array([child.range_on(box.part(span)) for child, span in self._with_features])
 
     def features(self, occupancy: Occupancy) -> Floats:
         return np.concatenate([child.features(occupancy) for child in self.children])
 
     def combine(self, slopes: Floats) -> Linear:
         used = [pair for pair in self._with_features if slopes[pair[1]].any()]
-        parts = [child.combine(slopes[own]) for child, own in used or self._with_features[:1]]
+        parts = [child.combine(slopes[span]) for child, span in used or self._with_features[:1]]
         return rounded_sum(parts, 1)
 
     def linear_features(self) -> list[tuple[int, Linear]]:
         return [
-            (own.start + place, feature)
-            for child, own in self._with_features
+            (span.start + place, feature)
+            for child, span in self._with_features
             for place, feature in child.linear_features()
         ]
 
@@ -112,8 +112,8 @@ class Sum(_Compound):
 
     def curves(self, features: Floats, policy: Floats) -> Floats | None:
         parts = []
-        for weight, child, own in self._parts:
-            if (found := child.curves(features[own], policy)) is None:
+        for weight, child, span in self._parts:
+            if (found := child.curves(features[span], policy)) is None:
                 return None
             parts.append(weight * found)
         return np.concatenate(parts)
@@ -124,17 +124,18 @@ class Sum(_Compound):
 
     def secant_slopes(self, box: FeatureBox) -> Floats:
         return np.concatenate(
-            [w * child.secant_slopes(box.part(own)) for w, child, own in self._parts]
+            [w * child.secant_slopes(box.part(span)) for w, child, span in self._parts]
         )
 
     def intercept(self, slopes: Floats, box: FeatureBox) -> float:
         return sum(
-            w * child.intercept(slopes[own] / w, box.part(own)) for w, child, own in self._parts
+            w * child.intercept(slopes[span] / w, box.part(span)) for w, child, span in self._parts
         )
 
     def secant_errors(self, features: Floats, box: FeatureBox) -> Floats:
         parts = [
-            w * child.secant_errors(features[own], box.part(own)) for w, child, own in self._parts
+            w * child.secant_errors(features[span], box.part(span))
+            for w, child, span in self._parts
         ]
         return np.concatenate(parts)
 
@@ -144,8 +145,8 @@ class Sum(_Compound):
     def case(self, index: int) -> Function:
         chosen = []
         for weight, child, _ in self._parts:
-            index, own = divmod(index, child.case_count())
-            chosen.append((weight, child.case(own)))
+            index, child_case = divmod(index, child.case_count())
+            chosen.append((weight, child.case(child_case)))
         return weighted_sum(chosen)
 
 
@@ -212,26 +213,26 @@ class Maximum(_Compound):
 
     def secant_slopes(self, box: FeatureBox) -> Floats:
         slopes = np.zeros(self.feature_count)
-        (child, own), *rivals = self._contenders(box)
+        (child, span), *rivals = self._contenders(box)
         if not rivals:
-            slopes[own] = child.secant_slopes(box.part(own))
+            slopes[span] = child.secant_slopes(box.part(span))
         return slopes
 
     def intercept(self, slopes: Floats, box: FeatureBox) -> float:
-        def with_largest(child: Function, own: slice) -> float:
+        def with_largest(child: Function, largest: slice) -> float:
             others = slopes.copy()
-            others[own] = 0
-            return child.intercept(slopes[own], box.part(own)) + box.highest(-others)
+            others[largest] = 0
+            return child.intercept(slopes[largest], box.part(largest)) + box.highest(-others)
 
         return max(with_largest(*contender) for contender in self._contenders(box))
 
     def secant_errors(self, features: Floats, box: FeatureBox) -> Floats:
         secant_errors, contenders = np.zeros(self.feature_count), self._contenders(box)
-        for child, own in contenders:
-            part = box.part(own)
-            secant_errors[own] = child.secant_errors(features[own], part)
+        for child, span in contenders:
+            part = box.part(span)
+            secant_errors[span] = child.secant_errors(features[span], part)
             if len(contenders) > 1:
-                secant_errors[own] += (
+                secant_errors[span] += (
                     np.abs(child.secant_slopes(part)) * (part.upper - part.lower) / 2
                 )
         return secant_errors

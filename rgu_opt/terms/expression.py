@@ -197,7 +197,8 @@ class Ratio:
     def __repr__(self) -> str:
         sides = self.numerator, self.denominator
         alone = (
-            len(own._parts) == 1 and own._parts[0][0] == 1 and not own._constant for own in sides
+            len(side._parts) == 1 and side._parts[0][0] == 1 and not side._constant
+            for side in sides
         )
         return " / ".join(str(s) if a else f"({s})" for s, a in zip(sides, alone, strict=True))
 
@@ -215,9 +216,11 @@ def signed_atoms(expression: Expression) -> Iterator[tuple[float, Atom]]:
     """The atoms, each with the direction in which it moves the expression: 0 if in both."""
     for weight, atom in expression._parts:
         yield weight, atom
-        for argument in (own for own in atom.arguments if isinstance(own, Expression)):
+        for argument in (
+            argument for argument in atom.arguments if isinstance(argument, Expression)
+        ):
             even = atom.text.startswith(("abs(", "square("))
-            yield from ((0 if even else weight * w, own) for w, own in signed_atoms(argument))
+            yield from ((0 if even else weight * w, atom) for w, atom in signed_atoms(argument))
 
 
 def split_by_curvature(expression: Expression) -> tuple[Expression, Expression]:
@@ -232,10 +235,10 @@ def with_atoms(expression: Expression, change: Callable[[Atom], Atom]) -> Expres
 
     def changed(atom: Atom) -> Atom:
         arguments, text = list(atom.arguments), atom.text
-        for place, own in enumerate(arguments):
-            if isinstance(own, Expression):
-                arguments[place] = with_atoms(own, change)
-                for old, new in zip(atoms_of(own), atoms_of(arguments[place]), strict=True):
+        for place, argument in enumerate(arguments):
+            if isinstance(argument, Expression):
+                arguments[place] = with_atoms(argument, change)
+                for old, new in zip(atoms_of(argument), atoms_of(arguments[place]), strict=True):
                     text = text.replace(old.text, new.text)
         return change(replace(atom, arguments=tuple(arguments), text=text))
 

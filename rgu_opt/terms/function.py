@@ -224,7 +224,7 @@ class Linear(Function):
 
     def on(self, model: Model, entries: Ints) -> Linear:
         """On a model of the same rows, which lists only these entries."""
-        summands = tuple((weight, own.on(model, entries)) for weight, own in self.summands)
+        summands = tuple((weight, cost.on(model, entries)) for weight, cost in self.summands)
         entry = self.entry[entries] if len(self.entry) else self.entry
         return replace(self, model=model, entry=entry, summands=summands)
 
@@ -317,8 +317,8 @@ def combination(parts: Sequence[tuple[float | Fraction, Linear]]) -> Linear:
     )
     scaled = [part * float(weight) for weight, part in parts]
     whole = sum(scaled[1:], scaled[0])
-    rows = [(weight, own.row) for weight, own in summands if own.row.any()]
-    entries = [(weight, own.entry) for weight, own in summands if len(own.entry)]
+    rows = [(weight, cost.row) for weight, cost in summands if cost.row.any()]
+    entries = [(weight, cost.entry) for weight, cost in summands if len(cost.entry)]
     row = accurate_sum(rows) if len(rows) > 1 else whole.row
     entry = accurate_sum(entries) if len(entries) > 1 else whole.entry
     return replace(whole, row=row, entry=entry, summands=summands)

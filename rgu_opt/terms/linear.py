@@ -103,9 +103,13 @@ def total(signal: str, discount: float | None = None) -> Expression:
 
     With a horizon, the term may have a `discount` of its own.
     """
-    own = None if discount is None else checked_discount(discount)
-    text = column_text("total", signal, "" if own is None else f", discount={number_text(own)}")
-    return Expression.of(Atom(text, _total, (signal, own), True, measure="total", discount=own))
+    term_discount = None if discount is None else checked_discount(discount)
+    text = column_text(
+        "total", signal, "" if term_discount is None else f", discount={number_text(term_discount)}"
+    )
+    return Expression.of(
+        Atom(text, _total, (signal, term_discount), True, measure="total", discount=term_discount)
+    )
 
 
 def per_step(signal: str) -> Expression:

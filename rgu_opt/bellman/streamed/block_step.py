@@ -55,7 +55,7 @@ class PlayedRows(NamedTuple):
 
     def of_rows(self, rows: Any) -> PlayedRows:
         """It drops the other rows' patterns, if they are many."""
-        state, share, pattern, shift = (own[rows] for own in self[:4])
+        state, share, pattern, shift = (column[rows] for column in self[:4])
         start, offset, chance = self[4:]
         if len(pattern) < (len(start) - 1) // 2:
             used, pattern = distinct(pattern)
@@ -129,14 +129,16 @@ def _outcome_values(
     place = 0
     for row in range(len(pattern)):
         for line in range(start[pattern[row]], start[pattern[row] + 1]):
-            own = unsigned(line)
-            found[unsigned(place)] = cost[own] + table[unsigned(offset[own] + shift[row])]
+            at = unsigned(line)
+            found[unsigned(place)] = cost[at] + table[unsigned(offset[at] + shift[row])]
             place += 1
 
 
 def _weighted(signals: Mapping[str, Any], weights: Mapping[str, float], count: int) -> Floats:
     terms = [
-        np.multiply(own, weights[n], dtype=float) for n, own in signals.items() if n in weights
+        np.multiply(signal, weights[n], dtype=float)
+        for n, signal in signals.items()
+        if n in weights
     ]
     return sum(terms[1:], terms[0]) if terms else np.zeros(count)
 
@@ -222,15 +224,17 @@ class _BlockGame:
     def played(self) -> list[tuple[Ints, PlayedRows]]:
         block, found = self.block, []
         if not self.answers:
-            own = self._rows._replace(
+            chosen = self._rows._replace(
                 pattern=block.row_pattern[self._best], shift=block.row_shift[self._best]
             )
-            own = own._replace(state=block.states.astype(np.int64), share=np.ones(len(self._best)))
-            return [(block.row_action[self._best], own.of_rows(slice(None)))]
+            chosen = chosen._replace(
+                state=block.states.astype(np.int64), share=np.ones(len(self._best))
+            )
+            return [(block.row_action[self._best], chosen.of_rows(slice(None)))]
         for rows, _, policy, kernel, _ in self.answers:
             patterns = block.row_pattern[rows]
             opens = np.flatnonzero(block.lines_of(block.opens_move, patterns))
-            own = PlayedRows(
+            chosen = PlayedRows(
                 block.states[np.searchsorted(block.state_start, rows, "right") - 1].astype(
                     np.int64
                 ),
@@ -241,12 +245,14 @@ class _BlockGame:
                 block.lines_of(block.offset, patterns)[opens],
                 np.add.reduceat(kernel, opens),
             )
-            found.append((block.row_action[rows][policy > 0], own.of_rows(policy > 0)))
+            found.append((block.row_action[rows][policy > 0], chosen.of_rows(policy > 0)))
         return found
 
     @property
     def largest(self) -> float:
-        return float(sum(max(own.max(), -own.min()) for own in (self._line_cost, self._row_cost)))
+        return float(
+            sum(max(costs.max(), -costs.min()) for costs in (self._line_cost, self._row_cost))
+        )
 
 
 def step_blocks(blocks: Sequence[RowBlock], table: Floats, request: StepRequest) -> list[BlockStep]:
@@ -268,5 +274,5 @@ def block_kernel(
     if (alone := first.policy > 0).any():
         lines = spread(alone, game.block.line_start(game.block.row_pattern[first.rows]))
         rows.append((first.rows[alone], np.arange(alone.sum() + 1), first.kernel[lines]))
-    rows += ((own.rows, own.state_start, own.kernel) for own in contested)
+    rows += ((answer.rows, answer.state_start, answer.kernel) for answer in contested)
     return BlockKernel(game.patterns, game.laws, rows)

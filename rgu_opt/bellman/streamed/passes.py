@@ -39,10 +39,10 @@ class PolicyChain:
         self._whole, self._steps = whole, steps
         for step in range(1, len(steps)):
             marks = np.zeros((space := whole.steps[step].space).table_size, dtype=bool)
-            for own in steps[step - 1]:
-                mark_arrivals(own, marks)
+            for rows in steps[step - 1]:
+                mark_arrivals(rows, marks)
             reached = space.by_state(marks)
-            steps[step] = [own.of_rows(reached[own.state]) for own in steps[step]]
+            steps[step] = [rows.of_rows(reached[rows.state]) for rows in steps[step]]
         self._ended = np.flatnonzero(~whole.has_rows)
 
     def __call__(self, values: Floats) -> Floats:
@@ -52,15 +52,15 @@ class PolicyChain:
             table = frozen(self._whole.space_after(step).table(ahead))
             ahead = np.zeros(len(self._whole.steps[step].space))
             # A state's rows are all in one part, so no two threads write the same number.
-            groups = shares(len(parts), 2 * sum(len(own.state) for own in parts))
-            on_threads(partial(_add_all, table, ahead), [parts[own] for own in groups])
+            groups = shares(len(parts), 2 * sum(len(part.state) for part in parts))
+            on_threads(partial(_add_all, table, ahead), [parts[group] for group in groups])
         ahead[self._ended] = values[self._ended]
         return ahead
 
 
 def _add_all(table: Floats, found: Floats, parts: Sequence[PlayedRows]) -> None:
-    for own in parts:
-        add_expectations(own, table, found)
+    for part in parts:
+        add_expectations(part, table, found)
 
 
 class Pass(NamedTuple):
@@ -92,19 +92,21 @@ class Passes:
         largest = precision = 0.0
         for step in reversed(range(len(whole.steps))):
             size, table = float(np.abs(ahead).max()), whole.space_after(step).table(ahead)
-            blocks = [own for part in self._step(step, table, request, clock) for own in part]
+            blocks = [result for part in self._step(step, table, request, clock) for result in part]
             ahead = np.zeros(len(whole.steps[step].space)) if step else values.copy()
-            for own in blocks:
-                ahead[own.states] = own.values
-            played.insert(0, [rows for own in blocks for _, rows in own.played])
-            largest += size + max(own.largest for own in blocks)
-            precision = max(precision, *(own.precision for own in blocks))
+            for block in blocks:
+                ahead[block.states] = block.values
+            played.insert(0, [rows for block in blocks for _, rows in block.played])
+            largest += size + max(block.largest for block in blocks)
+            precision = max(precision, *(block.precision for block in blocks))
         self.count += 1
         chain = partial(PolicyChain, whole, played)
         return Pass(ahead, self._decisions(blocks), chain, largest, precision)
 
     def _decisions(self, blocks: Sequence[BlockStep]) -> Decisions:
-        parts = [(rows.state, action, rows.share) for own in blocks for action, rows in own.played]
+        parts = [
+            (rows.state, action, rows.share) for block in blocks for action, rows in block.played
+        ]
         state, action, share = map(np.concatenate, zip(*parts, strict=True))
         whole, mixed = self.whole, np.flatnonzero(share < 1)
         likeliest = np.full(len(whole.labels), -1, np.min_scalar_type(-len(whole.by_state.actions)))
@@ -128,8 +130,11 @@ class ClusterPasses(Passes):
         super().__init__(whole)
         self._client = client
         self._blocks = [
-            [client.submit(_made, own.maker_of(part), pure=False) for part in range(own.part_count)]
-            for own in whole.steps
+            [
+                client.submit(_made, step.maker_of(part), pure=False)
+                for part in range(step.part_count)
+            ]
+            for step in whole.steps
         ]
 
     def _step(self, step: int, table: Floats, request: StepRequest, clock: Clock) -> list[Any]:
@@ -140,9 +145,9 @@ class ClusterPasses(Passes):
             partial(step_blocks, request=request),
         )
         pieces = np.array_split(table, 1 + table.nbytes // _BYTES_PER_TASK)
-        sent = submit(np.concatenate, [submit(np.array, own) for own in pieces])
-        futures = [submit(step_of, own, sent) for own in self._blocks[step]]
-        while pending := next((own for own in futures if not own.done()), None):
+        sent = submit(np.concatenate, [submit(np.array, piece) for piece in pieces])
+        futures = [submit(step_of, block, sent) for block in self._blocks[step]]
+        while pending := next((future for future in futures if not future.done()), None):
             if clock.expired:
                 self._client.cancel(futures)
                 raise OutOfTime

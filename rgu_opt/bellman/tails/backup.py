@@ -111,7 +111,9 @@ class Backup:
             len(shares(len(nodes), int(self._moves.sum()))) if self._step.nature.compiled else 1
         )
         thread = (work * threads // (work.max(initial=0) + 1)).astype(np.int64)[self._states]
-        self._calls = [self._calls_of(np.flatnonzero(thread == own)) for own in range(threads)]
+        self._calls = [
+            self._calls_of(np.flatnonzero(thread == number)) for number in range(threads)
+        ]
 
     def _calls_of(self, places: Ints) -> list[Queries]:
         """A state's queries take turns in its slots."""
@@ -130,7 +132,8 @@ class Backup:
         count_work(10 * ARRAY_NUMBER * len(places))
         ends = pairwise([*np.flatnonzero(opens).tolist(), len(places)])
         return [
-            Queries._make([*(own[a:b] for own in each), int(done[b] - done[a])]) for a, b in ends
+            Queries._make([*(column[a:b] for column in each), int(done[b] - done[a])])
+            for a, b in ends
         ]
 
     @cached_property
@@ -139,7 +142,7 @@ class Backup:
         order, size = np.argsort(self.budgets, kind="stable"), TUNING.moves_in_a_band
         count = min(int(self._moves.sum()) // size, TUNING.most_bands) * self._step.nature.compiled
         parts = np.array_split(order, count) if count >= TUNING.least_bands else []
-        return [own for part in parts for own in self._calls_of(np.sort(part))]
+        return [queries for part in parts for queries in self._calls_of(np.sort(part))]
 
     def run(
         self,
@@ -204,12 +207,12 @@ class Backup:
         played = layer, costs, slots.game, slots.response, slots.policy, slots.sizes
 
         def work(calls: list[Queries]) -> bool:
-            for own in calls:
+            for call in calls:
                 if limit.expired:
                     return False
-                fill(own, *given, slots.policy, slots.hints, slots.sizes)
-                slots.play(own.slot, not len(layer.share))
-                collect(own, *played, rate, stops, found)
+                fill(call, *given, slots.policy, slots.hints, slots.sizes)
+                slots.play(call.slot, not len(layer.share))
+                collect(call, *played, rate, stops, found)
             return True
 
         return work

@@ -60,11 +60,14 @@ def _at_end(ending: Ending, budget: float, is_line: bool, side: int) -> float:
     for term in range(len(ending.pays)):
         passed = -(budget + ending.offsets[term])
         if ending.pays[term] == EXCESS:
-            own = passed if is_line else max(passed, 0.0)
+            payment = passed if is_line else max(passed, 0.0)
         else:
             happens = passed > 0 or (passed == 0 and ending.pays[term] == FROM)
-            own = 1.0 if happens and not is_line else 0.0
-        paid, size = paid + ending.weights[term] * own, size + ending.weights[term] * abs(own)
+            payment = 1.0 if happens and not is_line else 0.0
+        paid, size = (
+            paid + ending.weights[term] * payment,
+            size + ending.weights[term] * abs(payment),
+        )
     return paid + side * _ROUNDING * size
 
 
@@ -176,10 +179,10 @@ def fill(
             begin, end = step.row_start[row], step.row_start[row + 1]
             payoffs = game.entry_cost[game.row_start[row + rows] : game.row_start[row + rows + 1]]
             following, discount = layer.successor[first:], step.discount[state]
-            own = _fill_row(
+            filled = _fill_row(
                 step, ending, ahead, budget, discount, begin, following, hints[begin:end], payoffs
             )
-            size = max(size, own)
+            size = max(size, filled)
         sizes[slot] = size
 
 
@@ -223,10 +226,10 @@ def collect(
             moved = enough = -math.inf
             for choice in range(layer.start[node], layer.start[node + 1]):
                 row = layer.row[choice] + rows
-                own = side * response.row_value[row] if is_free else value
+                signed = side * response.row_value[row] if is_free else value
                 most = max(_extreme(game, response, row, side), side * stops[place])
-                moved = max(moved, min(own + margin, most))
-                enough = max(enough, min(own + margin / 2, most))
+                moved = max(moved, min(signed + margin, most))
+                enough = max(enough, min(signed + margin / 2, most))
         found.value[place] = side * moved
         if len(found.enough):
             found.enough[place] = side * enough

@@ -62,8 +62,8 @@ def first_grids(
     """
     pairs = zip(timeline.steps, product.layers, strict=True)
     moves = sum(
-        int(np.diff(step.stage.row_start)[own.row].sum()) + 8 * len(own.state)
-        for step, own in pairs
+        int(np.diff(step.stage.row_start)[layer.row].sum()) + 8 * len(layer.state)
+        for step, layer in pairs
     )
     work = (
         TUNING.first_grid_moves
@@ -77,7 +77,7 @@ def first_grids(
     for now, layer in enumerate(product.layers):
         points = np.zeros((1, len(layer.state)))
         if len(offsets):
-            least, most, sure = (own[layer.state] for own in timeline.ranges[now])
+            least, most, sure = (end[layer.state] for end in timeline.ranges[now])
             below = least - timeline.total.is_whole - offsets.max()
             points = np.array([below, most - offsets.min(), sure - offsets.min()])
             points = np.where(np.isfinite(points), points, -offsets.min())
@@ -93,7 +93,9 @@ def first_grids(
 def memory_grids(policy: Memories, product: RunGraph) -> list[BudgetGrid]:
     """Give each node one point, which is the budget that the policy remembers there."""
     assert product.memories is not None
-    return [BudgetGrid(np.arange(len(own) + 1), policy.budget[own]) for own in product.memories]
+    return [
+        BudgetGrid(np.arange(len(memory) + 1), policy.budget[memory]) for memory in product.memories
+    ]
 
 
 class GridPasses:
@@ -249,11 +251,19 @@ def chosen_layer(backup: Backup, shares: Floats) -> Layer:
     start = offsets(np.diff(backup.layer.start)[backup.nodes])
     played = np.flatnonzero(shares > TUNING.least_share)
     query = np.searchsorted(start, played, "right") - 1
-    own, layer = played + (backup.layer.start[backup.nodes] - start[:-1])[query], backup.layer
+    played_rows, layer = (
+        played + (backup.layer.start[backup.nodes] - start[:-1])[query],
+        backup.layer,
+    )
     start = np.searchsorted(played, start)
     share = normalised(shares[played], start) if len(played) else shares
     return Layer(
-        layer.state[backup.nodes], start, layer.row[own], share, layer.first[own], layer.successor
+        layer.state[backup.nodes],
+        start,
+        layer.row[played_rows],
+        share,
+        layer.first[played_rows],
+        layer.successor,
     )
 
 

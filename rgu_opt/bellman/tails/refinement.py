@@ -53,7 +53,7 @@ class GridRefinement:
         """For runs that start with any of these budgets. None if the time runs out."""
         product, grids = self._passes.product, list(self._grids)
         start = np.repeat(on_lattice(self._timeline, budgets), len(product.roots))
-        nodes, mass = (np.resize(own, len(start)) for own in (product.roots, product.weights))
+        nodes, mass = (np.resize(array, len(start)) for array in (product.roots, product.weights))
         arrivals = Arrivals(0 * nodes, nodes, start, start, mass / len(budgets))
         if self._timeline.loops:
             return self._of_one_step(arrivals, clock)
@@ -112,8 +112,8 @@ class GridRefinement:
             return None
         begins, entries, following = layer.moves(step.stage)
         mass = found.kernel * spread(layer.share, begins)
-        own = np.flatnonzero((mass > 0) & (following >= 0))
-        query, entries = owners(begins[layer.start])[own], entries[own]
+        visited = np.flatnonzero((mass > 0) & (following >= 0))
+        query, entries = owners(begins[layer.start])[visited], entries[visited]
         discount = timeline.discounts(step.stage)[layer.state[query]]
         low, high = (
             budget_after(
@@ -124,9 +124,9 @@ class GridRefinement:
             )
             for side in (1, -1)
         )
-        count_work(30 * ARRAY_NUMBER * len(own))
+        count_work(30 * ARRAY_NUMBER * len(visited))
         return Arrivals(
-            points[query], following[own].astype(np.int64), low, high, mass[own] * discount
+            points[query], following[visited].astype(np.int64), low, high, mass[visited] * discount
         )
 
     def _cut(self, now: int, arrivals: Arrivals) -> BudgetGrid:
@@ -148,25 +148,25 @@ class GridRefinement:
         worst = np.zeros(len(errors))
         np.maximum.at(worst, cell, error)
         # The move with the largest error gets a point of its own, and the others line up with it.
-        own = np.flatnonzero((errors[cell] > self._threshold) & (error == worst[cell]))
-        cell, first = np.unique(cell[own], return_index=True)
-        own, left, right = own[first], table.point[cell], table.point[cell + 1]
+        coarse = np.flatnonzero((errors[cell] > self._threshold) & (error == worst[cell]))
+        cell, first = np.unique(cell[coarse], return_index=True)
+        coarse, left, right = coarse[first], table.point[cell], table.point[cell + 1]
         pieces = np.minimum(np.ceil(np.sqrt(errors[cell] / self._threshold)), TUNING.most_pieces)
         is_open = np.isinf(right - left)
-        left, right = (np.where(is_open, low[own], end) for end in (left, right))
+        left, right = (np.where(is_open, low[coarse], end) for end in (left, right))
         width = np.where(is_open, 1.0, (right - left) / pieces)
         width = np.ceil(width) if self._timeline.total.is_whole else width
         below, above = (
             np.floor(apart / width).astype(np.int64)
-            for apart in (low[own] - left, right - low[own])
+            for apart in (low[coarse] - left, right - low[coarse])
         )
         counts = np.maximum(below + above + 1, 1)
-        points = np.repeat(low[own], counts) + runs(-below, counts) * np.repeat(width, counts)
-        nodes = np.repeat(node[own], counts)
+        points = np.repeat(low[coarse], counts) + runs(-below, counts) * np.repeat(width, counts)
+        nodes = np.repeat(node[coarse], counts)
         if (
             ending.jump
         ):  # a chance may jump between a budget that is rounded down and one rounded up
-            nodes, points = np.r_[nodes, node[own]], np.r_[points, high[own]]
+            nodes, points = np.r_[nodes, node[coarse]], np.r_[points, high[coarse]]
         if not len(points):
             return grid
         points = np.r_[grid.point, on_lattice(self._timeline, points)]

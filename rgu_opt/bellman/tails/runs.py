@@ -32,8 +32,8 @@ class PointMoves(NamedTuple):
 
     def of_points(self, points: Ints) -> PointMoves:
         counts = self.start[points + 1] - self.start[points]
-        own = runs(self.start[points], counts)
-        return PointMoves(offsets(counts), *(each[own] for each in self[1:]))
+        moves = runs(self.start[points], counts)
+        return PointMoves(offsets(counts), *(each[moves] for each in self[1:]))
 
 
 class Runs:

@@ -106,7 +106,7 @@ class TailClaims:
         given = proof["offsets"].numbers(len(goals.terms))
         if timeline.loops and not timeline.is_endless and given.any():
             raise Rejected("a discount would change the offset of a threshold")
-        grids = [own.on_side(side) for own in _grids(proof, product, timeline.total.is_whole)]
+        grids = [grid.on_side(side) for grid in _grids(proof, product, timeline.total.is_whole)]
         values = proof["values"].unpacked(len(grids[0].point)) if timeline.loops else None
         replay = BudgetReplay(timeline, product, Payoff.of(goals, prices, given), side, self._offer)
         if (found := replay.run(grids, values)) is None:
@@ -156,11 +156,11 @@ class TailClaims:
         bounds = np.full(len(narrow), -math.inf)
         if len(passes := list(proof["passes"])) > MOST_PASSES:
             proof["passes"].malformed(f"at most {MOST_PASSES} passes")
-        for own in passes:
-            prices = own["prices"].numbers(len(goals.rows))
+        for step in passes:
+            prices = step["prices"].numbers(len(goals.rows))
             if prices.min() < 0 or prices[0] not in (0, 1):
                 raise Rejected("a price is negative, or the objective's is neither 0 nor 1")
-            lower = self._replayed(timeline, product, goals, prices, -1, own)
+            lower = self._replayed(timeline, product, goals, prices, -1, step)
             bounds = np.fmax(bounds, box_bounds(goals, prices, lower, narrow))
         return float(bounds.min())
 
@@ -175,9 +175,9 @@ class TailClaims:
             return self._known[proof.path]
         assert family is not None
         levels, goals = [], self._instance.goals
-        for place, own in enumerate(proof["members"].items(family.members.shape[0])):
-            goal = own["goal"].index(len(goals))
-            level = self._least(goal, self._problem.without_memory(family.member(place)), own)
+        for place, entry in enumerate(proof["members"].items(family.members.shape[0])):
+            goal = entry["goal"].index(len(goals))
+            level = self._least(goal, self._problem.without_memory(family.member(place)), entry)
             if goal and not level > goals[goal].allowed:
                 raise Rejected(f"member {place} is not shown to break {goals[goal].name!r}")
             levels.append(math.inf if goal else level)
@@ -217,7 +217,7 @@ class TailClaims:
 
 def _grids(proof: Field, product: RunGraph, is_whole: bool) -> Sequence[BudgetGrid]:
     """The order of the points does not matter to a proof, as any point gives a valid bound."""
-    layers = offsets(np.array([len(own.state) for own in product.layers]))
+    layers = offsets(np.array([len(layer.state) for layer in product.layers]))
     try:
         counts = proof["counts"].unpacked(layers[-1])
     except InputError:

@@ -70,14 +70,14 @@ def budgets_for(thresholds: Floats, offsets: Floats, counted: Floats, side: int)
 
 def _as_decimal(levels: Floats) -> Floats:
     """Three tenths are 0.3, though 3 * 0.1 is not."""
-    return np.array([float(f"{own:.15g}") for own in levels.tolist()])
+    return np.array([float(f"{level:.15g}") for level in levels.tolist()])
 
 
 def goal_level(goals: TailGoals, thresholds: Floats, payments: float) -> float:
     """Return a lone goal's guarantee, given a bound on its expected payments at the thresholds."""
     first, *chances = goals.rows
     fixed = zip(goals.terms, thresholds.tolist(), strict=True)
-    if any(term.threshold not in (None, own) for term, own in fixed):
+    if any(term.threshold not in (None, threshold) for term, threshold in fixed):
         return math.inf
     direct = first.direct * thresholds
     if chances:
@@ -101,7 +101,7 @@ def narrowed_boxes(timeline: Timeline, goals: TailGoals, boxes: Floats) -> Float
 
 def is_whole_threshold(timeline: Timeline, goals: TailGoals) -> Floats:
     """Mark the terms for which only whole thresholds need to be tried."""
-    free = np.array([own.threshold is None for own in goals.terms], dtype=bool)
+    free = np.array([term.threshold is None for term in goals.terms], dtype=bool)
     return free & goals.total.is_whole & ((goals.pays != EXCESS) | timeline.is_fixed)
 
 

@@ -47,7 +47,7 @@ class Payoff(NamedTuple):
         linear = tuple((p * weight, atom) for p, row in priced if p for weight, atom in row.linear)
         weights = prices @ np.array([row.weights for row in goals.rows])
         slope, jump = (
-            float(weights[own].sum()) for own in (goals.pays == EXCESS, goals.pays > EXCESS)
+            float(weights[kind].sum()) for kind in (goals.pays == EXCESS, goals.pays > EXCESS)
         )
         ceiling = -np.inf if linear or slope or not jump else jump
         return Payoff(linear, Ending(goals.pays, weights, np.array(offsets), slope, jump, ceiling))
@@ -89,10 +89,10 @@ def paid_at_end(ending: Ending, budget: Floats, infinity: Any, side: int) -> Flo
     for pays, weight, offset in zip(*ending[:3], strict=True):
         passed = -(budget + offset)
         if pays == EXCESS:
-            own = np.where(infinity, passed * (infinity < 0), np.maximum(passed, 0.0))
+            payment = np.where(infinity, passed * (infinity < 0), np.maximum(passed, 0.0))
         else:
-            own = 1.0 * ((passed >= 0 if pays == FROM else passed > 0) & (infinity == 0))
-        paid, size = paid + weight * own, size + weight * np.abs(own)
+            payment = 1.0 * ((passed >= 0 if pays == FROM else passed > 0) & (infinity == 0))
+        paid, size = paid + weight * payment, size + weight * np.abs(payment)
     return paid + side * PAYOFF_ROUNDING * size
 
 
@@ -112,7 +112,7 @@ def looked_up(
     right = left if side > 0 and ending.jump else np.minimum(left + 1, last)
     if np.any(infinity):
         left, right = (
-            np.select([infinity < 0, infinity > 0], [first, last], own) for own in (left, right)
+            np.select([infinity < 0, infinity > 0], [first, last], place) for place in (left, right)
         )
 
     def bound_by(place: Ints) -> Floats:

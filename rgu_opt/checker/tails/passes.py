@@ -100,12 +100,16 @@ class BudgetReplay:
         paid = ending.slope * np.abs(costs).max() + ending.jump + np.abs(linear).max(initial=0)
         self.largest = max(self.largest, float(paid))
 
-        def block(own: slice) -> Floats:
-            base = ahead.value[own] if timeline.is_endless else np.zeros(own.stop - own.start)
-            part = layer.of_nodes(nodes[own])
+        def block(queries: slice) -> Floats:
+            base = (
+                ahead.value[queries]
+                if timeline.is_endless
+                else np.zeros(queries.stop - queries.start)
+            )
+            part = layer.of_nodes(nodes[queries])
             with np.errstate(all="ignore"):
                 payoffs = self._payoffs(
-                    step.stage, part, grid.point[own], base, costs, linear, ahead
+                    step.stage, part, grid.point[queries], base, costs, linear, ahead
                 )
                 return self._expected(now, part, payoffs)
 
@@ -131,7 +135,7 @@ class BudgetReplay:
         ending, side, timeline = self._payoff.ending, self._side, self._timeline
         begins, entries, following = part.moves(stage)
         each = (*split_budgets(points), base, timeline.discounts(stage)[part.state])
-        budget, infinity, base, discount = (spread(own, begins[part.start]) for own in each)
+        budget, infinity, base, discount = (spread(column, begins[part.start]) for column in each)
         budget = budget_after(budget, costs[entries], discount, side * timeline.total.slack)
         found, live, ended = np.empty(len(entries)), following >= 0, following < 0
         found[ended] = paid_at_end(ending, budget[ended], infinity[ended], side) - base[ended]

@@ -62,11 +62,11 @@ class BlockCalls:
             row_action=action,
             row_pattern=pattern.astype(np.int32),
             row_shift=shift.astype(np.int32),
-            row_signals={name: narrowed(own) for name, own in row_signals.items()},
+            row_signals={name: narrowed(signal) for name, signal in row_signals.items()},
             pattern_law=self.law_place[law],
             pattern_start=first,
             offset=offset.astype(np.int32),
-            signals={name: narrowed(own) for name, own in signals.items()},
+            signals={name: narrowed(signal) for name, signal in signals.items()},
             opens_move=opening_moves(offset, first),
         )
 
@@ -104,11 +104,14 @@ class StepTransitions(Transitions):
         done = 0
         for some in self._calls.step.chunks(self._rows, self._calls.draws):
             for block, found in self._calls.blocks(self._states[some], self._rows.take(some)):
-                own, place = block.states, len(self._members)
-                self._block_of[own], self._place_of[own] = place, np.arange(len(own))
-                self.fingerprints[own] = found
+                block_states, place = block.states, len(self._members)
+                self._block_of[block_states], self._place_of[block_states] = (
+                    place,
+                    np.arange(len(block_states)),
+                )
+                self.fingerprints[block_states] = found
                 self.line_count += int(np.diff(block.pattern_start)[block.row_pattern].sum())
-                self._members.append(own)
+                self._members.append(block_states)
                 if block.bytes <= room:
                     self._kept[place], room = block, room - block.bytes
             report(done := done + len(some), len(self._states))
@@ -136,17 +139,17 @@ class StepTransitions(Transitions):
 
     def check_unchanged(self) -> None:
         """Refuse if any answer of the step is no longer what it was."""
-        for own in self._members:
-            self._calls.again(*self._arguments(own))
+        for member in self._members:
+            self._calls.again(*self._arguments(member))
 
     def rows_of(self, states: Ints) -> Iterator[RowBlock]:
         order = np.argsort(self._block_of[states], kind="stable")
         places, first = np.unique(self._block_of[states[order]], return_index=True)
-        for place, own in zip(places.tolist(), np.split(states[order], first[1:]), strict=False):
+        for place, group in zip(places.tolist(), np.split(states[order], first[1:]), strict=False):
             if place in self._kept:
-                yield self._kept[place].of_states(self._place_of[own])
+                yield self._kept[place].of_states(self._place_of[group])
             else:
-                yield from self._calls.again(*self._arguments(own))
+                yield from self._calls.again(*self._arguments(group))
 
 
 def _restored(pickled: bytes) -> StepTransitions:

@@ -67,42 +67,42 @@ def streamed_model(
                 f"of {MOST_DECISIONS:,} decisions. Shorten the horizon, or use none."
             )
         laws, steps, room = _laws_in_order(reach.steps, ordered), [], MOST_KEPT_BYTES
-        places, actions = {id(own): k for k, own in enumerate(laws)}, list[list[Any]]()
-        for place, (own, (states, rows)) in enumerate(zip(reach.steps, ordered, strict=True)):
-            assert own.calls is not None
+        places, actions = {id(law): k for k, law in enumerate(laws)}, list[list[Any]]()
+        for place, (step, (states, rows)) in enumerate(zip(reach.steps, ordered, strict=True)):
+            assert step.calls is not None
             used = _by_first_use(rows.action)
-            actions.append([own.actions.listed[k] for k in used])
-            renumbered = np.zeros(len(own.actions), dtype=np.int64)
+            actions.append([step.actions.listed[k] for k in used])
+            renumbered = np.zeros(len(step.actions), dtype=np.int64)
             renumbered[used] = np.arange(len(used))
             calls = BlockCalls(
-                own.calls,
+                step.calls,
                 ValueColumns(actions[-1], "actions"),
-                DrawColumns(own.laws),
-                np.array([places[id(law)] for law in own.laws]),
+                DrawColumns(step.laws),
+                np.array([places[id(law)] for law in step.laws]),
                 spaces[(place + 1) % len(spaces)],
             )
             rows = rows._replace(action=narrowed(renumbered)[rows.action])
             steps.append(StepTransitions(spaces[place], calls, states, rows))
             room = steps[-1].build(room, report)
             _log.info(
-                "%s: a draw's effect depends on %s", own.step.place or "step", _core_words(own)
+                "%s: a draw's effect depends on %s", step.step.place or "step", _core_words(step)
             )
     by_state = finish(_by_state(dynamics, reach, spaces[0], actions[0], start, discount, horizon))
     dynamics.is_terminal.check(by_state.states)
     has_rows = np.bincount(ordered[0][0], minlength=len(spaces[0])) > 0
-    lines = sum(own.line_count for own in steps)
+    lines = sum(step.line_count for step in steps)
     fields = [
-        [axis.astype(str).tolist() if axis.dtype.kind == "U" else axis for axis in own.box.axes]
-        for own in spaces
+        [axis.astype(str).tolist() if axis.dtype.kind == "U" else axis for axis in space.box.axes]
+        for space in spaces
     ]
-    transitions = [(own.space.codes, own.fingerprints.view(np.int64)) for own in steps]
+    transitions = [(step.space.codes, step.fingerprints.view(np.int64)) for step in steps]
     ends = by_state.initial, by_state.terminal, by_state.final
     whole = StreamedModel(
         steps=steps,
         by_state=by_state,
         has_rows=has_rows,
         laws=_law_table(laws),
-        signals=tuple(dict.fromkeys(name for own in reach.steps for name in own.signals)),
+        signals=tuple(dict.fromkeys(name for step in reach.steps for name in step.signals)),
         row_count=len(ordered[0][1].action),
         line_count=lines,
         fingerprint=digest_of([fields, by_state.states[0], transitions, ends]),
@@ -128,8 +128,8 @@ class _Storing:
 
     @cached_property
     def _model(self) -> Model:
-        for own in self._steps:
-            own.check_unchanged()
+        for step in self._steps:
+            step.check_unchanged()
         with quietly():
             return self._stored()
 
@@ -155,11 +155,11 @@ def _in_order(step: StepReach) -> tuple[StateSpace, tuple[Ints, StateRows]]:
     columns, parts = joined_columns(step.states.found), step.expanded
     box = StateBox.around(step.states.box.structure, columns)
     space = StateSpace(box, np.sort(box.codes(dict(enumerate(columns)), len(columns[0]))))
-    columns = joined_columns([own.columns for own in parts])
+    columns = joined_columns([part.columns for part in parts])
     rows = StateRows(
         columns,
-        offsets(np.concatenate([np.diff(own.start) for own in parts])),
-        *joined_columns([own[2:] for own in parts]),
+        offsets(np.concatenate([np.diff(part.start) for part in parts])),
+        *joined_columns([part[2:] for part in parts]),
     )
     order = np.argsort(codes := box.codes(dict(enumerate(columns)), len(columns[0])))
     step.states, step.expanded = _only_its_box(step.states, box), []
@@ -182,19 +182,19 @@ def _by_first_use(codes: Ints) -> list[int]:
 
 def _laws_in_order(steps: Sequence[StepReach], rows: Sequence[tuple[Ints, StateRows]]) -> list[Law]:
     pairs = zip(steps, rows, strict=True)
-    used = {id(s.laws[k]): s.laws[k] for s, (_, own) in pairs for k in _by_first_use(own.law)}
-    return sorted(used.values(), key=lambda own: own is NO_CHANCE)
+    used = {id(s.laws[k]): s.laws[k] for s, (_, rows) in pairs for k in _by_first_use(rows.law)}
+    return sorted(used.values(), key=lambda law: law is NO_CHANCE)
 
 
 def _law_table(laws: Sequence[Law]) -> LawTable:
     named, orders = (
-        named_laws([own for own in laws if own is not NO_CHANCE]),
-        [rising_order(own.draws) for own in laws],
+        named_laws([law for law in laws if law is not NO_CHANCE]),
+        [rising_order(law.draws) for law in laws],
     )
     start = offsets(np.array(list(map(len, orders))))
     draw = np.concatenate(orders) + spread(start[:-1], start)
     draw[start[len(named)] :] = NO_DRAW
-    chances = np.concatenate([own.chances[k] for own, k in zip(laws, orders, strict=True)])
+    chances = np.concatenate([law.chances[k] for law, k in zip(laws, orders, strict=True)])
     return LawTable(start, chances, draw, named)
 
 

@@ -106,7 +106,7 @@ class FoundStates:
             raise NotStreamable("the states are not all of one form")
         elif (box := self.box.holding(columns)) is self.box:
             return box
-        codes = [box.codes(dict(enumerate(own)), len(own[0])) for own in self.found]
+        codes = [box.codes(dict(enumerate(columns)), len(columns[0])) for columns in self.found]
         self.box, self._seen = box, np.concatenate([np.empty(0, dtype=np.int64), *codes])
         if box.size > _MOST_MARKS:
             self._seen = _hash_table(self._seen, 3 * self.count + 3)
@@ -148,7 +148,7 @@ class FoundStates:
 
 def joined_columns(parts: Sequence[Sequence[Any]]) -> list[Any]:
     """Join the parts of each column."""
-    return [np.concatenate(own) for own in zip(*parts, strict=True)]
+    return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
 
 
 class StepReach:
@@ -201,13 +201,15 @@ class StepReach:
             partial(asked, "actions", step.actions, then=self._offer),
         )
         for first in range(0, count, _OBJECTS_AT_ONCE):
-            some = [own[first : first + _OBJECTS_AT_ONCE] for own in columns]
+            some = [column[first : first + _OBJECTS_AT_ONCE] for column in columns]
             states = objects_of(self.states.box.structure, some)
-            own = list(map(read, states)) if by_state else [self._offer(step.actions)] * len(states)
-            offers += own
+            by_place = (
+                list(map(read, states)) if by_state else [self._offer(step.actions)] * len(states)
+            )
+            offers += by_place
             if step.noise is not None:
-                each = chain.from_iterable(map(repeat, states, map(len, own)))
-                actions = map(self.actions.listed.__getitem__, np.concatenate(own).tolist())
+                each = chain.from_iterable(map(repeat, states, map(len, by_place)))
+                actions = map(self.actions.listed.__getitem__, np.concatenate(by_place).tolist())
                 laws.append(narrowed(np.fromiter(map(self._law_place, each, actions), np.int64)))
         action = narrowed(np.concatenate(offers))
         law = np.concatenate(laws) if laws else np.zeros(len(action), dtype=np.int8)
@@ -230,7 +232,7 @@ class Reach:
 
     def __init__(self, dynamics: Dynamics, report: Reporter) -> None:
         self._dynamics, self._report, self._done = dynamics, report, 0
-        self.steps = [StepReach(own) for own in dynamics.steps()]
+        self.steps = [StepReach(step) for step in dynamics.steps()]
         self.ended: list[list[Any]] = []  # the columns of the terminal states
 
     def run(self, start: SplitAnswer, horizon: int | None) -> None:
@@ -256,7 +258,7 @@ class Reach:
         columns = waiting if place else self._live(waiting)
         with located(self.steps[place].step.place):
             for first in range(0, len(columns[0]) if columns else 0, _STATES_AT_ONCE):
-                self._expand(place, [own[first : first + _STATES_AT_ONCE] for own in columns])
+                self._expand(place, [column[first : first + _STATES_AT_ONCE] for column in columns])
         return True
 
     def _live(self, columns: list[Any]) -> list[Any]:
@@ -264,23 +266,25 @@ class Reach:
             box = self.steps[0].states.box
             assert box is not None
             states = objects_of(box.structure, columns)
-            ends = np.array([asked("terminal", is_terminal, own) for own in states])
-            self.ended.append([own[ends] for own in columns])
-            return [] if ends.all() else [own[~ends] for own in columns]
+            ends = np.array([asked("terminal", is_terminal, state) for state in states])
+            self.ended.append([column[ends] for column in columns])
+            return [] if ends.all() else [column[~ends] for column in columns]
         return columns
 
     def _expand(self, place: int, columns: list[Any]) -> None:
-        own, following = self.steps[place], self.steps[(place + 1) % len(self.steps)]
-        if own.calls is None:
-            assert own.states.box is not None
-            own.calls = StructuredStep(own.step.function, own.states.box.structure, own.step.place)
-            own.calls.named_like = own.calls.structure if len(self.steps) == 1 else None
-        own.expanded.append(rows := own.rows_of(columns))
-        actions, draws = own.columns()
-        for states in own.calls.chunks(rows, draws):
-            for _, answer in own.calls.answers(rows.take(states), actions, draws, False):
+        reach, following = self.steps[place], self.steps[(place + 1) % len(self.steps)]
+        if reach.calls is None:
+            assert reach.states.box is not None
+            reach.calls = StructuredStep(
+                reach.step.function, reach.states.box.structure, reach.step.place
+            )
+            reach.calls.named_like = reach.calls.structure if len(self.steps) == 1 else None
+        reach.expanded.append(rows := reach.rows_of(columns))
+        actions, draws = reach.columns()
+        for states in reach.calls.chunks(rows, draws):
+            for _, answer in reach.calls.answers(rows.take(states), actions, draws, False):
                 following.states.add(answer)
-                own.signals |= dict.fromkeys(chain(*answer.signals()))
+                reach.signals |= dict.fromkeys(chain(*answer.signals()))
                 self._check_size()
             self._done += len(states)
             self._report(self._done, sum(step.states.count for step in self.steps))
@@ -289,10 +293,10 @@ class Reach:
         if (first := self.steps[0].states).count > self._dynamics.most_states:
             assert first.box is not None
             stride, columns = 1 + first.count // 100_000, joined_columns(first.found)
-            states = objects_of(first.box.structure, [own[::stride] for own in columns])
+            states = objects_of(first.box.structure, [column[::stride] for column in columns])
             raise self._dynamics.too_many_states(states[: len(states) // 2], states)
         most = int(min(MOST_STATES, physical_memory() / _BYTES_PER_STATE))
-        if (count := sum(own.states.count for own in self.steps)) > most:
+        if (count := sum(step.states.count for step in self.steps)) > most:
             between = f", {count - first.count:,} of them between substeps" * (count > first.count)
             raise InputError(
                 f"the model has {count:,} or more states{between}. That takes over "

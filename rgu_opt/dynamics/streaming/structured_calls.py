@@ -48,21 +48,21 @@ class ValueColumns:
         self.columns = list(
             map(column_of, zip(*self.structure.leaves_of_each(values), strict=True))
         )
-        self.words = np.array([word_of(label_of(own)) for own in values], dtype=np.uint64)
+        self.words = np.array([word_of(label_of(value)) for value in values], dtype=np.uint64)
 
 
 class DrawColumns(ValueColumns):
     """The draws of some laws, end to end. Numbers rise within each law."""
 
     def __init__(self, laws: Sequence[Law]) -> None:
-        if any(own.formulas is not None for own in laws):
+        if any(law.formulas is not None for law in laws):
             raise NotStreamable("a law depends on a parameter")
-        orders = [rising_order(own.draws) for own in laws]
+        orders = [rising_order(law.draws) for law in laws]
         super().__init__(
-            [own.draws[k] for own, order in zip(laws, orders, strict=True) for k in order], "draws"
+            [law.draws[k] for law, order in zip(laws, orders, strict=True) for k in order], "draws"
         )
         self.start, self.order = offsets(np.array(list(map(len, orders)))), np.concatenate(orders)
-        self.chances = np.concatenate([own.chances[k] for own, k in zip(laws, orders, strict=True)])
+        self.chances = np.concatenate([law.chances[k] for law, k in zip(laws, orders, strict=True)])
         self.words = self.words * (scrambled(self.chances) * np.uint64(2) + np.uint64(1))
 
 
@@ -87,7 +87,7 @@ class StateRows(NamedTuple):
     def take(self, states: Any) -> StateRows:
         counts = self.start[1:][states] - self.start[:-1][states]
         rows = runs(self.start[:-1][states], counts)
-        columns = [own[states] for own in self.columns]
+        columns = [column[states] for column in self.columns]
         return StateRows(columns, offsets(counts), self.action[rows], self.law[rows])
 
 
@@ -111,7 +111,7 @@ class SplitAnswer(NamedTuple):
 
 
 def _of_kind(parts: dict[Any, Any], kind: type) -> dict[Any, Any]:
-    return {key: own for key, own in parts.items() if type(key) is kind}
+    return {key: part for key, part in parts.items() if type(key) is kind}
 
 
 class _WiderCore(Exception):
@@ -151,8 +151,8 @@ class _CallAxes:
 
     def size(self, axes: frozenset[int]) -> int:
         """Of an answer that depends on the draw, the core and these axes."""
-        own = (n for axis, n in zip(self.free, self.shape, strict=False) if axis in axes)
-        return math.prod(own) * math.prod(self.shape[-2:])
+        lengths = (n for axis, n in zip(self.free, self.shape, strict=False) if axis in axes)
+        return math.prod(lengths) * math.prod(self.shape[-2:])
 
     def _along(self, values: Any, dimension: int) -> Any:
         shape = [1] * len(self.shape)
@@ -161,18 +161,18 @@ class _CallAxes:
 
     def arguments(self, structure: Structure, actions: ValueColumns) -> list[Any]:
         state = np.searchsorted(self.rows.start, self._example, "right") - 1
-        given = [*(own[state] for own in self.rows.columns), self.rows.action[self._example]]
+        given = [*(column[state] for column in self.rows.columns), self.rows.action[self._example]]
         *fields, action = (
             self._along(self._values[axis][0], self.free.index(axis))
             if axis in self._values
-            else self._along(own, -2)
-            for axis, own in enumerate(given)
+            else self._along(field, -2)
+            for axis, field in enumerate(given)
         )
         draw = self.draw.reshape((1,) * len(self.free) + self.draw.shape)
         return [
             structure.filled(iter(fields)),
-            actions.structure.filled(own[action] for own in actions.columns),
-            self._draws.structure.filled(own[draw] for own in self._draws.columns),
+            actions.structure.filled(column[action] for column in actions.columns),
+            self._draws.structure.filled(column[draw] for column in self._draws.columns),
         ]
 
     def fitted(self, answer: Any) -> Any:
@@ -230,7 +230,7 @@ class StructuredStep:
         self._is_flat, self._check, self._calls = False, PlainNumberCheck(), 0
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: own for name, own in vars(self).items() if name != "_check"}
+        return {name: value for name, value in vars(self).items() if name != "_check"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _check=PlainNumberCheck())
@@ -245,13 +245,13 @@ class StructuredStep:
         order, actions = np.argsort(key, kind="stable"), np.diff(rows.start)
         lengths = np.maximum.reduceat(np.diff(draws.start)[rows.law], rows.start[:-1])
         laws = rows.law.min() < rows.law.max()
-        by_action = laws or any(action in own for own in (self.core, *self._added.values()))
+        by_action = laws or any(action in actions for actions in (self.core, *self._added.values()))
         opens = np.diff(key[order], prepend=-1) > 0
         numbers = np.cumsum(2 * actions[order] + opens * (lengths * actions**by_action)[order])
         ends = np.searchsorted(
             numbers, np.arange(1, numbers[-1] // NUMBERS_PER_CALL + 1) * NUMBERS_PER_CALL
         )
-        return [own for own in np.split(order, ends) if len(own)]
+        return [group for group in np.split(order, ends) if len(group)]
 
     def answers(
         self, rows: StateRows, actions: ValueColumns, draws: DrawColumns, fingerprints: bool
@@ -262,34 +262,34 @@ class StructuredStep:
             self.core |= every - {len(rows.columns)}
         pending = [rows]
         while pending:
-            own = pending.pop()
+            chunk = pending.pop()
             count, layout = (
-                len(own.start) - 1,
-                _CallAxes(own, draws, every if self._is_flat else self.core),
+                len(chunk.start) - 1,
+                _CallAxes(chunk, draws, every if self._is_flat else self.core),
             )
             lines = int(np.diff(layout.pattern_start)[layout.row_pattern].sum())
             # Where few of the combinations are rows, it is less work to list those.
             wasteful = [a for a in self._added.values() if layout.size(a) > 4 * lines + 2**16]
             if wasteful:
-                layout = _CallAxes(own, draws, self.core.union(*wasteful))
+                layout = _CallAxes(chunk, draws, self.core.union(*wasteful))
             largest = max(map(layout.size, (frozenset(), *self._added.values())))
             if count > 1 and (largest > 4 * NUMBERS_PER_CALL or (not self._calls and count > 2)):
                 half = count // 2 if self._calls else 1
-                pending += own.take(slice(half, None)), own.take(slice(half))
+                pending += chunk.take(slice(half, None)), chunk.take(slice(half))
                 continue
             try:
                 answer = self._answer(layout, actions, draws, fingerprints)
-                self._compare(own, answer, actions, draws, lines)
+                self._compare(chunk, answer, actions, draws, lines)
             except _WiderCore as wider:
                 self.core |= wider.args[0]
             except NotStreamable:
                 raise
             except Exception as error:
-                self._stop_broadcasting(own, actions, draws, error)
+                self._stop_broadcasting(chunk, actions, draws, error)
             else:
                 yield slice(first, first := first + count), answer
                 continue
-            pending.append(own)
+            pending.append(chunk)
 
     def _stop_broadcasting(
         self, rows: StateRows, actions: ValueColumns, draws: DrawColumns, error: Exception
@@ -313,32 +313,40 @@ class StructuredStep:
     ) -> SplitAnswer:
         given = layout.arguments(self.structure, actions)
         if self._is_flat:
-            given = [_flattened(own, layout.shape) for own in given]
+            given = [_flattened(argument, layout.shape) for argument in given]
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")  # some combinations are no rows
             state, signals = self._function(*given)
         structure, size = structure_of(state), math.prod(layout.shape)
-        parts = dict(enumerate(leaves_of(state))) | {str(k): own for k, own in signals.items()}
+        parts = dict(enumerate(leaves_of(state))) | {
+            str(k): signal for k, signal in signals.items()
+        }
         by_line, by_row = {}, {}
-        for key, own in parts.items():
-            own = np.broadcast_to(own, size).reshape(layout.shape) if self._is_flat else own
-            parts[key] = own = layout.fitted(own)
-            if own.dtype.kind not in "biufU":
+        for key, column in parts.items():
+            column = (
+                np.broadcast_to(column, size).reshape(layout.shape) if self._is_flat else column
+            )
+            parts[key] = column = layout.fitted(column)
+            if column.dtype.kind not in "biufU":
                 raise NotStreamable("a step returns values that are neither numbers nor texts")
-            if not (axes := layout.free_axes_of(own)):
-                by_line[key] = layout.by_line(own)
-            elif own.shape[-1] == 1:
-                by_row[key] = layout.by_row(own)
+            if not (axes := layout.free_axes_of(column)):
+                by_line[key] = layout.by_line(column)
+            elif column.shape[-1] == 1:
+                by_row[key] = layout.by_row(column)
             elif isinstance(key, int):
                 raise _WiderCore(axes)
             else:
-                of_draw, rest = _as_a_sum(layout, own)
+                of_draw, rest = _as_a_sum(layout, column)
                 by_line[key], by_row[key] = layout.by_line(of_draw), layout.by_row(rest)
                 self._added[key] = self._added.get(key, frozenset()) | axes
-        for key, own in (*by_line.items(), *by_row.items()):
-            if isinstance(key, str) and not max(own.max(), -float(own.min())) <= LARGEST_NUMBER:
+        for key, column in (*by_line.items(), *by_row.items()):
+            if (
+                isinstance(key, str)
+                and not max(column.max(), -float(column.min())) <= LARGEST_NUMBER
+            ):
                 raise ValueError(
-                    f"{key} is {own[~(np.abs(own) <= LARGEST_NUMBER)][0]}. Return a finite number"
+                    f"{key} is {column[~(np.abs(column) <= LARGEST_NUMBER)][0]}. Return a finite "
+                    "number"
                 )
         self._calls += 1
         return SplitAnswer(
@@ -359,7 +367,7 @@ class StructuredStep:
         lines = np.arange(start[-1]) if isinstance(chosen, slice) else chosen
         row = np.searchsorted(start, lines, "right") - 1
         states, state = distinct(np.searchsorted(rows.start, row, "right") - 1)
-        values = [objects_of(self.structure, [own[states] for own in rows.columns])]
+        values = [objects_of(self.structure, [column[states] for column in rows.columns])]
         places = [state]
         for listed, at in (
             (actions, rows.action[row]),
@@ -411,7 +419,7 @@ class StructuredStep:
 
 
 def _flattened(value: Any, shape: tuple[int, ...]) -> Any:
-    leaves = (np.broadcast_to(own, shape).flatten() for own in leaves_of(value))
+    leaves = (np.broadcast_to(leaf, shape).flatten() for leaf in leaves_of(value))
     return structure_of(value).filled(leaves)
 
 
@@ -429,7 +437,9 @@ def _as_a_sum(layout: _CallAxes, signal: Any) -> tuple[Any, Any]:
             change = signal - signal[..., :1]
             scale = 4 * EPSILON * np.abs(signal).max()
             apart = (not (np.ptp(change, axis=k) <= scale).all() for k in range(len(layout.free)))
-            axes = frozenset(axis for axis, own in zip(layout.free, apart, strict=True) if own)
+            axes = frozenset(
+                axis for axis, is_apart in zip(layout.free, apart, strict=True) if is_apart
+            )
             raise _WiderCore(axes or layout.free_axes_of(signal))
     return of_draw, rest.reshape(*signal.shape[:-1], 1)
 
@@ -441,9 +451,9 @@ def _fingerprints(
     the call was laid out, and any change to one line changes it.
     """
     weights, by_shape = draws.words[layout.draw] * layout.is_real, dict[tuple[int, ...], Any]()
-    for key, own in parts.items():
-        bits = scrambled(own)
-        bits = bits * weights if own.shape[-1] > 1 else bits * weights.sum(axis=1, keepdims=True)
+    for key, part in parts.items():
+        bits = scrambled(part)
+        bits = bits * weights if part.shape[-1] > 1 else bits * weights.sum(axis=1, keepdims=True)
         total = bits.sum(axis=-1, keepdims=True) * np.uint64(word_of(repr(key)))
         by_shape[total.shape] = by_shape.get(total.shape, np.uint64(0)) + total
     per_row = sum(map(layout.by_row, by_shape.values())) * actions.words[layout.rows.action]

@@ -82,15 +82,15 @@ class _Body:
         parts = np.array(_OPENING.split("\n" + text)[1:], dtype=object)
         self._words, self._digits = parts[0::3], parts[1::3]
         self._rest, rests = pd.factorize(parts[2::3])
-        self._rests = [" ".join(_BEFORE_COMMENT.findall(own)[0].split()) for own in rests]
+        self._rests = [" ".join(_BEFORE_COMMENT.findall(rest)[0].split()) for rest in rests]
         self.is_state, numbered = self._words.astype(bool), self._digits.astype(bool)
         self.number = np.full(len(numbered), -1)
         self.number[numbered] = list(map(int, self._digits[numbered]))
         bare = ~numbered & ~self.is_state
-        self.is_action = bare & self._rest_is(lambda own: own.partition(" ")[0] == "action")
-        skipped = bare & self._rest_is(lambda own: not own)
+        self.is_action = bare & self._rest_is(lambda line: line.partition(" ")[0] == "action")
+        skipped = bare & self._rest_is(lambda line: not line)
         self.is_move = ~(self.is_state | self.is_action | skipped)
-        self.unreadable = self.is_move & ~(numbered & self._rest_is(lambda own: own[:1] == ":"))
+        self.unreadable = self.is_move & ~(numbered & self._rest_is(lambda line: line[:1] == ":"))
 
     def _rest_is(self, test: Callable[[str], bool]) -> Bools:
         return np.array(list(map(test, self._rests)))[self._rest]
@@ -161,7 +161,8 @@ class _Body:
 def _check_order(body: _Body, states: int) -> None:
     state, places = np.cumsum(body.is_state) - 1, np.arange(len(body.number))
     last_action, last_state = (
-        np.maximum.accumulate(np.where(own, places, -1)) for own in (body.is_action, body.is_state)
+        np.maximum.accumulate(np.where(marks, places, -1))
+        for marks in (body.is_action, body.is_state)
     )
     misnumbered = body.is_state & ((body.number != state) | (state >= states))
     astray = body.is_move & (last_action <= last_state) | body.is_action & (state < 0)
@@ -181,13 +182,13 @@ def _check_order(body: _Body, states: int) -> None:
 
 def _states_by_label(body: _Body, places: Ints, codes: Ints, kinds: list[Any]) -> StatesByLabel:
     labels, members = StatesByLabel(), pd.Series(codes).groupby(codes).indices
-    for code, (_, own) in enumerate(kinds):
-        for label in own:
+    for code, (_, kind_labels) in enumerate(kinds):
+        for label in kind_labels:
             labels.setdefault(label, []).extend(members[code].tolist())
         if len(labels) > MOST_LABELS:
             line = body.at(places[members[code][0]])
             raise line.fault(f"there are too many labels. Keep at most {MOST_LABELS:,}")
-    return {label: sorted(own) for label, own in labels.items()}
+    return {label: sorted(states) for label, states in labels.items()}
 
 
 def _reward_names(listed: Line | None, header: str, body: str) -> list[str]:
@@ -195,7 +196,7 @@ def _reward_names(listed: Line | None, header: str, body: str) -> list[str]:
     if listed is None:
         return []
     names = listed.text.split()
-    if len({header_key(reward_name(own)) for own in names}) < len(names):
+    if len({header_key(reward_name(name)) for name in names}) < len(names):
         raise listed.fault("two reward models have one name. Rename one")
     written = re.search(r"@reward_models *\n(.*) \n", header)
     if not names or written is None or len(spaced := written[1].split(" ")) != len(names) + 1:
@@ -203,7 +204,7 @@ def _reward_names(listed: Line | None, header: str, body: str) -> list[str]:
     first = re.search(rf"(?m)^state [0-9]+ (?=\[){_REWARDS}", body[:100_000])
     if first is None or len(_CELL.findall(first[1] or "")) != len(spaced):
         return names  # the spaces were typed by hand
-    return [own or unused_name("reward", names) for own in spaced]
+    return [name or unused_name("reward", names) for name in spaced]
 
 
 def _valuations(text: str) -> dict[str, dict[str, Any]]:
@@ -261,9 +262,9 @@ def model_from_drn(path: PathLike, **settings: Any) -> Model:
     columns = {"state": owner[choice], "choice": choice, "next_state": body.number[moves]}
     columns |= {"lower": lower, "upper": upper, "action": named[choice]}
     frame = pd.DataFrame(columns, index=pd.Index(body.line_numbers(moves), name="line"))
-    paid = np.array([own for _, own in action_kinds])[action_kind]
+    paid = np.array([kind for _, kind in action_kinds])[action_kind]
     of_states, labels = (
-        np.array([own for own, _ in state_kinds])[state_kind],
+        np.array([kind for kind, _ in state_kinds])[state_kind],
         _states_by_label(body, heads, state_kind, state_kinds),
     )
     amounts = (paid if body.has_rates else paid + of_states[owner])[choice]

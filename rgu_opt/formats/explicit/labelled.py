@@ -99,7 +99,7 @@ def labelled_model(
             )
             warn(f"{path}: {averaged}. To choose the start, give initial = {starts[0]}, say.")
     named = terminal_labels(settings.get("terminal", ()))
-    terminal = [str(own) for name in named for own in _states_named(name, labels, frame)]
+    terminal = [str(state) for name in named for state in _states_named(name, labels, frame)]
     settings["terminal"] = terminal
     signals = {reward_name(name): values for name, values in rewards.items()}
     frame, taken = frame.drop(columns="choice"), [*RESERVED, "reward", *signals]
@@ -126,7 +126,7 @@ def labelled_model(
             raise InputError(
                 f"{path}: a rate is an interval. Write it as a table, with parameters."
             )
-        flowing = {reward_name(name): own for name, own in flows.items()}
+        flowing = {reward_name(name): flow for name, flow in flows.items()}
         flowing |= {name: signals.pop(name) for name in marked if name in signals}
         by_state = pd.DataFrame({"state": frame.state, **flowing}).drop_duplicates("state")
         if flowing:
@@ -134,7 +134,9 @@ def labelled_model(
                 str(path), by_state, False, " ", tuple(by_state), exported=True
             )
         frame = frame.rename(columns={"probability": "rate"})
-        signals = {"reward_rate" if name == "rate" else name: own for name, own in signals.items()}
+        signals = {
+            "reward_rate" if name == "rate" else name: signal for name, signal in signals.items()
+        }
     frame = pd.concat([frame, pd.DataFrame(signals, index=frame.index)], axis=1)
     table = Table(str(path), frame, False, " ", tuple(frame.columns), exported=True)
     ignored = set(map(header_key, TableOptions.of(ignore=settings.get("ignore")).ignore))
@@ -144,10 +146,10 @@ def labelled_model(
     of_states = {name: 1.0 * np.isin(numbers, states) for name, states in marked.items()}
     model = model if averaged is None else model.with_note(averaged)
     return model.each_stage(
-        lambda own: replace(
-            own,
-            unusable={**own.unusable, **unusable},
-            of_states={**(own.of_states if flows is None else {}), **of_states},
+        lambda model: replace(
+            model,
+            unusable={**model.unusable, **unusable},
+            of_states={**(model.of_states if flows is None else {}), **of_states},
             renamed_labels=renamed,
         )
     )

@@ -173,7 +173,7 @@ def _rewards(path: Path, moves: _TransitionLines, by_state: bool) -> Any:
 
 def _reward_name(path: Path) -> str | None:
     names = (
-        re.fullmatch(r'# ?Reward structure:? "(.+)"', own.text) for own in opening_comments(path)
+        re.fullmatch(r'# ?Reward structure:? "(.+)"', line.text) for line in opening_comments(path)
     )
     return next((found[1] for found in names if found), None)
 
@@ -216,4 +216,4 @@ def model_from_tra(path: PathLike, **settings: Any) -> Model:
         else:
             settings["initial"] = moves.start or {int(moves.frame.state.min()): 1.0}
     model = labelled_model(path, moves.frame, rewards, labels, settings, flows)
-    return model.each_stage(lambda own: replace(own, aliases=aliases))
+    return model.each_stage(lambda model: replace(model, aliases=aliases))

@@ -33,11 +33,11 @@ def in_usual_types(given: Any) -> Any:
             matrix.eliminate_zeros()
         return matrix
     if isinstance(given, Mapping):
-        return {key: in_usual_types(own) for key, own in given.items()}
+        return {key: in_usual_types(value) for key, value in given.items()}
     listed = isinstance(given, list | tuple) or (
         isinstance(given, np.ndarray) and given.dtype == object and given.ndim == 1
     )
-    if listed and not all(isinstance(own, Real) for own in given):
+    if listed and not all(isinstance(value, Real) for value in given):
         return list(map(in_usual_types, given))
     return as_pandas(given)
 
@@ -64,7 +64,7 @@ def _by_action(given: Any) -> bool:
     """Whether it is a collection of matrices that can only be one for each action."""
     listed = isinstance(given, list | tuple) or getattr(given, "dtype", None) == np.dtype(object)
     return isinstance(given, Mapping) or (
-        listed and any(sparse.issparse(own) or hasattr(own, "columns") for own in given)
+        listed and any(sparse.issparse(value) or hasattr(value, "columns") for value in given)
     )
 
 
@@ -100,7 +100,7 @@ class ArrayLayout:
             count, width = (0, *np.shape(_numbers(first, "P")))[-1], len(kernel)
             if not count:
                 raise InputError("P has no matrix. Give one for each action.")
-        elif any(own is not None for own in pairs):
+        elif any(pair is not None for pair in pairs):
             count, width = self._read_pairs(np.shape(_numbers(kernel, "P")), *pairs)
         else:
             array = _numbers(kernel, "P")
@@ -138,8 +138,11 @@ class ArrayLayout:
         )
 
     def _read_pairs(self, shape: tuple[int, ...], states: Any, actions: Any) -> tuple[int, int]:
-        both = [np.asarray(own) for own in (states, actions)]
-        whole = all(own.dtype.kind in "iu" and own.shape == shape[:1] and own.size for own in both)
+        both = [np.asarray(indices) for indices in (states, actions)]
+        whole = all(
+            indices.dtype.kind in "iu" and indices.shape == shape[:1] and indices.size
+            for indices in both
+        )
         if len(shape) != 2 or not whole or min(map(np.min, both)) < 0 or both[0].max() >= shape[1]:
             raise InputError(
                 "s_indices and a_indices must each have a position from 0 for each row of P, "
@@ -173,7 +176,7 @@ class ArrayLayout:
     def stack(self, kernel: Any) -> list[Any]:
         """One matrix for each model in P."""
         several = not _by_action(kernel) and np.ndim(kernel) == 4
-        return [self.matrix(own, "P") for own in (kernel if several else [kernel])]
+        return [self.matrix(layer, "P") for layer in (kernel if several else [kernel])]
 
     def matrix(self, given: Any, name: str) -> Any:
         """Of a number per transition, in the standard form."""
@@ -182,12 +185,12 @@ class ArrayLayout:
             parts = (
                 self._in_order(given, self.actions, name) if isinstance(given, Mapping) else given
             )
-            parts = [_numbers(self._by_label(own, name, self.states), name) for own in parts]
-            if len(parts) != width or any(own.shape != (count, count) for own in parts):
+            parts = [_numbers(self._by_label(part, name, self.states), name) for part in parts]
+            if len(parts) != width or any(part.shape != (count, count) for part in parts):
                 raise InputError(
                     f"{name} must have one {count} x {count} matrix for each of {width} actions."
                 )
-            array, action_first = sparse.vstack([sparse.csr_array(own) for own in parts]), True
+            array, action_first = sparse.vstack([sparse.csr_array(part) for part in parts]), True
         elif hasattr(given, "columns") and given.index.nlevels == 2:
             given = _state_first(given, self.states)
             places = [self.states.index(s) * width + self.actions.index(a) for s, a in given.index]
@@ -225,16 +228,18 @@ class ArrayLayout:
                 and np.ndim(next(iter(given.values()), 0)) == 0
             )
             parts = self._in_order(given, self.states if by_state else self.actions, name)
-            if any(sparse.issparse(own) or np.ndim(own) > 1 for own in parts):
+            if any(sparse.issparse(part) or np.ndim(part) > 1 for part in parts):
                 return None
-            return _numbers([self._by_label(own, name, None) for own in parts], name).T
+            return _numbers([self._by_label(part, name, None) for part in parts], name).T
         if _by_action(given):
             return None
         if _has_pairs(given) and given.ndim == 1:
             pairs = _state_first(given, self.states)
             levels = enumerate((self.states, self.actions))
             if all(
-                known.find(own) is not None for k, known in levels for own in pairs.index.unique(k)
+                known.find(label) is not None
+                for k, known in levels
+                for label in pairs.index.unique(k)
             ):
                 return self._by_pair(pairs, name)
             warn(f"{name} is read by position, as P has other labels. Label them alike.")
@@ -291,7 +296,7 @@ class ArrayLayout:
         return table
 
     def _in_order(self, given: Mapping[Any, Any], labels: Labels, name: str) -> list[Any]:
-        found = {label_of(key): own for key, own in given.items()}
+        found = {label_of(key): value for key, value in given.items()}
         if odd := set(found) ^ set(labels):
             raise InputError(
                 f"{name} and P differ in the {labels.kind} {listing(sorted(odd))}. Give one "
@@ -306,11 +311,11 @@ class ArrayLayout:
         ):
             if labels is None or len(names) != len(labels):
                 continue
-            places = {label_of(own): place for place, own in enumerate(names)}
+            places = {label_of(name): place for place, name in enumerate(names)}
             if set(places) == set(labels):
                 given = given.take([places[label] for label in labels], axis=axis)
             elif list(places) != list(map(str, range(len(names)))) != list(labels):
-                odd = listing(own for own in places if labels.find(own) is None)
+                odd = listing(place for place in places if labels.find(place) is None)
                 warn(
                     f"{name} is read by position, as P has no {labels.kind} {odd}. Label them "
                     "alike."

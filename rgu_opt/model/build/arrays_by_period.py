@@ -43,7 +43,10 @@ def model_by_period(
         raise InputError("with by_period, P has a kernel for each period. Give a list of them.")
     periods = checks.checked_horizon(shape[0]) or 0
     settings["discount"] = checks.checked_discount(settings["discount"], periods)
-    settings = {n: list(own) if isinstance(own, Iterator) else own for n, own in settings.items()}
+    settings = {
+        n: list(setting) if isinstance(setting, Iterator) else setting
+        for n, setting in settings.items()
+    }
     with warnings.catch_warnings(), located(f"P has shape {shape}, so in each period"):
         warnings.simplefilter("ignore")
         form = ArrayLayout(
@@ -52,27 +55,29 @@ def model_by_period(
     fitting = {*form.table_shapes, shape[1:]}
 
     def each(given: Any, name: str) -> list[Any]:
-        own = () if isinstance(given := in_usual_types(given), Mapping) else _shape(given)
-        varies = own[:1] == (periods,) and own[1:] in fitting and not hasattr(given, "columns")
-        if varies and own in fitting and periods > 1:
+        lengths = () if isinstance(given := in_usual_types(given), Mapping) else _shape(given)
+        varies = (
+            lengths[:1] == (periods,) and lengths[1:] in fitting and not hasattr(given, "columns")
+        )
+        if varies and lengths in fitting and periods > 1:
             raise InputError(
-                f"{name} has shape {own}, which may or may not begin with the period. Give it the "
-                f"whole shape of P, {shape}."
+                f"{name} has shape {lengths}, which may or may not begin with the period. Give it "
+                f"the whole shape of P, {shape}."
             )
         return [given[now] if varies else given for now in range(periods)]
 
-    paid = {name: each(own, f"signal {name!r}") for name, own in signals.items()}
+    paid = {name: each(signal, f"signal {name!r}") for name, signal in signals.items()}
     available = each(settings.pop("available"), "available")
     bounds = settings.pop("bounds")
-    limits = [each(own, "a bound") for own in (() if bounds is None else bounds)]
+    limits = [each(bound, "a bound") for bound in (() if bounds is None else bounds)]
     stages: list[Model] = []
     for now in range(periods):
         with located(f"period {now}"):
             stage = model_from_arrays(
                 kernel[now],
-                {name: own[now] for name, own in paid.items()},
+                {name: amounts[now] for name, amounts in paid.items()},
                 available=available[now],
-                bounds=None if bounds is None else [own[now] for own in limits],
+                bounds=None if bounds is None else [limit[now] for limit in limits],
                 **settings,
             )
             first = (stages or [stage])[0]

@@ -44,7 +44,7 @@ def model_from_arrays(
     kept = _available(available, form, tables, ends)
     if bounds is not None and not (isinstance(bounds, tuple | list) and len(bounds) == 2):
         raise InputError("bounds must be a pair, (lower, upper), each of the shape of P.")
-    limits = [form.matrix(own, "each bound") for own in bounds or ()]
+    limits = [form.matrix(bound, "each bound") for bound in bounds or ()]
     listed = _listed(matrix, limits, keep_zeros)
     listed = _with_terminal_loops(listed, ends, width)
     rows = np.flatnonzero(kept)
@@ -92,7 +92,9 @@ def model_from_arrays(
         for (name, table), given in zip(tables.items(), signals.values(), strict=True)
     }
     of_states = {
-        name: own.copy() for name, own in tables.items() if own is not None and own.ndim == 1
+        name: table.copy()
+        for name, table in tables.items()
+        if table is not None and table.ndim == 1
     }
     if len(stack) > 1:
         if limits:

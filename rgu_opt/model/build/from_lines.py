@@ -53,10 +53,12 @@ class Lines:
 def model_parts(lines: Lines, normalize: bool) -> dict[str, Any]:
     """The fields of a `Model` that follow from its transitions."""
     stated, keys = lines, formula_keys(lines.signals)
-    given = [(name, nominal_values(own)) for name, own in lines.masses.items()]
-    lines = replace(lines, signals={n: nominal_values(own) for n, own in lines.signals.items()})
+    given = [(name, nominal_values(mass)) for name, mass in lines.masses.items()]
     lines = replace(
-        lines, masses={n: checks.checked_masses(own, n, lines.where) for n, own in given}
+        lines, signals={n: nominal_values(signal) for n, signal in lines.signals.items()}
+    )
+    lines = replace(
+        lines, masses={n: checks.checked_masses(masses, n, lines.where) for n, masses in given}
     )
     _check_order_of_bounds(lines)
     loops = np.flatnonzero(lines.terminal)
@@ -73,7 +75,7 @@ def model_parts(lines: Lines, normalize: bool) -> dict[str, Any]:
     action = extended(lines.action, actions.find(STAY) or 0)
     signals = {name: extended(values, 0) for name, values in lines.signals.items()}
     row, row_line, entry, entry_line, row_start = outcomes(
-        state, action, successor, signals | {name: extended(own, 0) for name, own in keys.items()}
+        state, action, successor, signals | {name: extended(key, 0) for name, key in keys.items()}
     )
 
     def name_line(line: int) -> str:
@@ -123,8 +125,8 @@ def model_parts(lines: Lines, normalize: bool) -> dict[str, Any]:
         checks.check_row_sums(totals, normalize, name_row)
         shares = totals.take(row)
         parts["probability"] = np.bincount(entry, np.divide(masses["probability"], shares, shares))
-    varying = [name for name, own in stated.signals.items() if are_formulas(own).any()]
-    if varying or any(are_formulas(own).any() for own in stated.masses.values()):
+    varying = [name for name, signal in stated.signals.items() if are_formulas(signal).any()]
+    if varying or any(are_formulas(mass).any() for mass in stated.masses.values()):
         if not parts["nominal_stated"] or "lower" in masses:
             raise InputError("parameters do not combine with bounds or scenarios. Keep one kind.")
         chance = extended(stated.masses["probability"].astype(object), 1.0)
@@ -152,11 +154,14 @@ def _check_given_once(
         return  # these are counts or weights
     if (bad := first_true((totals > 1.5) & (np.abs(totals - totals.round()) < 1e-5))) is None:
         return
-    own = np.flatnonzero(row == bad)
-    if (last := first_true(np.abs(masses[own].cumsum() - 1) <= checks.SUM_TOLERANCE)) is not None:
+    bad_lines = np.flatnonzero(row == bad)
+    if (
+        last := first_true(np.abs(masses[bad_lines].cumsum() - 1) <= checks.SUM_TOLERANCE)
+    ) is not None:
         twice = (
-            f"{where(own[0])} is given twice, as its probabilities sum to {totals[bad]:.9g}. The "
-            f"second block begins at {where(own[last + 1])}. Delete one, or correct its labels"
+            f"{where(bad_lines[0])} is given twice, as its probabilities sum to {totals[bad]:.9g}. "
+            f"The second block begins at {where(bad_lines[last + 1])}. Delete one, or correct its "
+            "labels"
         )
         if not normalize:
             raise InputError(f"{twice}.")

@@ -49,7 +49,7 @@ def uniformised(
     totals: Any = np.bincount(row, nominal)
     if are_formulas(rates).any():
         totals = summed(rates, row, totals.copy)
-    fastest = ranges_of(totals, -np.inf, lambda own: f"{lines.where(first[own])}: the rate")[
+    fastest = ranges_of(totals, -np.inf, lambda place: f"{lines.where(first[place])}: the rate")[
         1
     ].max()
     # The margin keeps the rest of a step above 0, whatever the rounding.
@@ -59,11 +59,11 @@ def uniformised(
         return np.concatenate([values, values[first] if idle is None else idle])
 
     signals = {
-        name: with_idle_steps(own * time.discount, np.zeros(len(first)))
-        for name, own in lines.signals.items()
+        name: with_idle_steps(signal * time.discount, np.zeros(len(first)))
+        for name, signal in lines.signals.items()
     }
-    for name, own in flows.items():
-        signals[FLOW + name] = flow = with_idle_steps(own)
+    for name, given_flow in flows.items():
+        signals[FLOW + name] = flow = with_idle_steps(given_flow)
         signals[name] = signals.get(name, 0.0) + flow / time.steps_per_time
     origin = with_idle_steps(np.arange(len(rates)))
     steps = replace(
@@ -119,12 +119,12 @@ def rate_lines(model: Model) -> tuple[Lines, dict[str, Floats]]:
 
 def at_one_rate(models: list[Model]) -> list[Model]:
     """Return models in continuous time with their steps at the same rate, so that they stack."""
-    times = [own.time for own in models if own.time is not None]
-    if times and (len(times) < len(models) or len({own.discount_rate for own in times}) > 1):
+    times = [model.time for model in models if model.time is not None]
+    if times and (len(times) < len(models) or len({time.discount_rate for time in times}) > 1):
         raise InputError("give all models rates, with the same discount_rate; or none of them.")
     if len(set(times)) < 2:
         return models
-    rate, changed = max(own.rate for own in times) * (1 + 2**-18), []
+    rate, changed = max(time.rate for time in times) * (1 + 2**-18), []
     for model in models:
         lines, time = uniformised(*rate_lines(model), times[0].discount_rate, rate)
         parts: dict[str, Any] = model_parts(lines, False) | {"formulas": None}

@@ -17,7 +17,7 @@ def likeness(label: str) -> str | float:
         return float(label)
     folded = unicodedata.normalize("NFKC", usual_spelling(label)).casefold().rstrip(".,;:")
     if not folded.isascii():  # a character such as a zero-width space cannot be seen
-        folded = "".join(own for own in folded if unicodedata.category(own) != "Cf")
+        folded = "".join(letter for letter in folded if unicodedata.category(letter) != "Cf")
     return re.sub(r"[\s_]+|(?<=[a-z])-(?=[a-z])", " ", folded)
 
 
@@ -44,7 +44,9 @@ def twins(first: str, second: str, kind: str = "state") -> str:
 
 def twin_of(name: str, labels: Iterable[str]) -> str | None:
     """Find another label that differs from this one only slightly."""
-    return next((own for own in labels if own != name and likeness(own) == likeness(name)), None)
+    return next(
+        (label for label in labels if label != name and likeness(label) == likeness(name)), None
+    )
 
 
 def stray_labels(counts: Mapping[str, float], kind: str) -> Iterator[str]:
@@ -58,7 +60,7 @@ def stray_labels(counts: Mapping[str, float], kind: str) -> Iterator[str]:
     for name in sorted(counts, key=counts.__getitem__) if rare else ():
         common |= dict.fromkeys(_shortened(name), name)
     for name in rare:
-        for near in (common[own] for own in _shortened(name)):
+        for near in (common[shorter] for shorter in _shortened(name)):
             numbered = re.sub(r"[-\d]", "", name) == re.sub(r"[-\d]", "", near)
             long_enough = min(len(name), len(near)) >= 2 + (len(name) == len(near))
             if counts[near] >= _COMMON * counts[name] and long_enough and not numbered:

@@ -22,9 +22,9 @@ def stacked(models: Sequence[Model], names: Labels) -> Model:
     if not first.stages:
         return _stage(models, places, names)
     stages = []
-    for period, own in enumerate(zip(*(model.stages for model in models), strict=True)):
+    for period, period_models in enumerate(zip(*(model.stages for model in models), strict=True)):
         with located(f"period {period}"):
-            stages.append(replace(_stage(own, places, names), actions=first.actions))
+            stages.append(replace(_stage(period_models, places, names), actions=first.actions))
     whole = {name: getattr(first, name) for name in ("horizon", "period", "final", "states")}
     return replace(stages[0], stages=tuple(stages), notes=first.notes, **whole)
 
@@ -72,7 +72,7 @@ def agreed_marks(by_model: Sequence[Mapping[str, Floats]]) -> dict[str, Floats]:
     """Signals of states, which mark events. NaN stands where only some of the models have a 0."""
     found = {}
     for name, values in by_model[0].items():
-        zero = np.array([own.get(name, values * np.nan) == 0 for own in by_model])
+        zero = np.array([of_states.get(name, values * np.nan) == 0 for of_states in by_model])
         found[name] = np.where(zero.all(axis=0) == zero.any(axis=0), values, np.nan)
     return found
 
@@ -87,12 +87,12 @@ def _stage(models: Sequence[Model], places: Sequence[tuple[Ints, Ints]], names: 
             )
         live = ~model.terminal[model.entry_state]
         action = actions[model.row_action[model.entry_row]]
-        own = states[model.entry_state], action, states[model.successor], model.probability
-        columns.append([part[live] for part in (*own, *map(model.entry_signal, first.signals))])
+        stacked = states[model.entry_state], action, states[model.successor], model.probability
+        columns.append([part[live] for part in (*stacked, *map(model.entry_signal, first.signals))])
     state, action, successor, probability, *signals = map(
         np.concatenate, zip(*columns, strict=True)
     )
-    scenario = np.repeat(np.arange(len(models)), [len(own[0]) for own in columns])
+    scenario = np.repeat(np.arange(len(models)), [len(column[0]) for column in columns])
     lines = Lines(
         states=first.states,
         actions=first.actions,
@@ -102,7 +102,7 @@ def _stage(models: Sequence[Model], places: Sequence[tuple[Ints, Ints]], names: 
         successor=successor,
         masses={"probability": probability},
         signals=dict(zip(first.signals, signals, strict=True)),
-        at_terminal={name: own.at_terminal for name, own in first.signals.items()},
+        at_terminal={name: signal.at_terminal for name, signal in first.signals.items()},
         scenario=scenario,
         scenario_names=names,
         where=lambda line: f"model {names[scenario[line]]!r}",

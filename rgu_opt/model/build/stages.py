@@ -30,12 +30,12 @@ def staged_model(
     stages: list[Model] = []
     for now, label in enumerate(period.labels):
         with located(f"{period.name} {label}"):
-            own = stage(now, partial(_in_period, kept=holding(now)))
-        own = replace(own, absent=own.terminal & ~lines.terminal)
-        stages.append(_sharing(own, stages[-1]) if stages else own)
+            built = stage(now, partial(_in_period, kept=holding(now)))
+        built = replace(built, absent=built.terminal & ~lines.terminal)
+        stages.append(_sharing(built, stages[-1]) if stages else built)
     # A stage without terminal states has one action fewer, and it is the last.
     actions = next(
-        (own.actions for own in stages if own.actions.find(STAY) is not None), lines.actions
+        (stage.actions for stage in stages if stage.actions.find(STAY) is not None), lines.actions
     )
     shape = len(lines.states), len(actions)
     chosen = 1.0 if lines.substep is None else lines.substep[lines.state] == 0
@@ -43,7 +43,7 @@ def staged_model(
     listed = sparse.csr_array((chosen, (lines.state, lines.action)), shape)
     listed.eliminate_zeros()
     off_path = OffPath((listed,) * len(stages))
-    stages = [replace(own, actions=actions, off_path=off_path) for own in stages]
+    stages = [replace(stage, actions=actions, off_path=off_path) for stage in stages]
     return replace(stages[0], period=period, stages=tuple(stages))
 
 
@@ -72,7 +72,7 @@ def model_of_lines(
     stages = staged_model(distinct, periods.__getitem__, lines, stage).stages
     assert stages[0].off_path is not None
     off_path = OffPath(stages[0].off_path.offered[:1] * horizon)
-    stages = tuple(replace(own, off_path=off_path) for own in stages)
+    stages = tuple(replace(stage, off_path=off_path) for stage in stages)
     stages += stages[-1:] * (horizon - len(stages))
     column = PeriodColumn("period", Labels("period", horizon))
     return with_horizon(replace(stages[0], period=column, stages=stages), horizon)
@@ -99,9 +99,9 @@ def _in_period(lines: Lines, kept: Ints) -> Lines:
 
 def _sharing(stage: Model, earlier: Model) -> Model:
     """Arrays that equal the earlier period's are held once."""
-    arrays = {name: own for name, own in vars(earlier).items() if isinstance(own, np.ndarray)}
+    arrays = {name: value for name, value in vars(earlier).items() if isinstance(value, np.ndarray)}
     same: dict[str, Any] = {
-        n: own for n, own in arrays.items() if np.array_equal(own, vars(stage).get(n, ()))
+        n: array for n, array in arrays.items() if np.array_equal(array, vars(stage).get(n, ()))
     }
     return replace(stage, **same)
 
@@ -110,7 +110,7 @@ def _original_stages(model: Model) -> list[Model]:
     if model.origin is None:
         return model.distinct_stages
     copied = model.distinct_stages if model.stages else model.origin.models
-    return [stage for own in copied for stage in _original_stages(own)]
+    return [stage for model in copied for stage in _original_stages(model)]
 
 
 def pooled_rows(model: Model) -> Model:
@@ -121,7 +121,8 @@ def pooled_rows(model: Model) -> Model:
     stages, model = _original_stages(model), model.original
     width = len(model.actions)
     keys = [
-        (own.row_state * width + own.row_action)[~own.terminal[own.row_state]] for own in stages
+        (stage.row_state * width + stage.row_action)[~stage.terminal[stage.row_state]]
+        for stage in stages
     ]
     if np.isin(every := np.unique(np.concatenate(keys)), keys[0]).all():
         return model

@@ -28,7 +28,7 @@ def _joined(model: Model) -> Model:
     entry = np.flatnonzero(model.deciding[model.entry_state])
     paid = {name: model.entry_signal(name) for name in model.signals}
     row, chance = model.entry_row[entry], model.probability[entry]
-    signals = {name: own[entry] for name, own in paid.items()}
+    signals = {name: amounts[entry] for name, amounts in paid.items()}
     for _ in range(model.steps_per_period - 1):
         ways = sizes[state := model.successor[entry]]
         if ways.sum() > MOST_JOINED_LINES:
@@ -38,8 +38,8 @@ def _joined(model: Model) -> Model:
             )
         entry, row = runs(model.entry_start[state], ways), np.repeat(row, ways)
         chance = np.repeat(chance, ways) * model.probability[entry]
-        signals = {n: np.repeat(own, ways) + paid[n][entry] for n, own in signals.items()}
-    fields = {name: own[:count] for name, own in model.states.fields.items()}
+        signals = {n: np.repeat(signal, ways) + paid[n][entry] for n, signal in signals.items()}
+    fields = {name: field[:count] for name, field in model.states.fields.items()}
     lines = Lines(
         states=Labels("state", model.states.texts[:count], model.states.objects, fields),
         actions=model.actions,
@@ -59,7 +59,7 @@ def _joined(model: Model) -> Model:
         **model_parts(lines, False),
         initial=model.initial[:count],
         absent=None if model.absent is None else model.absent[:count],
-        final=model.final and {name: own[:count] for name, own in model.final.items()},
+        final=model.final and {name: amounts[:count] for name, amounts in model.final.items()},
         substep=None,
         noise=None,
         formulas=None,

@@ -36,9 +36,9 @@ def _worst_row(
     first, last = stage.row_start[row], stage.row_start[row + 1]
     for entry in range(first, last):
         gains[entry - first] = payoff(stage, entry)
-    own, response.moved[row] = bands.first[row], True
+    first_band, response.moved[row] = bands.first[row], True
     value = stage.row_cost[row] + worst_law_in_band(
-        gains, bands.lower[own:], bands.upper[own:], response.kernel[first:last]
+        gains, bands.lower[first_band:], bands.upper[first_band:], response.kernel[first:last]
     )
     return value, value
 
@@ -49,10 +49,14 @@ _SWEEPS = row_sweeps(_worst_row, seconds=2.0)
 @compiled(seconds=1.0, per_unit=5e-5)
 def _onto_bands(row_start: Ints, bands: Bands, point: Floats, out: Floats, work: Floats) -> None:
     for row in range(len(row_start) - 1):
-        first, last, own = row_start[row], row_start[row + 1], bands.first[row]
-        if own != NO_BAND:
+        first, last, first_band = row_start[row], row_start[row + 1], bands.first[row]
+        if first_band != NO_BAND:
             onto_band(
-                point[first:last], bands.lower[own:], bands.upper[own:], out[first:last], work
+                point[first:last],
+                bands.lower[first_band:],
+                bands.upper[first_band:],
+                out[first:last],
+                work,
             )
 
 
@@ -94,7 +98,7 @@ class BandNature(CompiledNature):
         sizes, first = np.diff(self.model.local_start(state)), bands.first[rows]
         fixed = np.repeat(first == NO_BAND, sizes)
         size, places = len(fixed), runs(first, sizes)[~fixed]
-        cumulative = sparse.block_diag([np.tri(own) for own in sizes], format="csr")[~fixed]
+        cumulative = sparse.block_diag([np.tri(size) for size in sizes], format="csr")[~fixed]
         center, unit = (
             self.center[self.model.entries_of(state)],
             sparse.eye_array(size, format="csr"),

@@ -181,6 +181,6 @@ class IntervalNature(BoxNature):
 
     def _fixed_rows(self, count: int) -> Bools:
         start = self.model.row_start[: count + 1]
-        lower, upper = (own[: start[-1]] for own in self.bounds())
+        lower, upper = (end[: start[-1]] for end in self.bounds())
         few_free = sums((upper > lower).astype(float), start) < 2
         return few_free | (sums(lower, start) >= 1) | (sums(upper, start) <= 1)

@@ -338,8 +338,8 @@ class WeightedL1Nature(L1Nature):
 
     def form(self, state: int) -> ConeForm:
         """w >= |p - center|."""
-        own, (groups, radii) = self.model.entries_of(state), self.budgets(state)
-        center, weights = self.center[own], self.weights[own]
+        entries, (groups, radii) = self.model.entries_of(state), self.budgets(state)
+        center, weights = self.center[entries], self.weights[entries]
         identity = sparse.eye_array(len(center))
         distances = row_sums(groups) @ sparse.diags_array(weights)
         rows = [[-identity, -identity], [identity, -identity], [None, distances]]

@@ -40,7 +40,7 @@ def sweep(
     """
     size = len(stage.center) + _ENTRIES_PER_ROW * len(stage.row_cost)
     entries = 0 if stage.feedback else size * len(states) // len(stage.future)
-    parts = [states[own] for own in shares(len(states), entries)]
+    parts = [states[part] for part in shares(len(states), entries)]
     before = THREAD.tally.work + LOOP_CALL
     on_threads(lambda part: loop(part, workspace(), stage, *arguments), parts)
     # The loop has counted all the model's entries.

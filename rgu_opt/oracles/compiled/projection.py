@@ -115,9 +115,9 @@ def _onto_row(
     """Returns the row's distance. Its weights begin at `first`."""
     low, high = math.inf, -math.inf
     for entry in range(len(point)):
-        own = price * _weight(weights, first + entry)
-        low = min(low, point[entry] - center[entry] - own)
-        high = max(high, point[entry] - center[entry] + own)
+        entry_price = price * _weight(weights, first + entry)
+        low = min(low, point[entry] - center[entry] - entry_price)
+        high = max(high, point[entry] - center[entry] + entry_price)
     shift, total, spent = (low + high) / 2, 1.0, 0.0
     for _ in range(_MOST_STEPS):
         total = slope = spent = 0.0
@@ -146,8 +146,10 @@ def _onto_rows(
 ) -> float:
     spent = 0.0
     for row in range(len(start) - 1):
-        own = slice(start[row], start[row + 1])
-        spent += _onto_row(distance, weights, start[row], point[own], center[own], price, out[own])
+        entries = slice(start[row], start[row + 1])
+        spent += _onto_row(
+            distance, weights, start[row], point[entries], center[entries], price, out[entries]
+        )
     return spent
 
 

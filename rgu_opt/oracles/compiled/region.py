@@ -160,13 +160,13 @@ def highest_in_part(
     region: Region, place: int, gains: Floats, point: Floats, work: Floats
 ) -> tuple[float, float, float]:
     """Write one part of the point. Return its price, its shift, and the bound that they prove."""
-    own = slice(region.start[place], region.start[place + 1])
-    gain, found, ball = gains[own], point[own], region.balls[place]
+    columns = slice(region.start[place], region.start[place + 1])
+    gain, found, ball = gains[columns], point[columns], region.balls[place]
     part = RegionPart(
-        region.center[own],
-        region.lower[own],
-        region.upper[own],
-        region.weights[own],
+        region.center[columns],
+        region.lower[columns],
+        region.upper[columns],
+        region.weights[columns],
         region.budgets[place],
         ball,
         region.is_law,

@@ -98,8 +98,10 @@ def respond_by_state(
         upper = size = lower = 0.0
         for row in range(first, last):
             if policy[row] > 0:
-                mean, own = _add_slopes(stage, terms, sizes.reach, row, policy[row], work.slopes)
-                upper, size = upper + mean + policy[row] * stage.row_cost[row], size + own
+                mean, row_size = _add_slopes(
+                    stage, terms, sizes.reach, row, policy[row], work.slopes
+                )
+                upper, size = upper + mean + policy[row] * stage.row_cost[row], size + row_size
         for use in range(terms.use_start[state], terms.use_start[state + 1]):
             part = terms.part[use]
             price, shift, bound = highest_in_part(

@@ -258,7 +258,7 @@ class ConicBlock:
         counts = np.array([form.auxiliaries for form in self.forms])
         if not counts.any() or run_is_late():
             return np.split(self.inside[~self.is_entry], np.cumsum(counts)[:-1])
-        equal, own = self._cones.equalities, self._matrix[:, ~self.is_entry]
+        equal, extra_columns = self._cones.equalities, self._matrix[:, ~self.is_entry]
         slack = self._constant - self._matrix[:, self.is_entry] @ kernel
         by_state = sparse.eye_array(len(counts), format="csr")
         # Each state's violation t >= 0 loosens all its cones, and its equalities both ways.
@@ -266,7 +266,11 @@ class ConicBlock:
             sparse.diags_array(self._cones.gauge() + equal) @ by_state[self._constraint_state]
         )
         matrix = sparse.block_array(
-            [[own, -loosened], [-own[equal], -loosened[equal]], [None, -by_state]]
+            [
+                [extra_columns, -loosened],
+                [-extra_columns[equal], -loosened[equal]],
+                [None, -by_state],
+            ]
         )
         cones = [
             c._replace(kind="nonnegative") if c.kind == "zero" else c

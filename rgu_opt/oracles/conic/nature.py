@@ -139,9 +139,9 @@ class ConicNature(RectangularNature):
     def _in_order(self, states: Ints, of: Callable[[ConicBlock], list[Floats]]) -> Floats:
         with _ONE_AT_A_TIME:
             found = {
-                s: own
+                s: answer
                 for b in self._blocks
-                for s, own in zip(b.states.tolist(), of(b), strict=True)
+                for s, answer in zip(b.states.tolist(), of(b), strict=True)
             }
         return np.concatenate([np.empty(0), *(found[state] for state in states.tolist())])
 

@@ -94,7 +94,7 @@ class VertexFinder:
 
     def _factors(self, state: int) -> Iterator[Factor]:
         model, form = self.nature.model, self.nature.form(state).balanced()
-        name, own = f"the set of state {model.states[state]!r}", model.entries_of(state)
+        name, state_entries = f"the set of state {model.states[state]!r}", model.entries_of(state)
         if not form.polyhedral:
             raise InputError(f"{name} is curved, so it has no list of vertices. Use a linear set.")
         picked, start = sparse.eye_array(form.size, form.matrix.shape[1]), model.local_start(state)
@@ -102,7 +102,7 @@ class VertexFinder:
         limits = np.r_[form.constant, np.zeros(form.size), np.ones(len(start) - 1)]
         equal = np.r_[form.equalities, np.zeros(form.size, bool), np.ones(len(start) - 1, bool)]
         group = csgraph.connected_components(abs(matrix).T @ abs(matrix), directed=False)[1]
-        center = np.r_[self.nature.center[own], np.zeros(form.auxiliaries)]
+        center = np.r_[self.nature.center[state_entries], np.zeros(form.auxiliaries)]
         for label in np.unique(group[: form.size]):
             columns = np.flatnonzero(group == label)
             rows, entries = (
@@ -130,7 +130,9 @@ class VertexFinder:
             points = normalised(np.where(points < 1e-14, 0.0, points), np.r_[cuts, len(entries)])
             points = _extreme(points) if len(entries) < len(columns) else points
             points = points[np.lexsort(-points.round(10).T[::-1])]
-            yield Factor(own.start + entries, points, CLEAR_ERROR if clear else BLURRED_ERROR)
+            yield Factor(
+                state_entries.start + entries, points, CLEAR_ERROR if clear else BLURRED_ERROR
+            )
 
 
 def _solved(matrix: Floats, limits: Floats, equal: Bools, center: Floats) -> tuple[Floats, bool]:

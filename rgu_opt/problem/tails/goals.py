@@ -78,7 +78,7 @@ def _signals_of(total: Expression) -> dict[str, tuple[str, float]]:
     for weight, atom in weighted_atoms(total):
         name, known = found.get(key := header_key(atom.arguments[0]), (atom.arguments[0], 0.0))
         found[key] = name, known + weight
-    return {key: own for key, own in found.items() if own[1]}
+    return {key: entry for key, entry in found.items() if entry[1]}
 
 
 def running_total(total: Expression, model: Model) -> RunningTotal:
@@ -89,7 +89,7 @@ def running_total(total: Expression, model: Model) -> RunningTotal:
     if not (signals := list(_signals_of(total).values())):
         raise InputError(f"{total} is a constant, which has no tail. Give a total.")
     first = abs(signals[0][1])
-    return RunningTotal(tuple((name, own / first) for name, own in signals), discounts.pop())
+    return RunningTotal(tuple((name, weight / first) for name, weight in signals), discounts.pop())
 
 
 def signals_and_discount(total: Expression, model: Model) -> tuple[Signals, float]:
@@ -99,10 +99,10 @@ def signals_and_discount(total: Expression, model: Model) -> tuple[Signals, floa
 
 def multiple_of(total: Expression, signals: Signals) -> float:
     """Return the factor that turns the signals into the total, or 0 if there is none."""
-    own, keys = _signals_of(total), [header_key(name) for name, _ in signals]
-    if own.keys() != set(keys) or not keys:
+    weights, keys = _signals_of(total), [header_key(name) for name, _ in signals]
+    if weights.keys() != set(keys) or not keys:
         return 0.0
-    factors = [own[key][1] / weight for key, (_, weight) in zip(keys, signals, strict=True)]
+    factors = [weights[key][1] / weight for key, (_, weight) in zip(keys, signals, strict=True)]
     return factors[0] * (np.ptp(factors) <= 4 * EPSILON * abs(factors[0]))
 
 
@@ -114,9 +114,9 @@ def common_total(goals: Sequence[StatedGoal], model: Model) -> RunningTotal:
             _check_term(atom, goal.expression)
             if atom.measure != "tail":
                 continue
-            own = running_total(total := signed_total(atom, weight), model)
-            found, first = (found, first) if first else (own, atom.text)
-            if own.discount != found.discount or not multiple_of(total, found.signals) > 0:
+            tracked = running_total(total := signed_total(atom, weight), model)
+            found, first = (found, first) if first else (tracked, atom.text)
+            if tracked.discount != found.discount or not multiple_of(total, found.signals) > 0:
                 raise InputError(
                     f"{first} and {atom.text} are tails of two totals, or of both ends of one, and "
                     "the limit is one. Keep one of them, and measure the other afterwards."
@@ -142,21 +142,21 @@ class TailGoals:
 
     def __init__(self, goals: Sequence[StatedGoal], total: RunningTotal) -> None:
         self.stated, self.total, self.terms = tuple(goals), total, list[TailTerm]()
-        parts = [self._read(place, own) for place, own in enumerate(goals)]
+        parts = [self._read(place, goal) for place, goal in enumerate(goals)]
         if len(self.terms) > MOST_TAILS:
             raise InputError(
                 f"the problem has {len(self.terms)} tail terms, and the limit is {MOST_TAILS}. "
                 "Drop some."
             )
-        self.pays = np.array([own.pays for own in self.terms], dtype=np.int64)
-        self.rows = [row for place, own in enumerate(parts) for row in self._rows(place, *own)]
+        self.pays = np.array([term.pays for term in self.terms], dtype=np.int64)
+        self.rows = [row for place, part in enumerate(parts) for row in self._rows(place, *part)]
 
     def alone(self, goal: int) -> TailGoals:
         """One goal as the objective. Its terms keep their order."""
         return TailGoals([StatedGoal(self.stated[goal].expression)], self.total)
 
     def terms_of(self, goal: int) -> list[int]:
-        return [place for place, own in enumerate(self.terms) if own.goal == goal]
+        return [place for place, term in enumerate(self.terms) if term.goal == goal]
 
     def _read(self, goal: int, stated: StatedGoal) -> tuple[float, LinearTerms]:
         constant, linear = constant_of(stated.expression), list[tuple[float, Atom]]()
@@ -197,9 +197,9 @@ class TailGoals:
         return TailTerm(goal, pays, size, threshold=threshold), min(weight, 0.0)
 
     def _rows(self, goal: int, constant: float, linear: LinearTerms) -> list[GoalRow]:
-        own = np.array([term.goal == goal for term in self.terms], dtype=float)
+        in_goal = np.array([term.goal == goal for term in self.terms], dtype=float)
         direct, weights = (
-            own * np.array([(t.direct, t.weight) for t in self.terms]).reshape(-1, 2).T
+            in_goal * np.array([(t.direct, t.weight) for t in self.terms]).reshape(-1, 2).T
         )
         limits = self.stated[goal][1:] if goal else (0.0, 0.0)
         chances = [t.chance for t in self.terms if t.goal == goal and t.chance is not None]
@@ -227,7 +227,7 @@ class TailGoals:
         for place, term in enumerate(self.terms):
             found[:, place] = (least, most) if term.threshold is None else term.threshold
             if term.chance is not None and term.goal:
-                row = next(own for own in self.rows if own.goal == term.goal)
+                row = next(row for row in self.rows if row.goal == term.goal)
                 highest = (row.allowed - row.constant) / term.direct
                 found[:, place] = math.floor(highest) if self.total.is_whole else highest
         return found

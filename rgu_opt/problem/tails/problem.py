@@ -44,10 +44,10 @@ class TailProblem:
         goals: Sequence[StatedGoal],
     ) -> None:
         self.model, self._ambiguity, self.natures = model, ambiguity, natures
-        self.stages = [own.model for own in natures]
+        self.stages = [nature.model for nature in natures]
         total = common_total(goals, model)
         _check_model(model, natures[0], goals, total)
-        steps = [(own, False) for own in dict.fromkeys(self.stages)]
+        steps = [(stage, False) for stage in dict.fromkeys(self.stages)]
         steps += [(self.stages[-1], True)] * (model.horizon is not None)
         length = _STEPS_OF_AN_ENDLESS_RUN if model.horizon is None else len(natures)
         self.goals = TailGoals(goals, total.in_whole_units(steps, length))
@@ -73,27 +73,27 @@ class TailProblem:
 
     def _timeline(self, ambiguity: AmbiguitySet, of: Callable[[Nature], Nature]) -> Timeline:
         with quietly():
-            made = {own: of(own).as_rectangular() for own in dict.fromkeys(self.natures)}
-        natures = [made[own] for own in self.natures]
+            made = {nature: of(nature).as_rectangular() for nature in dict.fromkeys(self.natures)}
+        natures = [made[nature] for nature in self.natures]
         return Timeline(self.model, ambiguity, natures, self.goals.total, self._loops)
 
     def under(self, kernel: Callable[[Nature], Floats]) -> Timeline:
         """With no ambiguity, and a kernel of its own in each step."""
         return self._timeline(
-            Nominal(), lambda own: FixedNature(replace(own.model, probability=kernel(own)))
+            Nominal(), lambda nature: FixedNature(replace(nature.model, probability=kernel(nature)))
         )
 
     @cached_property
     def nominal(self) -> Timeline:
-        return self._timeline(Nominal(), lambda own: FixedNature(own.model))
+        return self._timeline(Nominal(), lambda nature: FixedNature(nature.model))
 
     @cached_property
     def rectangular(self) -> Timeline:
         """Of the set itself, or of a rectangular one around it."""
         if self.natures[0].rectangular:
-            return self._timeline(self._ambiguity, lambda own: own)
+            return self._timeline(self._ambiguity, lambda nature: nature)
         wider = rectangular_counterpart(self._ambiguity, self.model)
-        return self._timeline(wider, lambda own: nature_of(wider, own.model))
+        return self._timeline(wider, lambda nature: nature_of(wider, nature.model))
 
     @cached_property
     def covering(self) -> list[Timeline]:
@@ -116,7 +116,7 @@ class TailProblem:
 
     def without_memory(self, policy: Floats) -> Memories:
         """A policy that has the rows of one step after another."""
-        ends = np.cumsum([own.row_count for own in self.stages])[:-1]
+        ends = np.cumsum([stage.row_count for stage in self.stages])[:-1]
         return Memories.without_memory(self.stages, np.split(policy, ends))
 
 
@@ -127,13 +127,13 @@ def _check_model(
         raise InputError(
             "the tail of a total has no method in continuous time. Use simulate for its spread."
         )
-    if any(own.name != "worst" for own in nature.risks[1:]) or nature.risks[0].is_regret:
+    if any(risk.name != "worst" for risk in nature.risks[1:]) or nature.risks[0].is_regret:
         raise InputError(
             "the tail of a total has no method under a regret, or under a constraint_risk. Use the "
             'risk "worst", "mean" or "cvar", and let constraints hold in every model.'
         )
     total.check_known_in(model)
-    for atom in (own for goal in goals for own in atoms_of(goal.expression)):
+    for atom in (atom for goal in goals for atom in atoms_of(goal.expression)):
         if model.horizon is None and atom.measure == ("chance" if model.discount < 1 else "mean"):
             raise InputError(
                 f"without a horizon, {atom.text} has no method beside a tail, or under a policy "

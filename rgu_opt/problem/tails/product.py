@@ -30,14 +30,14 @@ class Layer(NamedTuple):
     def of_nodes(self, nodes: Ints) -> Layer:
         """With these nodes, which may repeat. The successors stay as they are."""
         counts = self.start[nodes + 1] - self.start[nodes]
-        own = runs(self.start[nodes], counts)
-        share = self.share[own] if len(self.share) else self.share
+        moves = runs(self.start[nodes], counts)
+        share = self.share[moves] if len(self.share) else self.share
         return Layer(
             self.state[nodes],
             offsets(counts),
-            self.row[own],
+            self.row[moves],
             share,
-            self.first[own],
+            self.first[moves],
             self.successor,
         )
 
@@ -83,7 +83,7 @@ def free_product(timeline: Timeline) -> RunGraph:
         begins = stage.row_start[rows].astype(np.int64)
         return Layer(states, offsets(counts), rows, np.empty(0), begins, successor)
 
-    pairs = [(own, timeline.steps[timeline.after(now)]) for now, own in enumerate(timeline.steps)]
+    pairs = [(step, timeline.steps[timeline.after(now)]) for now, step in enumerate(timeline.steps)]
     made = {pair: layer(*pair) for pair in dict.fromkeys(pairs)}
     layers, states = [made[pair] for pair in pairs], np.flatnonzero(starts)
     return RunGraph(layers, np.searchsorted(layers[0].state, states), timeline.initial[states])

@@ -94,8 +94,8 @@ class Timeline:
         if self.is_truncated:
             natures = [natures[0]] * (periods_until_negligible(model.discount) * each)
         self.steps = [
-            Step(own, None if loops else now % each, not loops and now == len(natures) - 1)
-            for now, own in enumerate(natures)
+            Step(nature, None if loops else now % each, not loops and now == len(natures) - 1)
+            for now, nature in enumerate(natures)
         ]
         self.initial = natures[0].model.initial
         self.kernel_error = 0.0  # how far a fixed kernel's rows may lie from the set, in L1
@@ -113,7 +113,7 @@ class Timeline:
     @cached_property
     def is_fixed(self) -> bool:
         """Whether nature is known to have no choice."""
-        return all(own.surely_fixed_rows().all() for own in self.natures)
+        return all(nature.surely_fixed_rows().all() for nature in self.natures)
 
     @property
     def repetitions(self) -> float:
@@ -172,7 +172,7 @@ class Timeline:
     def linear_costs(self, now: int, terms: LinearTerms, side: int) -> Floats:
         """Per entry. It is empty if there are no terms."""
         scaled = tuple(
-            (weight * self.scale(now, self._discount_of(own)), own) for weight, own in terms
+            (weight * self.scale(now, self._discount_of(atom)), atom) for weight, atom in terms
         )
         return self._cached(self._linear_costs)(self.steps[now], scaled, side)
 
@@ -196,8 +196,8 @@ class Timeline:
     def paid_at_start(self, terms: LinearTerms) -> float:
         """Of the events that hold before any move."""
         events = self.steps[0].stage.events
-        chances = (own for own in terms if own[1].measure == "chance")
-        return math.fsum(weight * events[own.arguments[0]].at_start for weight, own in chances)
+        chances = (term for term in terms if term[1].measure == "chance")
+        return math.fsum(weight * events[atom.arguments[0]].at_start for weight, atom in chances)
 
     @cached_property
     def ranges(self) -> list[TotalRanges]:

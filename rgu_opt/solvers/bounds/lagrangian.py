@@ -194,7 +194,9 @@ class Lagrangian:
         if program.capped.all() or not (program.weights.value[program.capped] > 0).any():
             return solved
         kept = [
-            own for own, capped in zip(program.columns, program.capped, strict=True) if not capped
+            column
+            for column, capped in zip(program.columns, program.capped, strict=True)
+            if not capped
         ]
         return MixtureProgram(kept, self._scales).solve(self._goals, limits, clock) or solved
 

@@ -172,7 +172,7 @@ class FlowProgram(OccupancyProgram):
             middle = float(cost[np.abs(cost).argmin()])
         expression = (cost - middle) @ self.of_row + (middle + function.constant)
         if function.entropy:
-            if not any(own is self._summed for own in self._constraints):
+            if not any(constraint is self._summed for constraint in self._constraints):
                 self.require(self._summed)
             expression += function.entropy * self._negative_policy_entropy
         return expression
@@ -229,13 +229,15 @@ class MixtureProgram(OccupancyProgram):
         """Per row. They decide which recurrent class a run enters, and are in no average."""
         visits = np.zeros(self.model.row_count)
         for weight, column in zip(self.weights.value, self.columns, strict=True):
-            if (own := column.occupancy.transient_visits) is not None and weight > 1e-12:
-                visits += weight * own[self.model.row_state] * column.occupancy.policy
+            if (transient := column.occupancy.transient_visits) is not None and weight > 1e-12:
+                visits += weight * transient[self.model.row_state] * column.occupancy.policy
         return visits
 
     def magnitude_met(self, total: Linear) -> float:
         """The mean size of a total's costs under the mixture found."""
-        sizes = np.minimum([own.magnitude(total) for own in self.columns], self._scales.cap(total))
+        sizes = np.minimum(
+            [column.magnitude(total) for column in self.columns], self._scales.cap(total)
+        )
         return float(np.where(self.weights.value > 1e-9, self.weights.value, 0.0) @ sizes)
 
     def _range(self, function: Function) -> tuple[float, float]:

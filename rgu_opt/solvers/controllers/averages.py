@@ -86,8 +86,8 @@ def _restarting(controller: Controller, model: Model, chance: float) -> Controll
 def _offer_policy(search: Search, budgets: BudgetSearch, chance: float, clock: Clock) -> None:
     """The average differs a little from the discounted level, so the limits are corrected."""
     instance = search.instance
-    goal, shifts = [own for own, _ in instance.pieces], np.zeros(len(instance.goals))
-    aims = np.array([own.aim for own in instance.goals])
+    goal, shifts = [place for place, _ in instance.pieces], np.zeros(len(instance.goals))
+    aims = np.array([goal.aim for goal in instance.goals])
     for turn in range(TUNING.limit_corrections):
         found = None if turn and clock.expired else budgets.policy_from_each_state(shifts[goal])
         if found is None:
@@ -96,7 +96,7 @@ def _offer_policy(search: Search, budgets: BudgetSearch, chance: float, clock: C
         for (_, cost), values in zip(instance.pieces, found[1].T, strict=True):
             scorer.values(cost, clock, values - np.median(values))
         scored, before = scorer.scored(clock), search.value
-        levels = np.array([own.high for own in scored.scores])
+        levels = np.array([score.high for score in scored.scores])
         if feasible := scored.meets(instance.constraints):
             search.adopt(scorer.finished(scored, clock))
             search.prices = budgets.prices(0) if search.value < before else search.prices
@@ -114,7 +114,7 @@ def _offer_bound(search: Search, prices: Floats, clock: Clock) -> None:
     if search.settled or len(instance.pieces) > len(instance.goals) or not prices[0] > 0:
         return
     tangents = [
-        Tangent(goal, own / prices[0], NOTHING) for goal, own in enumerate(prices) if own > 0
+        Tangent(goal, price / prices[0], NOTHING) for goal, price in enumerate(prices) if price > 0
     ]
     found = optimise(search.bellman, lagrangian_cost(instance, tangents), clock)
     search.offer_bound(Bound(found.bound, found.lagrangian_bound(tangents)))

@@ -48,16 +48,17 @@ class BudgetSearch:
     def __init__(self, search: Search, instances: list[Instance], clock: Clock) -> None:
         self._search, self._instances, instance = search, instances, search.instance
         extremes = [
-            optimise(search.bellman, own, clock.share(0.5), gap=1e-9) for _, own in instance.pieces
+            optimise(search.bellman, cost, clock.share(0.5), gap=1e-9)
+            for _, cost in instance.pieces
         ]
         seed = extremes[0].policy if search.best is None else search.best.policy
         levels = np.array(
             [
                 [
-                    evaluate(search.bellman, own, policy, clock, gap=1e-4).high
-                    for _, own in instance.pieces
+                    evaluate(search.bellman, cost, policy, clock, gap=1e-4).high
+                    for _, cost in instance.pieces
                 ]
-                for policy in (seed, *(own.policy for own in extremes))
+                for policy in (seed, *(extreme.policy for extreme in extremes))
             ]
         )
         levels[~np.isfinite(levels)] = math.nan
@@ -99,9 +100,9 @@ class BudgetSearch:
             self._round(clock.limit)
             report(*self.ends(0))
             self._waiting = [
-                own
-                for own in self._waiting
-                if self.ends(own)[1] < math.inf and not closed(*self.ends(own))
+                place
+                for place in self._waiting
+                if self.ends(place)[1] < math.inf and not closed(*self.ends(place))
             ]
             if not self._is_progressing():
                 self._waiting = []
@@ -110,10 +111,10 @@ class BudgetSearch:
         """Add nodes where the last bound was weakest, improve all nodes, and bound anew."""
         waiting, values, timer = self._waiting, None, Clock()
         if self._last is not None:
-            aims = [self._prices[own] for own in waiting] + [
-                limits_alone(self._instances[own], self._prices[own])
-                for own in waiting
-                if self.ends(own)[0] == math.inf
+            aims = [self._prices[place] for place in waiting] + [
+                limits_alone(self._instances[place], self._prices[place])
+                for place in waiting
+                if self.ends(place)[0] == math.inf
             ]
             values = self._refine(self._last, aims)
         self._improve(self._gap, clock)
@@ -156,7 +157,9 @@ class BudgetSearch:
     def _steps(self) -> float:
         """By how much a step's error counts in a level."""
         return (
-            1.0 if all(own.model.criterion.contracts for own in self._instances[0].goals) else 30.0
+            1.0
+            if all(goal.model.criterion.contracts for goal in self._instances[0].goals)
+            else 30.0
         )
 
     @property
@@ -197,16 +200,16 @@ class BudgetSearch:
         count, places = len(improvement.units), list(range(len(self._instances)))
 
         def center() -> Floats:
-            prices = [_shares(own.prices * improvement.units) for own in self._starts(places)]
+            prices = [_shares(start.prices * improvement.units) for start in self._starts(places)]
             # Beside a chance, a discounted goal's mass at the start is small.
-            masses = [own.model.criterion.per_step(1.0) for own in improvement.costs]
+            masses = [cost.model.criterion.per_step(1.0) for cost in improvement.costs]
             return _shares((np.mean(prices, axis=0) + 0.01) * masses)
 
         steps = [0 * improvement.units] * TUNING.price_updates + [
-            side * step * own
+            side * step * direction
             for step in TUNING.first_steps[:: 1 if count == 2 else 2]
             for side in (1, -1)
-            for own in np.eye(count)[count == 2 :]
+            for direction in np.eye(count)[count == 2 :]
         ]
         weights, tried, bellman = center(), list[Floats](), self._search.bellman
         met = np.arange(model.state_count)
@@ -216,17 +219,17 @@ class BudgetSearch:
         few = 10 * len(met) < model.state_count
         for step in steps[: None if few else max(self._room // model.entry_count // 2, 0)]:
             weights = weights if step.any() else center()
-            own = _shares(weights * np.exp(step))
-            if any(np.ptp(np.log(own / other)) < min(TUNING.first_steps) / 2 for other in tried):
+            moved = _shares(weights * np.exp(step))
+            if any(np.ptp(np.log(moved / other)) < min(TUNING.first_steps) / 2 for other in tried):
                 continue
             if self._search.instance.has_one_criterion and not (clock.expired or few):
-                cost = reduce(add, map(mul, improvement.costs, own.tolist()))
+                cost = reduce(add, map(mul, improvement.costs, moved.tolist()))
                 found = optimise(self._search.bellman, cost, clock, gap=1e-4)
-                improvement.add_stationary(own, found.policy)
+                improvement.add_stationary(moved, found.policy)
                 improvement.evaluate(1e-4 * self._size / self._steps, clock)
             else:
-                improvement.add_nodes(met, np.tile(own, (len(met), 1)))
-            tried.append(own)
+                improvement.add_nodes(met, np.tile(moved, (len(met), 1)))
+            tried.append(moved)
         improvement.recenter(center())
 
     @property
@@ -267,14 +270,14 @@ class BudgetSearch:
 
     def bounds(self, clock: Clock) -> list[Bound | None]:
         found: list[Bound | None] = [None] * len(self._instances)
-        for lower in {own[2] for own in self._lower}:
-            places = [place for place, own in enumerate(self._lower) if own[2] is lower]
+        for lower in {entry[2] for entry in self._lower}:
+            places = [place for place, entry in enumerate(self._lower) if entry[2] is lower]
             proved = (
                 []
                 if lower is None
                 else lower.proved(
-                    [self._instances[own] for own in places],
-                    [self._lower[own][1] for own in places],
+                    [self._instances[place] for place in places],
+                    [self._lower[place][1] for place in places],
                     clock,
                 )
             )
@@ -293,8 +296,8 @@ class BudgetSearch:
         scorer = ControllerScorer(instance, controller)
         values = np.array(
             [
-                scorer.values(own, clock, upper.values[sources, k])
-                for k, (_, own) in enumerate(instance.pieces)
+                scorer.values(cost, clock, upper.values[sources, k])
+                for k, (_, cost) in enumerate(instance.pieces)
             ]
         ).T
         scorer.controller = controller._replace(

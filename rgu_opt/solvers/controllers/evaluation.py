@@ -74,7 +74,9 @@ class NodeNature:
             )
             span = float(np.ptp(residual[reached]))
             best, spans = values if span < min(spans) else best, [*spans, span]
-            recent, before = (min(own) for own in np.split(spans, [-TUNING.average_patience])[::-1])
+            recent, before = (
+                min(part) for part in np.split(spans, [-TUNING.average_patience])[::-1]
+            )
             flat = span <= 1e-10 * self.cost.largest_cost + 1e-13 * np.abs(values).max()
             if flat or recent > TUNING.progress * before or (turn and clock.expired):
                 break
@@ -129,15 +131,15 @@ class ControllerScorer:
     def values(self, cost: Linear, clock: Clock, start: Floats | None = None) -> Floats:
         """Without a discount, they have a margin that makes their inequalities strict."""
         if cost not in self._values:
-            own = self._natures[cost] = NodeNature(self._nodes, self._nature, cost)
+            nature = self._natures[cost] = NodeNature(self._nodes, self._nature, cost)
             start = np.zeros(len(self._nodes)) if start is None else start
             if cost.model.criterion.is_average:
-                values = own.evaluate_average(self.controller, start, self._reached, clock)
+                values = nature.evaluate_average(self.controller, start, self._reached, clock)
             else:
-                values = own.evaluate(self.controller, start, 0.0, clock, TUNING.proof_leak)
+                values = nature.evaluate(self.controller, start, 0.0, clock, TUNING.proof_leak)
             if not cost.model.criterion.unit_mass:
                 fee = self._fee(cost, values)
-                values = own.evaluate(
+                values = nature.evaluate(
                     self.controller, values * (fee > 0), 0.0, clock, TUNING.proof_leak, fee
                 ) * (fee > 0)
             self._values[cost] = values
@@ -183,7 +185,7 @@ class ControllerScorer:
     def score(self, goal: Goal, clock: Clock) -> Score:
         found = []
         for cost in (case.tangent(np.empty(0)) for case in goal.function.cases()):
-            cost = next((own for own in self._values if _alike(own, cost)), cost)
+            cost = next((value for value in self._values if _alike(value, cost)), cost)
             values, steps = self.values(cost, clock), self._steps(cost)
             gains = partial(steps.gains, steps.cost(cost), steps.policy, values)
             multipliers = self._nature.all_multipliers(gains)
@@ -195,12 +197,12 @@ class ControllerScorer:
                 high = math.inf
             level = high if cost.model.criterion.is_average else self._level(cost, values)
             found.append((high + 1e-14 * abs(high), level, cost, proof))
-        high, cost = max(own[0] for own in found), max(found, key=lambda own: own[1])[2]
+        high, cost = max(values[0] for values in found), max(found, key=lambda values: values[1])[2]
         kernel = self._natures[cost].response.kernel
         occupancy = pooled_occupancy(self.controller, cost.model, kernel)
         attained, proofs = (
             min(cost.value(occupancy), high),
-            ControllerGuarantee([own[3] for own in found]),
+            ControllerGuarantee([values[3] for values in found]),
         )
         return Score(
             high,
@@ -228,7 +230,7 @@ class ControllerScorer:
             if goal.ratio is not None:
                 occupancy = partial(self._occupancy, goal)
                 ratio = worst_ratio(
-                    goal, scores[place], lambda own: self.score(own, clock), occupancy, clock
+                    goal, scores[place], lambda goal: self.score(goal, clock), occupancy, clock
                 )
                 scores[place] = scores[place]._replace(ratio=ratio)
         return scored._replace(scores=scores)

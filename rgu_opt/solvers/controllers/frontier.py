@@ -113,10 +113,10 @@ def add_to_mixture(
             free = slot
     if free < 0:
         for slot in range(count + 1):
-            own = places[slot] if slot < count else place
+            chosen = places[slot] if slot < count else place
             system[0, slot] = 1.0
             for piece in range(1, count):
-                system[piece, slot] = frontier.values[own, piece] - frontier.values[place, piece]
+                system[piece, slot] = frontier.values[chosen, piece] - frontier.values[place, piece]
         _null_vector(system)
         change, rise, step = system[count], 0.0, np.inf
         for slot in range(count):

@@ -34,12 +34,12 @@ class NodeImprovement:
         """`extremes` are per piece. Each state also gets a node that plays the policy `seed`."""
         self.instance, self.units, model, count = instance, units, instance.model, len(extremes)
         self.costs = [
-            own.shifted(-own.constant) * (1 / unit)
-            for (_, own), unit in zip(instance.pieces, units, strict=True)
+            cost.shifted(-cost.constant) * (1 / unit)
+            for (_, cost), unit in zip(instance.pieces, units, strict=True)
         ]
         nodes = Nodes(model, np.full(model.state_count, count + 1))
         memory = np.arange(len(nodes)) - nodes.start[nodes.state]
-        policy = np.array([*(own.policy for own in extremes), seed])[
+        policy = np.array([*(extreme.policy for extreme in extremes), seed])[
             spread(memory, nodes.row_start), nodes.origin.rows
         ]
         target = np.repeat(
@@ -58,7 +58,9 @@ class NodeImprovement:
         )
         self.ages = np.zeros(len(nodes), dtype=np.int64)
         self.keeps_weights = False  # at a kink. Either choice of duals can stall by itself
-        mixture = np.array([own.kernel.probability[nodes.origin.entries] for own in extremes])
+        mixture = np.array(
+            [extreme.kernel.probability[nodes.origin.entries] for extreme in extremes]
+        )
         slots = min(
             max(
                 TUNING.most_kernel_numbers
@@ -90,7 +92,10 @@ class NodeImprovement:
     def evaluate(self, accuracy: float, clock: Clock) -> None:
         pairs = zip(self._natures, self.values.T, strict=True)
         self.values = np.array(
-            [own.evaluate(self.controller, values.copy(), accuracy, clock) for own, values in pairs]
+            [
+                nature.evaluate(self.controller, values.copy(), accuracy, clock)
+                for nature, values in pairs
+            ]
         ).T
 
     def frontier(self) -> Frontier:
@@ -103,9 +108,9 @@ class NodeImprovement:
         reach = np.where(self.ages > 0, TUNING.price_range, 1.0)[:, None] ** (
             np.arange(len(self.costs)) != self.centers.argmax(axis=1)[:, None]
         )
-        carry = np.array([carry_of(own.model, TUNING.leak)[nodes.state] for own in self.costs]).T
+        carry = np.array([carry_of(cost.model, TUNING.leak)[nodes.state] for cost in self.costs]).T
         by_entry = [
-            own.entry if len(own.entry) else np.zeros(model.entry_count) for own in self.costs
+            cost.entry if len(cost.entry) else np.zeros(model.entry_count) for cost in self.costs
         ]
         of_nodes = nodes.state, nodes.row_start, nodes.entry_start, nodes.move_start
         prices = np.ascontiguousarray(self.values), self.centers / reach, self.centers * reach
@@ -120,7 +125,7 @@ class NodeImprovement:
             *of_nodes,
             *prices,
             *of_model,
-            np.array([own.row for own in self.costs]),
+            np.array([cost.row for cost in self.costs]),
             np.array(by_entry),
             self.keeps_weights,
         )
@@ -129,11 +134,11 @@ class NodeImprovement:
     def improve(self, accuracy: Floats, clock: Clock, only_new: bool = False) -> None:
         """Each node's program takes turns with nature's responses, to within `accuracy`."""
         (nodes, _, *strategy), (data, frontier) = self.controller, self._node_data()
-        policy, target, share = (own.copy() for own in strategy)
+        policy, target, share = (array.copy() for array in strategy)
         payoff = np.array(
             [
-                own.payoff(self.controller, values, TUNING.leak)
-                for own, values in zip(self._natures, self.values.T, strict=True)
+                nature.payoff(self.controller, values, TUNING.leak)
+                for nature, values in zip(self._natures, self.values.T, strict=True)
             ]
         )
         proposal = Proposal(
@@ -147,8 +152,8 @@ class NodeImprovement:
             blurred = proposal.policy + TUNING.blur
             levels = np.array(
                 [
-                    own.respond(blurred, paid, active)[active]
-                    for own, paid in zip(self._natures, payoff, strict=True)
+                    nature.respond(blurred, paid, active)[active]
+                    for nature, paid in zip(self._natures, payoff, strict=True)
                 ]
             ).T
             change = levels - data.levels[active]
@@ -169,7 +174,7 @@ class NodeImprovement:
                 data,
                 frontier,
                 self.bundle,
-                np.array([own.response.kernel for own in self._natures]),
+                np.array([nature.response.kernel for nature in self._natures]),
                 proposal,
             )
             self._solve_nodes(active, given)
@@ -190,9 +195,9 @@ class NodeImprovement:
         pieces, slots = self.bundle.kernels.shape[:2]
         sizes = self.instance.model.most_actions, int(np.diff(self.nodes.move_start).max())
 
-        def solve_share(own: Any) -> None:
+        def solve_share(nodes_part: Any) -> None:
             arguments: Any = *given, node_workspace(pieces, slots, *sizes)
-            solve_nodes(active[own], *arguments)
+            solve_nodes(active[nodes_part], *arguments)
 
         on_threads(solve_share, shares(len(active), 100 * len(active) * sizes[1]))
 
@@ -209,9 +214,9 @@ class NodeImprovement:
 
     def recenter(self, weights: Floats) -> None:
         """Give the nodes that were free from the beginning these weights."""
-        own = self.nodes.start[:-1] + len(self.costs)
-        self.centers[own] = self.bundle.weights[own] = weights
-        self.ages[own] = 1
+        first_free = self.nodes.start[:-1] + len(self.costs)
+        self.centers[first_free] = self.bundle.weights[first_free] = weights
+        self.ages[first_free] = 1
 
     def add_nodes(self, states: Ints, weights: Floats) -> Ints:
         """Each is at first a copy of the best node for its weights. Returns the nodes' sources."""

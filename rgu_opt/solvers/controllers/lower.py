@@ -63,7 +63,7 @@ class WeightedValues:
 
     def _solve(self, prices: Floats, start: Floats | None, gap: float, clock: Clock) -> None:
         successor = self._grid.nodes.successor
-        kernels = [RepairedKernel(own, successor, own, 0.0) for own in self._kernels]
+        kernels = [RepairedKernel(kernel, successor, kernel, 0.0) for kernel in self._kernels]
         self._process = WeightedProcess(self._instance, self._grid, kernels, False, split_weights)
         model = self._process.steps(prices, 1e-11).model
         # Without a discount, a leak stands in, and the values are plain totals.
@@ -87,8 +87,8 @@ class WeightedValues:
         """
         first = self._process.start(prices)[0]
         shifts = [
-            own.constant - instance.goals[goal].allowed * (goal > 0)
-            for goal, own in instance.pieces
+            cost.constant - instance.goals[goal].allowed * (goal > 0)
+            for goal, cost in instance.pieces
         ]
         total = (
             self._per_step(float((first.chance * self.values[first.target]).sum()))
@@ -111,9 +111,9 @@ class WeightedValues:
         best = self._estimate(instance, prices), prices
         for factor in TUNING.price_factors:
             for place in np.flatnonzero(prices)[1:]:
-                for own in factor, 1 / factor:
+                for scale in factor, 1 / factor:
                     for _ in range(4):
-                        trial = best[1] * np.where(np.arange(len(prices)) == place, own, 1.0)
+                        trial = best[1] * np.where(np.arange(len(prices)) == place, scale, 1.0)
                         if not (level := self._estimate(instance, trial)) > best[0]:
                             break
                         best = level, trial
@@ -126,12 +126,12 @@ class WeightedValues:
         """
         nodes, weights = self._grid[:2]
         guides = best_nodes(self._frontier, nodes.state, weights)[1]
-        starts, model = [self._process.start(own) for own in all_prices], self._bellman.model
+        starts, model = [self._process.start(price) for price in all_prices], self._bellman.model
         first = Split(
             *map(
                 np.concatenate,
                 zip(
-                    *(own._replace(chance=own.chance / (mass or 1)) for own, mass in starts),
+                    *(split._replace(chance=split.chance / (mass or 1)) for split, mass in starts),
                     strict=True,
                 ),
             )
@@ -147,29 +147,31 @@ class WeightedValues:
         ) / 2
         visits = Bellman(FixedNature(model)).occupancy(policy, model.nominal_kernel).of_state
         flow = (spread(visits, model.state_start) * policy)[nodes.move_row]
-        own, split = np.flatnonzero(flow > 1e-9 / len(flow)), self._process.split
+        selected, split = np.flatnonzero(flow > 1e-9 / len(flow)), self._process.split
         target, chance = (
-            np.r_[split.target[own], first.target],
-            np.r_[split.chance[own], first.chance],
+            np.r_[split.target[selected], first.target],
+            np.r_[split.chance[selected], first.chance],
         )
         flow = np.r_[
-            flow[own], np.full(len(first.target), model.criterion.per_step(1 / len(starts)))
+            flow[selected], np.full(len(first.target), model.criterion.per_step(1 / len(starts)))
         ]
         masses, state = np.einsum("at,atk->ak", chance, weights[target]), nodes.state[target[:, 0]]
         errors = flow * (
             best_nodes(self._frontier, state, masses)[1] - (chance * guides[target]).sum(axis=1)
         )
         masses[masses < _NO_WEIGHT * masses.sum(axis=1, keepdims=True)] = 0.0
-        own = np.flatnonzero((errors > 0) & (masses.sum(axis=1) > 0))
-        cells = np.sort(target[own, : weights.shape[1]], axis=1) @ (
+        selected = np.flatnonzero((errors > 0) & (masses.sum(axis=1) > 0))
+        cells = np.sort(target[selected, : weights.shape[1]], axis=1) @ (
             len(nodes) + 0.123
         ) ** np.arange(weights.shape[1])
         _, firsts, cell = np.unique(cells, return_index=True, return_inverse=True)
         means = added_up(
-            cell, masses[own] * (errors[own] / masses[own].sum(axis=1))[:, None], len(firsts)
+            cell,
+            masses[selected] * (errors[selected] / masses[selected].sum(axis=1))[:, None],
+            len(firsts),
         )
         return (
-            state[own[firsts]],
+            state[selected[firsts]],
             means / means.sum(axis=1, keepdims=True),
             means.sum(axis=1),
             visits[: len(nodes)],
@@ -181,14 +183,14 @@ class WeightedValues:
         """By the checker's own steps. The instances may differ in their limits."""
         successor = self._nature.model.successor
         kernels = [
-            WitnessedKernel(Kernel(own, successor), self._nature.all_witnesses(own))
-            for own in self._kernels
+            WitnessedKernel(Kernel(kernel, successor), self._nature.all_witnesses(kernel))
+            for kernel in self._kernels
         ]
         found: list[Any] = [None] * len(instances)
         try:
             repaired = [
-                steps.member(*own)
-                for steps, own in zip(
+                steps.member(*kernel)
+                for steps, kernel in zip(
                     node_steps(self._instance, self._nature, False), kernels, strict=True
                 )
             ]

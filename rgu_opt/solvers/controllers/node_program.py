@@ -43,13 +43,13 @@ def _load(data: NodeData, bundle: Bundle, fresh: Floats, node: int, work: NodeWo
             work.duals[cuts] = data.low[node, piece] / bundle.used[node, piece]
             for m in range(data.row_move[last] - move):
                 work.mass[cuts, m] = 0.0
-            for own in range(row, last):
-                paid = data.row_cost[piece, own] - data.levels[node, piece]
-                for e in range(data.row_start[own], data.row_start[own + 1]):
+            for other_row in range(row, last):
+                paid = data.row_cost[piece, other_row] - data.levels[node, piece]
+                for e in range(data.row_start[other_row], data.row_start[other_row + 1]):
                     chance = bundle.kernels[piece, slot, first + e - entry]
                     work.mass[cuts, data.entry_move[e] - move] += chance
                     paid += chance * data.entry_cost[piece, e]
-                work.paid[cuts, own - row] = paid + 3 * TOLERANCE * slot  # against ties
+                work.paid[cuts, other_row - row] = paid + 3 * TOLERANCE * slot  # against ties
             cuts += 1
     return cuts
 

@@ -98,7 +98,9 @@ class Budgets(_MemoryStage):
     def run_on(self, searches: list[Search], work: Work, clock: Clock) -> None:
         first, growing = searches[0], work.state(_Growing)
         if growing.budgets is None:
-            growing.budgets = BudgetSearch(first, [own.instance for own in searches], clock.limit)
+            growing.budgets = BudgetSearch(
+                first, [search.instance for search in searches], clock.limit
+            )
         budgets, nearly = growing.budgets, first.gaps._replace(relative=0.97 * first.gaps.relative)
         budgets.run(
             nearly.closed,

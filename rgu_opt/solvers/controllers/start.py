@@ -26,19 +26,19 @@ class Start(NamedTuple):
 def best_start(instance: Instance, nodes: Nodes, values: Floats, prices: Floats) -> Start:
     """Column generation, from these prices. `values` are (nodes, pieces), in the goals' units."""
     goal, states = (
-        np.array([own for own, _ in instance.pieces]),
+        np.array([place for place, _ in instance.pieces]),
         np.flatnonzero(instance.model.initial),
     )
-    sources = np.array([own.model.criterion.source()[states] for _, own in instance.pieces]).T
+    sources = np.array([cost.model.criterion.source()[states] for _, cost in instance.pieces]).T
     constants, frontier = (
-        np.array([own.constant for _, own in instance.pieces]),
+        np.array([cost.constant for _, cost in instance.pieces]),
         frontier_of(nodes, values),
     )
-    minimax = Minimax([own.risk for own in instance.goals], goal, 0 * goal)
-    limits = np.array([own.aim - 1e-10 * abs(own.aim) for own in instance.goals])
+    minimax = Minimax([goal.risk for goal in instance.goals], goal, 0 * goal)
+    limits = np.array([goal.aim - 1e-10 * abs(goal.aim) for goal in instance.goals])
     picks, columns, amounts = [], [], np.ones(1)
-    for own in (*np.eye(len(goal)), prices):
-        picks.append(best_nodes(frontier, states, sources * (own + 1e-12 * prices))[0])
+    for goal_weights in (*np.eye(len(goal)), prices):
+        picks.append(best_nodes(frontier, states, sources * (goal_weights + 1e-12 * prices))[0])
         columns.append((sources * values[picks[-1]]).sum(axis=0) + constants)
     levels = minimax.levels(np.array(columns))
     limits[0], amounts = levels[-1, 0], np.eye(len(picks))[-1]
@@ -67,7 +67,8 @@ def best_start(instance: Instance, nodes: Nodes, values: Floats, prices: Floats)
     shares[nodes.start[:-1]] += sums(shares, nodes.start) == 0
     levels = minimax.levels(amounts @ columns[: len(amounts)])
     feasible = all(
-        level <= own.allowed for level, own in zip(levels[1:], instance.constraints, strict=True)
+        level <= constraint.allowed
+        for level, constraint in zip(levels[1:], instance.constraints, strict=True)
     )
     return Start(shares, float(levels[0]) if feasible else np.inf, prices)
 
@@ -79,12 +80,12 @@ def start_in_each_state(
 
     `values` are levels per step. Each goal's level is an unknown, and each excess another.
     """
-    goal, count = np.array([own for own, _ in instance.pieces]), instance.model.state_count
-    aims = np.array([own.constant - instance.goals[k].aim for k, own in instance.pieces])
+    goal, count = np.array([place for place, _ in instance.pieces]), instance.model.state_count
+    aims = np.array([cost.constant - instance.goals[k].aim for k, cost in instance.pieces])
     levels = values + aims
     units = np.array([np.abs(levels[:, goal == k]).max() or 1.0 for k in range(goal.max() + 1)])
     members = sparse.csr_array((np.ones(len(nodes)), np.arange(len(nodes)), nodes.start))
-    by_piece = sparse.vstack([members.multiply(own) for own in (levels / units[goal]).T])
+    by_piece = sparse.vstack([members.multiply(scaled) for scaled in (levels / units[goal]).T])
     excess = sparse.kron(np.eye(len(units))[goal], sparse.eye_array(count))
     weights = np.bincount(goal, prices) * units
     weights[1:] = TUNING.restart_price_range * weights[1:] + 1e-3 * weights[0]

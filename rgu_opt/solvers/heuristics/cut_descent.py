@@ -29,8 +29,8 @@ def descend(
     )
     last_step, prices, completions = np.zeros(space.start[-1]), None, 0
 
-    def merit(own: Evaluated) -> float:
-        return float(limits.merit(own.levels, penalties))
+    def merit(evaluated: Evaluated) -> float:
+        return float(limits.merit(evaluated.levels, penalties))
 
     for _ in range(TUNING.most_steps):
         if clock.expired or not np.isfinite(point.levels).all():
@@ -49,8 +49,8 @@ def descend(
             if completions > TUNING.most_completions or (choice == model.choice).all():
                 break
             point, best = (
-                (own := evaluator.at(space.on_rows(choice))),
-                own if best is point else best,
+                (evaluated := evaluator.at(space.on_rows(choice))),
+                evaluated if best is point else best,
             )
             continue
         trials = [evaluator.at(space.on_rows(choice))]

@@ -127,15 +127,15 @@ class LinearModel:
         """The best choice within `radii`, which are per group."""
         # Without this, a state that only slack cuts visit would be left to chance.
         ties = TUNING.tie_breaking * self._visits * (self._advantages @ self.weights)
-        own, choice, scale = self._promising(ties), self.choice.copy(), float(radii.max())
-        reach = radii[group := self.space.owner[own]]
-        ends = -np.minimum(choice[own], reach) / scale, reach / scale
-        columns = Unknowns(self.slopes[own] * scale, group, *ends, 0.0, ties[own] * scale)
+        options, choice, scale = self._promising(ties), self.choice.copy(), float(radii.max())
+        reach = radii[group := self.space.owner[options]]
+        ends = -np.minimum(choice[options], reach) / scale, reach / scale
+        columns = Unknowns(self.slopes[options] * scale, group, *ends, 0.0, ties[options] * scale)
         limits = np.r_[self.point.levels[0], aims[1:]]
         found = self.minimax.solve(self.levels + errors, columns, limits, self.sizes * scale, clock)
         if found is None:
             return None
-        choice[own] += scale * found.amounts
+        choice[options] += scale * found.amounts
         return normalised(choice * (choice > 1e-14), self.space.start), found
 
     def completed(self, choice: Floats, weights: Floats) -> Floats:

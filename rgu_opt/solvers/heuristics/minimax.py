@@ -76,16 +76,16 @@ class Minimax:
         """The last axis is by cut, and becomes one by goal."""
         found = []
         for risk, cuts, members, place, caps in self._goals:
-            own = of_cuts[..., cuts]
+            grouped = of_cuts[..., cuts]
             if risk.weights is None:
-                found.append(own.max(axis=-1))
+                found.append(grouped.max(axis=-1))
                 continue
             order = np.argsort(place, kind="stable")
             first = np.searchsorted(place[order], np.arange(len(members)))
-            own = np.maximum.reduceat(own[..., order], first, axis=-1)
-            caps = caps[order := np.argsort(-own, axis=-1)]
+            grouped = np.maximum.reduceat(grouped[..., order], first, axis=-1)
+            caps = caps[order := np.argsort(-grouped, axis=-1)]
             weights = np.clip(1 - (np.cumsum(caps, axis=-1) - caps), 0, caps)
-            found.append((weights * np.take_along_axis(own, order, -1)).sum(axis=-1))
+            found.append((weights * np.take_along_axis(grouped, order, -1)).sum(axis=-1))
         return np.stack(found, axis=-1)
 
     def worst_weights(self, of_cuts: Floats) -> Floats:
@@ -111,8 +111,8 @@ class Minimax:
             masses = np.bincount(place, weights[cuts])
             used, factor = masses > 0, np.zeros(len(masses))
             factor[used] = risk.admissible(masses[used], members[used]) * total / masses[used]
-            own = weights[cuts] * factor[place]
-            weights[cuts] = np.where(own > 0, np.maximum(own, 1e-99), 0.0)
+            scaled = weights[cuts] * factor[place]
+            weights[cuts] = np.where(scaled > 0, np.maximum(scaled, 1e-99), 0.0)
         return weights
 
     def solve(

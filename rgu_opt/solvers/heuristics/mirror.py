@@ -50,9 +50,9 @@ class MirrorOffers:
         best = self._descent.run(search.gap, clock)
         self._descending += self._timer.elapsed
         plain = normalised(best * (best > TUNING.mirror_dust), search.instance.state_start)
-        for own in () if best is self._offered else (plain, best):
+        for candidate in () if best is self._offered else (plain, best):
             if not search.over and (search.best is None or search.best.policy is not plain):
-                self._offer(own)
+                self._offer(candidate)
         self._offered = best
         return plain
 
@@ -103,8 +103,10 @@ class _MirrorDescent:
     def _move_to(self, point: RobustPoint) -> None:
         """Per goal and row: the gradient, and the advantage times the goal's share of visits."""
         levels, goal = self._evaluator.cut_levels(None, point), self._evaluator.goal
-        top = [np.where(goal == own, levels, -np.inf).argmax() for own in range(len(point.levels))]
-        visits, advantages = (own.T[top] for own in self._evaluator.first_order(point))
+        top = [
+            np.where(goal == place, levels, -np.inf).argmax() for place in range(len(point.levels))
+        ]
+        visits, advantages = (array.T[top] for array in self._evaluator.first_order(point))
         shares = (visits + 1e-12) / (visits + 1e-12).sum(axis=1, keepdims=True)
         self._point, self._visits = point, visits.sum(axis=0)[self._start[:-1]]
         self._slopes, self._moves = (
@@ -164,8 +166,8 @@ class _MirrorDescent:
         policy = self._priced(point, slopes, self._step * self._moves, prices, room)
         trial, predicted = self._at(policy, clock), point.levels + slopes @ policy
         before, hoped, reached = (
-            own[0] + 1.5 * prices[1:] @ np.maximum(own - self._aims, 0.0)[1:]
-            for own in (point.levels, predicted, trial.levels)
+            reached[0] + 1.5 * prices[1:] @ np.maximum(reached - self._aims, 0.0)[1:]
+            for reached in (point.levels, predicted, trial.levels)
         )
         self._errors = np.maximum(1.3 * (trial.levels - predicted), 0.0) + 1e-7 * self._sizes
         if reached < before:

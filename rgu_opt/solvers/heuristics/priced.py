@@ -52,11 +52,11 @@ class PriceSearch:
     def _excess(self, clock: Clock) -> float:
         """Offer the policy at this factor, and return its largest priced excess over a limit."""
         search, prices = self._search, np.r_[1.0, self._factor * self._prices[1:]]
-        tangents = [Tangent(k, prices[k], own) for k, own in enumerate(self._points)]
+        tangents = [Tangent(k, prices[k], point) for k, point in enumerate(self._points)]
         cost = lagrangian_cost(search.instance, tangents)
         found = optimise(search.bellman, cost, clock.limit, self._values, TUNING.mirror_gap)
         exact, self._values = search.instance.is_piecewise_linear, found.values
         scoring = clock.limit if exact else search.clock.share(0.5)
         scores = search.offer(found.policy, scoring, score_all=True)
         pairs = zip(scores, search.instance.constraints, strict=True)
-        return float(max(self._prices[1:] * [own.high - goal.allowed for own, goal in pairs]))
+        return float(max(self._prices[1:] * [score.high - goal.allowed for score, goal in pairs]))

@@ -59,10 +59,12 @@ class RangeEstimator:
             return None
         box = function.whole_box(model.uniform_policy())
         curved = np.flatnonzero(function.secant_errors((box.lower + box.upper) / 2, box) > 0)
-        costs = [function.combine(1.0 * (np.arange(len(box.lower)) == own)) for own in curved]
-        if not costs or any(len(own.entry) or own.entropy or own.constant for own in costs):
+        costs = [
+            function.combine(1.0 * (np.arange(len(box.lower)) == feature)) for feature in curved
+        ]
+        if not costs or any(len(cost.entry) or cost.entropy or cost.constant for cost in costs):
             return None
-        return RangeEstimator(bellman, function, curved, np.array([own.row for own in costs]).T)
+        return RangeEstimator(bellman, function, curved, np.array([cost.row for cost in costs]).T)
 
     def at(self, policy: Floats) -> Ranges:
         model, center = self._bellman.model, self._bellman.center.probability
@@ -73,8 +75,8 @@ class RangeEstimator:
         values = visits @ (played @ self._costs)
         weight = (self._source @ visits)[self._state] * chance
         gains, flows = (np.empty((2, values.shape[1], size)) for size in (len(policy), count))
-        for feature, own in enumerate(values.T):
-            ahead = self._carry * own[model.successor]
+        for feature, feature_values in enumerate(values.T):
+            ahead = self._carry * feature_values[model.successor]
             for side, gain in enumerate((-ahead, ahead)):
                 shift = self._bellman.worst_kernel(policy, gain) - center
                 gains[side, feature] = sums(shift * gain, model.row_start)
@@ -85,11 +87,11 @@ class RangeEstimator:
 
     def box(self, ends: Floats, policy: Floats) -> FeatureBox:
         """An occupancy rises and falls by factors, which a first-order reach understates."""
-        (level, *reach), (lower, upper) = ends, (own.copy() for own in self._bounds)
-        low, high, own = lower[self._curved], upper[self._curved], self._curved
+        (level, *reach), (lower, upper) = ends, (bound.copy() for bound in self._bounds)
+        low, high, curved = lower[self._curved], upper[self._curved], self._curved
         down, up = (1 + np.array(reach) / (2 * np.abs(level) + 1e-12)) ** 2
-        lower[own] = np.clip(np.where(low >= 0, level / down, level - reach[0]), low, high)
-        upper[own] = np.clip(np.where(low >= 0, level * up, level + reach[1]), low, high)
+        lower[curved] = np.clip(np.where(low >= 0, level / down, level - reach[0]), low, high)
+        upper[curved] = np.clip(np.where(low >= 0, level * up, level + reach[1]), low, high)
         return FeatureBox(lower, upper, policy)
 
     def _secants(self, box: FeatureBox, middle: Floats, features: Floats) -> Floats:
@@ -105,8 +107,8 @@ class RangeEstimator:
         for place, step in enumerate(_STEP * np.abs(ends) + 1e-14):
             change = np.eye(3)[place, :, None] * step
             above, below = (
-                self._secants(self.box(ends + own, policy), middle, features)
-                for own in (change, -change)
+                self._secants(self.box(ends + shift, policy), middle, features)
+                for shift in (change, -change)
             )
             slopes[place] = (above - below) / (2 * step)
         occupancy, gain = self._source @ visits, np.tensordot(slopes[1:], gains, 2)

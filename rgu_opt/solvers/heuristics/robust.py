@@ -52,13 +52,16 @@ class RobustEvaluator:
         self.instance, self._clock, self._gap = instance, clock, gap
         cases = [goal.function.cases() for goal in instance.goals]
         self._start = offsets(np.array(list(map(len, cases))))
-        self.goal, self._cases = owners(self._start), [case for own in cases for case in own]
-        self._bellmen = [bellman.under(instance.goals[own].model) for own in self.goal]
+        self.goal, self._cases = (
+            owners(self._start),
+            [case for of_goal in cases for case in of_goal],
+        )
+        self._bellmen = [bellman.under(instance.goals[place].model) for place in self.goal]
         self._minimax = Minimax([goal.risk for goal in instance.goals], self.goal, 0 * self.goal)
         self._last: list[_Worst] = []
         self._estimators = [
-            RangeEstimator.of(*own) if for_proof and not instance.unambiguous else None
-            for own in zip(self._bellmen, self._cases, strict=True)
+            RangeEstimator.of(*pair) if for_proof and not instance.unambiguous else None
+            for pair in zip(self._bellmen, self._cases, strict=True)
         ]
 
     @property
@@ -71,14 +74,16 @@ class RobustEvaluator:
             last = self._last[place] if self._last else None
             values = last.evaluation.values if last and np.isfinite(last.level) else None
             if (cost := case.as_linear()) is not None:
-                own = evaluate(bellman, cost, policy, self._clock, values, self._gap)
-                found.append(_Worst(own.high, cost, own))
+                evaluation = evaluate(bellman, cost, policy, self._clock, values, self._gap)
+                found.append(_Worst(evaluation.high, cost, evaluation))
                 continue
             if (estimator := self._estimators[place]) is not None:
                 box = estimator.box((ranges := estimator.at(policy)).ends, policy)
                 cost = case.combine(slopes := case.secant_slopes(box))
-                own = evaluate(bellman, cost, policy, self._clock, values, self._gap)
-                found.append(_Worst(own.high + case.intercept(slopes, box), cost, own, ranges))
+                evaluation = evaluate(bellman, cost, policy, self._clock, values, self._gap)
+                found.append(
+                    _Worst(evaluation.high + case.intercept(slopes, box), cost, evaluation, ranges)
+                )
                 continue
             kernel = last.evaluation.kernel if last else bellman.center
             cost = case.tangent_at(bellman.occupancy(policy, kernel))
@@ -90,7 +95,7 @@ class RobustEvaluator:
         return point._replace(levels=maxima(self.cut_levels(None, point), self._start))
 
     def cut_levels(self, model: LinearModel | None, point: RobustPoint) -> Floats:
-        return np.array([own.level for own in point.worst])
+        return np.array([worst.level for worst in point.worst])
 
     def first_order(self, point: RobustPoint) -> tuple[Floats, Floats]:
         """(rows, cuts): the visits to a row's state, and its advantage once nature answers it."""
@@ -102,7 +107,7 @@ class RobustEvaluator:
             if not policy.all():
                 answers = bellman.answers(cost, policy, found.values)
                 kernel = answers[0]._replace(
-                    probability=rows_by_action(model, [own.probability for own in answers])
+                    probability=rows_by_action(model, [answer.probability for answer in answers])
                 )
             values = bellman.action_values(cost, kernel, found.values)
             if not self.instance.deterministic:

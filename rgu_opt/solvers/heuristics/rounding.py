@@ -24,7 +24,7 @@ class Rounding(Stage):
         if not instance.rectangular or instance.class_settings or instance.deterministic:
             return "it is for randomised stationary policies under a rectangular set"
         linear = (case.as_linear() for goal in instance.goals for case in goal.function.cases())
-        return None if all(own and not own.entropy for own in linear) else "a goal is curved"
+        return None if all(cost and not cost.entropy for cost in linear) else "a goal is curved"
 
     def is_due(self, search: Search) -> bool:
         if search.best is None or search.clock.overdue > 0 or search.clock.interrupted:

@@ -28,20 +28,22 @@ class SoftWorstDescent:
 
     def _renew_kernels(self, policy: Floats, clock: Clock) -> None:
         bellman, function, random = self._search.bellman, self._function, self._search.random
-        costs = [own.cost for own in self._kernels]
+        costs = [kernel.cost for kernel in self._kernels]
         fresh = [random_cost(function, random) for _ in range(TUNING.fresh_ascents)]
         found = [
             respond_to(bellman, function, policy, cost, clock, None, TUNING.mirror_gap)
-            for cost in (*costs, *fresh, *(own * -1 for own in (*fresh, *costs[:1])))
+            for cost in (*costs, *fresh, *(cost * -1 for cost in (*fresh, *costs[:1])))
         ]
-        found = [ascend(bellman, function, own, clock, TUNING.rough_ascent_gap) for own in found]
+        found = [
+            ascend(bellman, function, kernel, clock, TUNING.rough_ascent_gap) for kernel in found
+        ]
         self._kernels, kept = [], list[Floats]()
-        spreads = np.ptp([function.features(own.occupancy) for own in found], axis=0) + 1e-100
-        for own in sorted(found, key=lambda own: -own.value):
-            place = function.features(own.occupancy) / spreads
+        spreads = np.ptp([function.features(kernel.occupancy) for kernel in found], axis=0) + 1e-100
+        for kernel in sorted(found, key=lambda kernel: -kernel.value):
+            place = function.features(kernel.occupancy) / spreads
             if len(kept) < TUNING.most_kernels and all(np.abs(place - k).max() > 0.1 for k in kept):
                 kept.append(place)
-                self._kernels.append(own)
+                self._kernels.append(kernel)
 
     def _merit(self, logits: Floats, softness: float, clock: Clock) -> tuple[float, Floats, Floats]:
         """The soft maximum, its gradient in the logits, and the policy."""
@@ -53,20 +55,22 @@ class SoftWorstDescent:
         logits = np.maximum(logits - spread(maxima(logits, start), start), -TUNING.logit_range)
         policy, levels, slopes = normalised(np.exp(logits), start), [], []
         for _, _, cost, last in self._kernels:
-            own = respond_to(bellman, function, policy, cost, clock, last.values, TUNING.mirror_gap)
-            kernel, tangent = own.occupancy.kernel, function.tangent_at(own.occupancy)
+            response = respond_to(
+                bellman, function, policy, cost, clock, last.values, TUNING.mirror_gap
+            )
+            kernel, tangent = response.occupancy.kernel, function.tangent_at(response.occupancy)
             values = bellman.action_values(tangent, kernel, bellman.values(tangent, policy, kernel))
             values += tangent.row_cost(policy) - tangent.row
-            levels.append(own.value)
+            levels.append(response.value)
             slopes.append(
-                own.occupancy.of_row * (values - spread(sums(policy * values, start), start))
+                response.occupancy.of_row * (values - spread(sums(policy * values, start), start))
             )
         scaled = np.array(levels) / softness
         return float(special.logsumexp(scaled)), special.softmax(scaled) @ slopes / softness, policy
 
     def _descend(self, policy: Floats, clock: Clock) -> Floats:
         """Each logit is scaled as in the natural gradient."""
-        visits = np.mean([own.occupancy.of_state for own in self._kernels], axis=0)
+        visits = np.mean([kernel.occupancy.of_state for kernel in self._kernels], axis=0)
         weights = spread(visits + 0.1 / len(visits), self._search.instance.state_start)
         scales, logits = (weights * (policy + 0.05)) ** -0.5, np.log(policy)
         nominal = self._function.value(
@@ -79,7 +83,7 @@ class SoftWorstDescent:
             if clock.expired:
                 return best[0][0], 0 * step
             level, gradient, tried = self._merit(logits + scales * step / 10, softness, clock)
-            best[0] = min(best[0], (level, tried), key=lambda own: own[0])
+            best[0] = min(best[0], (level, tried), key=lambda pair: pair[0])
             return level, scales * gradient / 10
 
         options = {"maxfun": TUNING.soft_evaluations, "maxcor": 20}

@@ -86,9 +86,11 @@ def _proposals(
     sizes = np.nan_to_num(np.abs(effects) @ model.weights)
     for _ in range(TUNING.size_rounds):
         tried = []
-        for own in _ranked(model, merit, effects, sizes, options[sizes[options] <= reach], most):
-            yield own, reach
-            tried.append(sizes[own].max())
+        for ranking in _ranked(
+            model, merit, effects, sizes, options[sizes[options] <= reach], most
+        ):
+            yield ranking, reach
+            tried.append(sizes[ranking].max())
         if not tried:
             return
         reach = float(np.median(tried)) / 3
@@ -121,7 +123,7 @@ def _ranked(
             count //= 4
     # Pairs keep a limit spent: one of the two frees what the other needs.
     ranked, share = (alone, weighted, weighted / sizes), TUNING.paired_swaps // 3
-    options = np.unique([options[np.argsort(own, kind="stable")[:share]] for own in ranked])
+    options = np.unique([options[np.argsort(keys, kind="stable")[:share]] for keys in ranked])
     first, second = (options[side] for side in np.triu_indices(len(options)))
     fitting = (first == second) | (group[first] != group[second])
     first, second = first[fitting], second[fitting]

@@ -90,10 +90,14 @@ def pyomo_model(instance: Instance, clock: Clock | None = None) -> Any:
     top.goals = pyo.Set(initialize=["objective", *(f"constraint{k}" for k in range(1, len(goals)))])
     top.level = pyo.Var(top.goals, doc="Each goal's worst case, in the user's sign")
     top.worst = pyo.Block(
-        [(name, k + 1) for name, own in zip(top.goals, cases, strict=True) for k in range(len(own))]
+        [
+            (name, k + 1)
+            for name, case in zip(top.goals, cases, strict=True)
+            for k in range(len(case))
+        ]
     )
-    for name, goal, own in zip(top.goals, goals, cases, strict=True):
-        for count, cost in enumerate(own, 1):
+    for name, goal, case in zip(top.goals, goals, cases, strict=True):
+        for count, cost in enumerate(case, 1):
             block = top.worst[name, count]
             _worst_case(
                 block,

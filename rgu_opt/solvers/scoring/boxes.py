@@ -104,10 +104,12 @@ class BoxSearch:
         box = self._box
         secant_errors = self._function.secant_errors((box.lower + box.upper) / 2, box)
         curved = [
-            own for own in np.flatnonzero(secant_errors > 0).tolist() if own not in self._ill_scaled
+            feature
+            for feature in np.flatnonzero(secant_errors > 0).tolist()
+            if feature not in self._ill_scaled
         ]
         first = itertools.product(self._ill_scaled, (1, -1))
-        return deque([*first, *((own, side) for side in (1, -1) for own in curved)])
+        return deque([*first, *((feature, side) for side in (1, -1) for feature in curved)])
 
     @property
     def _has_ranges(self) -> bool:

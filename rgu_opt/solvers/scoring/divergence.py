@@ -71,9 +71,9 @@ class DivergenceGame:
         ahead, best = self._values[laws.target], np.full(model.state_count, -np.inf)
         kernel, chances = np.empty(model.entry_count), np.empty(len(ahead))
         for slopes, levels in laws.planes(partial(divergence_terms, laws.centre)):
-            own, moves = laws.reply(slopes + ahead)
+            answer, moves = laws.reply(slopes + ahead)
             is_higher = (found := sums((slopes + ahead) * moves + levels, laws.start)) > best
-            np.copyto(kernel, own, where=spread(is_higher, model.entry_start))
+            np.copyto(kernel, answer, where=spread(is_higher, model.entry_start))
             np.copyto(chances, moves, where=is_higher[laws.origin])
             best = np.maximum(best, found)
         paid = self._linear.expected_entry_cost(Kernel(kernel, model.successor))

@@ -92,7 +92,10 @@ class ManyPolicies:
             systems = systems if backwards else systems.transpose(0, 2, 1)
             return np.linalg.solve(systems, sides[..., None])[..., 0]
         first = count * np.arange(len(flows))[:, None]
-        ends = [(first + own).ravel() for own in (model.entry_state, model.successor)]
+        ends = [
+            (first + ends_of_moves).ravel()
+            for ends_of_moves in (model.entry_state, model.successor)
+        ]
         shape, ends = (sides.size,) * 2, ends if backwards else ends[::-1]
         moves = sparse.csc_array(((flows * self._carry).ravel(), tuple(ends)), shape)
         system = sparse.eye_array(sides.size, format="csc") - moves
@@ -115,12 +118,12 @@ class ManyPolicies:
 
     def _costs(self, linears: list[Linear], policies: Floats) -> _Costs:
         """There is one for all policies, or one for each."""
-        entropy, constant = np.array([(own.entropy, own.constant) for own in linears]).T
-        row = np.array([own.row for own in linears])
+        entropy, constant = np.array([(linear.entropy, linear.constant) for linear in linears]).T
+        row = np.array([linear.row for linear in linears])
         if entropy.any():
             row = row + entropy[:, None] * np.log(np.maximum(policies, _LEAST_CHANCE))
         nothing = np.zeros(self._model.entry_count)
-        entry = np.array([own.entry if len(own.entry) else nothing for own in linears])
+        entry = np.array([linear.entry if len(linear.entry) else nothing for linear in linears])
         return _Costs(row, entry, entropy[:, None], constant)
 
     def _worst_kernels(
@@ -151,8 +154,8 @@ class ManyPolicies:
             else:
                 lines = zip(policies, kernels, self._visits(policies, kernels), strict=True)
                 points = [Occupancy(model, p, Kernel(k, model.successor), x) for p, k, x in lines]
-                costs = self._costs([case.tangent_at(own) for own in points], policies)
-                before, levels = levels, np.array([case.value(own) for own in points])
+                costs = self._costs([case.tangent_at(point) for point in points], policies)
+                before, levels = levels, np.array([case.value(point) for point in points])
                 moves = moves and bool(turn and (levels - before > 1e-11 * np.abs(levels)).any())
             if not moves:
                 values = self._values(costs, policies, kernels)
@@ -167,12 +170,12 @@ class ManyPolicies:
 
     def _highest(self, goal: Goal, policies: Floats, kernel: Floats, moves: bool) -> WorstCases:
         first, *others = (
-            self._of_case(own, policies, kernel, moves) for own in goal.function.cases()
+            self._of_case(function, policies, kernel, moves) for function in goal.function.cases()
         )
         for other in others:
             is_higher = other.levels > first.levels
-            for kept, own in zip(first, other, strict=True):
-                kept[is_higher] = own[is_higher]
+            for kept, rival in zip(first, other, strict=True):
+                kept[is_higher] = rival[is_higher]
         return first
 
     def worst_cases(self, goal: Goal, policies: Floats) -> WorstCases:
@@ -183,13 +186,13 @@ class ManyPolicies:
         kernels = [nature.probabilities(place) for place in range(len(nature.names))]
         if goal.risk.weights is None and (linear := goal.function.as_linear()) is not None:
             return self._in_the_worst_model(linear, policies, np.array(kernels))
-        each = [self._highest(goal, policies, own, False) for own in kernels]
-        levels = np.array([own.levels for own in each]).T
-        weights = np.array([goal.risk.worst_weights(own) for own in levels]).T
+        each = [self._highest(goal, policies, kernel, False) for kernel in kernels]
+        levels = np.array([cases.levels for cases in each]).T
+        weights = np.array([goal.risk.worst_weights(level) for level in levels]).T
         parts = zip(*each, strict=True)
-        return WorstCases(*(np.einsum("kn,kn...->n...", weights, np.array(own)) for own in parts))
+        return WorstCases(*(np.einsum("kn,kn...->n...", weights, np.array(part)) for part in parts))
 
     def _in_the_worst_model(self, linear: Linear, policies: Floats, kernels: Floats) -> WorstCases:
         costs = self._costs([linear], policies)
-        levels = [self._values(costs, policies, own[None]) @ self._source for own in kernels]
+        levels = [self._values(costs, policies, kernel[None]) @ self._source for kernel in kernels]
         return self._of_case(linear, policies, kernels[np.argmax(levels, axis=0)], False)

@@ -96,7 +96,7 @@ class ParametricScorer(Scorer):
         in_vain = self._attained > stop.too_high or (self._boxes and clock.expired)
         if self._root_cut_short and not in_vain:
             root = self._box((), self._parameters.region, StoppingRule(stop.gap), random, clock)
-            self._boxes = [max([root, *self._boxes], key=lambda own: own.negated)]
+            self._boxes = [max([root, *self._boxes], key=lambda box: box.negated)]
             self._root_cut_short = clock.expired
         while branching and self._boxes and not (clock.expired or self._attained > stop.too_high):
             stop.report(self._attained, high := -self._boxes[0].negated)
@@ -135,7 +135,7 @@ class ParametricScorer(Scorer):
             self._climb(start, clock)
             if clock.expired or timer.expired:
                 break
-        known = [own for own in self._found if not np.allclose(own, self._worst)]
+        known = [point for point in self._found if not np.allclose(point, self._worst)]
         self._found[:] = [*known[-TUNING.remembered_starts :], self._worst]
 
     def _box(
@@ -178,7 +178,7 @@ class ParametricScorer(Scorer):
             return None
         axes = region.coordinates(np.eye(count)).T
         ends = highest_points(region, np.r_[-axes, axes])
-        low, high = (np.diag(region.coordinates(own)) for own in (ends[:count], ends[count:]))
+        low, high = (np.diag(region.coordinates(end)) for end in (ends[:count], ends[count:]))
         width = (high - low) / np.maximum(whole.upper - whole.lower, 1e-300)
         if width.max() < TUNING.narrowest_split:
             return None

@@ -142,6 +142,8 @@ class QuadraticSearch:
             if not clock.limit.expired:  # else the next call goes on with this point of the path
                 del self._path[0]
             given = self._multipliers(self._point)
-            is_modest = max(np.abs(own).max() for own in given) < 1e100  # as a result file needs
+            is_modest = (
+                max(np.abs(array).max() for array in given) < 1e100
+            )  # as a result file needs
             if is_modest and (bound := self._form.bound(given)) < self.bound:
                 self.bound, self.multipliers = bound, given

@@ -45,13 +45,15 @@ class SharedScoring:
         if member not in self._bellmen:
             model = self.instance.member(member)
             self._bellmen[member] = Bellman(model.nature, model.model)
-        own = self.instance.goal_in(goal, member)
-        return self._bellmen[member].under(own.model), own
+        member_goal = self.instance.goal_in(goal, member)
+        return self._bellmen[member].under(member_goal.model), member_goal
 
     def own_ranges(self) -> tuple[Floats, Floats]:
         """Per model: below its own optimum, and above it. Infinite where nothing is proved."""
-        lower = np.array([-math.inf if own is None else own.value for _, own in self.own_optima])
-        upper = np.array([own.scores[0].high if own else math.inf for own, _ in self.own_optima])
+        lower = np.array(
+            [-math.inf if bound is None else bound.value for _, bound in self.own_optima]
+        )
+        upper = np.array([best.scores[0].high if best else math.inf for best, _ in self.own_optima])
         lower[lower == math.inf] = -math.inf
         return lower - _ROUNDING * np.abs(lower), upper + _ROUNDING * np.abs(upper)
 
@@ -83,9 +85,9 @@ class ModelsScorer(Scorer):
         found = np.tile([math.inf, -math.inf, 0.0], (len(shared.listed), 1))
         proofs = []
         for member in range(len(found)):
-            bellman, own = shared.in_model(goal, member)
+            bellman, member_goal = shared.in_model(goal, member)
             scorer = RectangularScorer(
-                bellman, own.function, policy, shared.instance.member(member)
+                bellman, member_goal.function, policy, shared.instance.member(member)
             )
             score = scorer.run(StoppingRule(1e-9), random, clock)
             found[member] = score[:3]

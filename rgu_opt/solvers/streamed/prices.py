@@ -66,7 +66,7 @@ class PriceMaster:
             np.where(excess > 0, np.inf, self._levels[:, 0]),
             np.where(excess > 0, excess, np.inf),
         )
-        return [int(own.argmin()) for own in keys if own.min() < np.inf]
+        return [int(key.argmin()) for key in keys if key.min() < np.inf]
 
     def useful(self) -> list[int]:
         """The places of the policies whose actions are worth keeping."""

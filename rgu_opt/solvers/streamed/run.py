@@ -55,19 +55,23 @@ def certify(outline: Instance, given: list[DecisionRule], request: run.Request) 
     instance = instance.among(outline.deterministic)
     # The rival has no decision in the states that only the given policy reaches.
     policies = np.array(
-        [normalised(own, instance.specification.model.state_start) for own in policies]
+        [normalised(policy, instance.specification.model.state_start) for policy in policies]
     )
     brief = replace(request, time_limit=min(request.seconds / 4, 1e9), progress=False)
-    own, *best = (
+    outcome, *best = (
         run.evaluate(instance, instance.lifted(policy), brief)
         for policy in policies.reshape(1 + bool(others), -1)
     )
-    assert own.best is not None
-    if instance.first_outside(own.best.policy) is not None:
+    assert outcome.best is not None
+    if instance.first_outside(outcome.best.policy) is not None:
         raise InputError("the policy randomises. Give a deterministic one, or compare it with all.")
     shared: dict[str, Any] = {"bound": rival.outcome.bound, "settings": request.record()}
-    shared |= {"seconds": rival.outcome.seconds + own.seconds, "stopped": rival.outcome.stopped}
-    level = own.best.scores[0].attained if KeptOutcome(instance, own).value < math.inf else math.inf
+    shared |= {"seconds": rival.outcome.seconds + outcome.seconds, "stopped": rival.outcome.stopped}
+    level = (
+        outcome.best.scores[0].attained
+        if KeptOutcome(instance, outcome).value < math.inf
+        else math.inf
+    )
     better = None
     if best and KeptOutcome(instance, best[0]).value < level - max(request.gap, 1e-9) * min(
         abs(level), 1e300
@@ -75,7 +79,7 @@ def certify(outline: Instance, given: list[DecisionRule], request: run.Request) 
         better = replace(
             best[0], optimising=True, elsewhere=rival.outcome.elsewhere, method=METHOD, **shared
         )
-    return KeptOutcome(instance, replace(own, method="certification", better=better, **shared))
+    return KeptOutcome(instance, replace(outcome, method="certification", better=better, **shared))
 
 
 def kept_members(
@@ -86,9 +90,11 @@ def kept_members(
     The policy comes again as `shares`, unless it is the only one of that part.
     """
     stated = outline.specification
-    for own in combinations(members_of(family)[0]):
-        with located("Family: " + ", ".join(f"{k}={label_of(value)}" for k, value in own.items())):
-            rules = rules_of(whole_of(outline), stated.model, member_rule(family, own))
+    for parameters in combinations(members_of(family)[0]):
+        with located(
+            "Family: " + ", ".join(f"{k}={label_of(value)}" for k, value in parameters.items())
+        ):
+            rules = rules_of(whole_of(outline), stated.model, member_rule(family, parameters))
             instance, policies = kept_instance(stated, rules)
         yield (
             instance,
@@ -106,15 +112,15 @@ def solve_family(outline: Instance, family: Family, request: run.Request) -> Kep
     levels, records = MemberLevels(*np.full((3, len(family), len(outline.goals)), np.nan)), []
     chosen, shares, least = None, None, math.inf
     with search.clock.catching_interrupt(), search.stage("members"):
-        for place, (instance, policy, own) in enumerate(kept_members(outline, family)):
+        for place, (instance, policy, member) in enumerate(kept_members(outline, family)):
             if outline.deterministic and ((policy > 0) & (policy < 1)).any():
                 raise InputError("the rule randomises. Drop deterministic=True.")
             alone, each = (
-                member_instance(instance, own),
+                member_instance(instance, member),
                 search.inner(2 / (len(family) - place + 1), request.gap / 2),
             )
             if search.clock.expired and place:
-                records.append(member_record(kept_record(instance), own, alone, None, None))
+                records.append(member_record(kept_record(instance), member, alone, None, None))
                 least = -math.inf
                 continue
             found = run.evaluate(alone, alone.lifted(policy), each)
@@ -127,12 +133,12 @@ def solve_family(outline: Instance, family: Family, request: run.Request) -> Kep
             bounding = run.solve(alone, best_method(alone), None, each)
             records.append(
                 member_record(
-                    kept_record(instance), own, alone, bounding.bound, bounding.unrestricted
+                    kept_record(instance), member, alone, bounding.bound, bounding.unrestricted
                 )
             )
             least = min(least, bounding.bound.value if bounding.bound else -math.inf)
-            if search.offer(KeptOutcome(instance if own is None else alone, found), ()):
-                chosen, shares, kept = place, own, instance
+            if search.offer(KeptOutcome(instance if member is None else alone, found), ()):
+                chosen, shares, kept = place, member, instance
         search.offer_bound(Bound(least, MemberBounds()))
     outcome = search.finished(METHOD).outcome
     instance = within_family(

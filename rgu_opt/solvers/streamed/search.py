@@ -47,7 +47,7 @@ class KeptOutcome(NamedTuple):
         assert kept is not None and self.outcome.best is not None
         model, policy = kept.model, self.instance.inverted(self.outcome.best.policy)
         shares = policy.reshape(-1, model.row_count)[:, model.deciding[model.row_state]]
-        return [listed_rows(kept.whole, *kept.rows(), own) for own in shares]
+        return [listed_rows(kept.whole, *kept.rows(), share) for share in shares]
 
 
 class StreamedSearch:
@@ -156,7 +156,7 @@ class StreamedSearch:
             self.clock.elapsed,
             self.request.gaps,
             settings=self.request.record(),
-            history=[own._asdict() for own in self._trace],
+            history=[progress._asdict() for progress in self._trace],
             prices=None if prices is None else np.asarray(prices),
             statistics=list(self._statistics.values()),
             elsewhere=self.elsewhere,

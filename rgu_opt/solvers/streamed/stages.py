@@ -51,9 +51,9 @@ class Candidate(NamedTuple):
 def scored(stated: Specification, rules: list[DecisionRule], request: run.Request) -> KeptOutcome:
     """Score a policy on the part of the model that it reaches."""
     instance, policies = kept_instance(stated, rules)
-    for period, own in enumerate(policies if len(policies) > 1 else ()):
+    for period, period_policy in enumerate(policies if len(policies) > 1 else ()):
         with located(f"period {period}"):
-            checked_weights(instance.specification.model, own)
+            checked_weights(instance.specification.model, period_policy)
     return KeptOutcome(instance, run.evaluate(instance, instance.lifted(policies.ravel()), request))
 
 
@@ -114,7 +114,7 @@ class StreamedStages:
         return () if found is None else found.periods
 
     def _candidate(self, periods: Sequence[Decisions]) -> Candidate:
-        search, rules = self._search, [own.rule(self._search.whole) for own in periods]
+        search, rules = self._search, [period.rule(self._search.whole) for period in periods]
         found = scored(self._for_passes, rules, search.inner(0.9, min(search.request.gap, 1e-6)))
         if self._outline.rectangular:
             search.offer(found, periods)
@@ -143,7 +143,7 @@ class StreamedStages:
     def against_one_law(self, clock: Clock) -> None:
         search, goals = self._search, excess_expressions(self._outline)
         joined = sum(
-            (own * weight for own, weight in zip(goals, self._weights, strict=True)), Expression()
+            (goal * weight for goal, weight in zip(goals, self._weights, strict=True)), Expression()
         )
         alone = self._stated._replace(objective=joined, sign=1, constraints=())
         rules, clock = self._wanted[-1].rules if self._wanted else None, search.clock.share(0.5)
@@ -156,16 +156,23 @@ class StreamedStages:
                 return
             if not search.lower - before > search.request.gap / 10 * abs(search.lower):
                 return
-            rules = [own.rule(search.whole) for own in periods]
+            rules = [period.rule(search.whole) for period in periods]
             self._wanted.insert(0, Candidate(rules, periods, np.full(len(goals), np.inf)))
 
     def solve_kept_actions(self, _: Clock) -> None:
-        search, wanted = self._search, list({id(own): own for own in self._wanted}.values())
+        search, wanted = (
+            self._search,
+            list({id(candidate): candidate for candidate in self._wanted}.values()),
+        )
         if not wanted:
             return
-        instance, policies = kept_instance(self._stated, [r for own in wanted for r in own.rules])
+        instance, policies = kept_instance(
+            self._stated, [r for candidate in wanted for r in candidate.rules]
+        )
         start = instance.specification.model.state_start
-        policies = np.array([normalised(own, start) for own in policies]).reshape(len(wanted), -1)
+        policies = np.array([normalised(policy, start) for policy in policies]).reshape(
+            len(wanted), -1
+        )
         instance = instance.among(self._outline.deterministic)
         first = min(
             range(len(wanted)),
@@ -180,7 +187,9 @@ class StreamedStages:
         found = run.solve(
             instance, best_method(instance), instance.lifted(policies[first]), request, enough
         )
-        known = next((own.periods for own in (wanted[first], *wanted) if own.periods), ())
+        known = next(
+            (candidate.periods for candidate in (wanted[first], *wanted) if candidate.periods), ()
+        )
         search.offer(KeptOutcome(instance, found), known)
         search.stalled = found.stopped == "stalled"
         if found.stopped == "time limit":
@@ -215,4 +224,4 @@ def stages_of(outline: Instance) -> dict[str, tuple[StageMethod, str]]:
 def _levels(found: KeptOutcome) -> Floats:
     assert found.outcome.best is not None
     limits = [0.0, *(goal.allowed for goal in found.instance.constraints)]
-    return np.array([own.high for own in found.outcome.best.scores]) - limits
+    return np.array([score.high for score in found.outcome.best.scores]) - limits

@@ -80,7 +80,7 @@ class TailAnalysis:
         if goal not in self._flows:
             has_steps = bool(self._instance.by_period)
             discount = 1.0 if has_steps else self._instance.model.criterion.discount
-            found = [np.zeros(own.entry_count) for own in self._problem.stages]
+            found = [np.zeros(stage.entry_count) for stage in self._problem.stages]
             for weight, runs in self.runs(goal):
                 for now, (flow, _) in enumerate(runs.flows(discount, clock or Clock())):
                     found[now * has_steps] += weight * flow
@@ -106,7 +106,7 @@ class TailAnalysis:
         """Of a sum of totals, under a goal's worst case, or with None the nominal one."""
         if (key := (str(total), goal)) not in self._laws:
             self._laws[key] = TotalLaw.mixed(
-                [(w, self._law_of(own, total)) for w, own in self.runs(goal)]
+                [(w, self._law_of(runs, total)) for w, runs in self.runs(goal)]
             )
         return self._laws[key]
 

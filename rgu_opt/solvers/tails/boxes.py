@@ -39,13 +39,13 @@ class ThresholdBoxes:
         self._whole = boxes_after(self._splits, len(goals.terms))
         self.ends, self._bounds = narrowed_boxes(timeline, goals, self._whole), np.empty((0, 1))
         self._is_whole = is_whole_threshold(timeline, goals)
-        self._direct = np.array([own.direct for own in goals.terms])
+        self._direct = np.array([term.direct for term in goals.terms])
         # A quantile's limit may be passed by its tolerance, which a policy should not use up.
         self._tolerances = np.zeros(len(goals.terms))
-        for place, own in enumerate(goals.terms):
-            if own.chance is not None and own.goal and not goals.total.is_whole:
-                stated = goals.stated[own.goal]
-                self._tolerances[place] = 0.75 * (stated.allowed - stated.limit) / own.direct
+        for place, term in enumerate(goals.terms):
+            if term.chance is not None and term.goal and not goals.total.is_whole:
+                stated = goals.stated[term.goal]
+                self._tolerances[place] = 0.75 * (stated.allowed - stated.limit) / term.direct
 
     @property
     def bounds(self) -> Floats:
@@ -60,8 +60,8 @@ class ThresholdBoxes:
             return np.zeros(len(self._goals.rows))
         return self.passes[int(self._bounds[:, box].argmax())].prices
 
-    def _bounds_by(self, own: PricedPass, ends: Floats) -> Floats:
-        return box_bounds(self._goals, own.prices, own.lower, ends)
+    def _bounds_by(self, priced: PricedPass, ends: Floats) -> Floats:
+        return box_bounds(self._goals, priced.prices, priced.lower, ends)
 
     def add(self, new: PricedPass) -> None:
         """A pass that is the best for no box is dropped, as are those that do least."""
@@ -71,7 +71,7 @@ class ThresholdBoxes:
         if len(kept) > _MOST_PASSES:
             needed = self._needed()
             kept = np.union1d(needed, kept[: max(_MOST_PASSES - len(needed), 0)])
-        self.passes, self._bounds = [self.passes[own] for own in kept], self._bounds[kept]
+        self.passes, self._bounds = [self.passes[place] for place in kept], self._bounds[kept]
 
     def _needed(self) -> Ints:
         """Few passes that prove the least bound in every box."""
@@ -84,8 +84,8 @@ class ThresholdBoxes:
     def proof(self) -> ThresholdBound | None:
         if self.lower == -math.inf:
             return None
-        passes = (self.passes[own] for own in self._needed())
-        return ThresholdBound(self._splits, [(own.prices, own.proof) for own in passes])
+        passes = (self.passes[place] for place in self._needed())
+        return ThresholdBound(self._splits, [(step.prices, step.proof) for step in passes])
 
     def thresholds(self, boxes: Ints) -> Floats:
         """The upper corner of each box, or a finite point where it has none."""
@@ -107,7 +107,7 @@ class ThresholdBoxes:
         if not can.any() or len(self._splits) + len(boxes) > MOST_SPLITS:
             return False
         boxes, terms = boxes[can], losses[can].argmax(axis=1)
-        at = np.array([_middle(*own) for own in self.ends[boxes, :, terms].tolist()])
+        at = np.array([_middle(*pair) for pair in self.ends[boxes, :, terms].tolist()])
         at = np.where(
             self._is_whole[terms],
             np.floor(np.minimum(at, self.ends[boxes, 1, terms] - 1)) + 0.5,
@@ -122,8 +122,8 @@ class ThresholdBoxes:
         )
         self.ends = narrowed_boxes(self._timeline, self._goals, self._whole)
         self._bounds = np.c_[self._bounds, self._bounds[:, boxes]]
-        for bounds, own in zip(self._bounds, self.passes, strict=True):
-            bounds[changed] = self._bounds_by(own, self.ends[changed])
+        for bounds, step in zip(self._bounds, self.passes, strict=True):
+            bounds[changed] = self._bounds_by(step, self.ends[changed])
         return True
 
 

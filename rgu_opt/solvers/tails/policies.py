@@ -86,10 +86,10 @@ class KnownPolicy:
 
     def payments(self, thresholds: Floats) -> Floats:
         """(cases, rows)."""
-        keys = [own.tobytes() for own in thresholds]
+        keys = [threshold.tobytes() for threshold in thresholds]
         if new := [place for place, key in enumerate(keys) if key not in self._known]:
             found = self._payments(self.budgets(thresholds[new]))
-            self._known |= {keys[place]: own for place, own in zip(new, found, strict=True)}
+            self._known |= {keys[place]: policy for place, policy in zip(new, found, strict=True)}
         return np.array([self._known[key] for key in keys])
 
     def _payments(self, budgets: Floats) -> Floats:
@@ -126,7 +126,7 @@ class PolicySearch(ThresholdSearch):
     def _payments(self, thresholds: Floats) -> Floats:
         if not self._columns:
             return np.full((len(thresholds), len(self.goals.rows), 1), 1e20)
-        return np.stack([own.payments(thresholds) for own in self._columns], axis=-1)
+        return np.stack([column.payments(thresholds) for column in self._columns], axis=-1)
 
     def _take(self, upper: GridValues, prices: Floats, thresholds: Floats, clock: Clock) -> None:
         assert upper.start is not None
@@ -142,10 +142,10 @@ class PolicySearch(ThresholdSearch):
             *(priced + list(range(min(len(levels), 5)))) * self._has_prices,
         }
         mixings = {case: best_mixture(levels[case]) for case in sorted(cases)}
-        for own in mixings.values():
-            for place in np.flatnonzero(own.weights):
+        for mixing in mixings.values():
+            for place in np.flatnonzero(mixing.weights):
                 self._columns[place].last_used = self._rounds
-        level, weights, _, _ = mixings[case := min(mixings, key=lambda own: mixings[own].level)]
+        level, weights, _, _ = mixings[case := min(mixings, key=lambda place: mixings[place].level)]
         gap = self.value - self.lower if math.isfinite(self.value - self.lower) else 0.0
         if level < self.value - TUNING.least_gain * gap - 1e-12 * abs(level):
             self._prove(weights, thresholds[case], clock)
@@ -156,8 +156,10 @@ class PolicySearch(ThresholdSearch):
         if self._columns and not np.array_equal(column.offsets, self._columns[-1].offsets):
             kept = min(kept, len(self.goals.rows) + 1)
         is_quantile = not self._has_prices and len(self.goals.rows) > 1
-        older = sorted(self._columns, key=lambda own: -own.last_used)[: kept + is_quantile]
-        self._columns = [own for own in (*older, column) if own.score(column.offsets, clock)]
+        older = sorted(self._columns, key=lambda policy: -policy.last_used)[: kept + is_quantile]
+        self._columns = [
+            policy for policy in (*older, column) if policy.score(column.offsets, clock)
+        ]
         if column not in self._columns:
             self._sweep_longer()
 
@@ -165,7 +167,7 @@ class PolicySearch(ThresholdSearch):
         timeline, stage = self.timeline, self.timeline.steps[0].stage
         columns = [self._columns[place] for place in np.flatnonzero(weights)]
         budget = float(columns[0].budgets(thresholds[None])[0])
-        branches = [own.policy.starting_with(budget, stage.state_count) for own in columns]
+        branches = [column.policy.starting_with(budget, stage.state_count) for column in columns]
         policy = mixture(branches, weights[weights > 0], stage.state_count)
         passes = _like(self.passes, product := policy_product(timeline, policy))
         grids, levels, proofs = memory_grids(policy, product), [], []
@@ -173,9 +175,9 @@ class PolicySearch(ThresholdSearch):
         for goal, stated in enumerate(self.goals.stated):
             alone, terms = self.goals.alone(goal), self.goals.terms_of(goal)
             payoff = Payoff.of(alone, np.eye(len(alone.rows))[-1], columns[0].offsets[terms])
-            row = max(place for place, own in enumerate(self.goals.rows) if own.goal == goal)
+            row = max(place for place, row in enumerate(self.goals.rows) if row.goal == goal)
             known = timeline.loops and row in columns[0].values
-            guess = np.concatenate([own.values[row] for own in columns]) if known else None
+            guess = np.concatenate([column.values[row] for column in columns]) if known else None
             found = passes.run(grids, payoff, 1, clock, _guess(product, guess))
             if found is None or found.start is None or not is_accepted(passes, found, clock):
                 self._sweep_longer()

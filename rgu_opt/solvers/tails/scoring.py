@@ -63,7 +63,7 @@ class ScoringSearch(ThresholdSearch):
             return
         self._upper = upper.start
         pairs = zip(thresholds, upper.start.at_thresholds(thresholds).tolist(), strict=True)
-        levels = [goal_level(self.goals, *own) for own in pairs]
+        levels = [goal_level(self.goals, *pair) for pair in pairs]
         if (level := min(levels)) < self.value and is_accepted(self.passes, upper, clock):
             self.value, self.thresholds = level, thresholds[levels.index(level)]
             self.proof = ThresholdGuarantee(self.thresholds, upper.proof(self.timeline.loops))
@@ -129,12 +129,12 @@ class GoalScorer:
 
     @property
     def high(self) -> float:
-        found = risk_of(self._risk, [own.value for own in self._covering] or [math.inf], 1)
+        found = risk_of(self._risk, [search.value for search in self._covering] or [math.inf], 1)
         return found if self._known is None else min(found, self._known.high)
 
     @property
     def proved_low(self) -> float:
-        levels = [min(own.lower, own.value) for own in self._inside]
+        levels = [min(search.lower, search.value) for search in self._inside]
         return risk_of(self._risk, levels, -1) if levels and math.inf not in levels else -math.inf
 
     @property
@@ -147,14 +147,14 @@ class GoalScorer:
             return False
         if not self._covering:
             problem = self._scorer.problem
-            self._covering = [self._search(own) for own in problem.covering]
+            self._covering = [self._search(timeline) for timeline in problem.covering]
             self._inside = [] if problem.has_parameters else self._covering
-        first, values = self._covering[0], np.array([own.value for own in self._covering])
+        first, values = self._covering[0], np.array([search.value for search in self._covering])
         counted = self._risk.worst_weights(np.nan_to_num(values)) > 0
         searches = [
-            own
-            for own, counts in zip(self._covering, counted, strict=True)
-            if counts or own.value == math.inf
+            search
+            for search, counts in zip(self._covering, counted, strict=True)
+            if counts or search.value == math.inf
         ]
         if (
             not self._inside
@@ -171,25 +171,27 @@ class GoalScorer:
         searches += self._inside * (self._inside is not self._covering)
         if not (
             searches := [
-                own
-                for own in searches
-                if not (own.is_finished or gaps.closed(own.value, own.lower))
+                search
+                for search in searches
+                if not (search.is_finished or gaps.closed(search.value, search.lower))
             ]
         ):
             return False
-        max(searches, key=lambda own: (own.value == math.inf, own.value - own.lower)).advance(clock)
+        max(
+            searches, key=lambda search: (search.value == math.inf, search.value - search.lower)
+        ).advance(clock)
         return True
 
     def lower_proof(self) -> TailBound:
         return TailBound(
-            [own.boxes.proof() for own in self._inside]
+            [search.boxes.proof() for search in self._inside]
             or [None] * len(self._scorer.problem.covering),
             self._point,
         )
 
     def score(self) -> Score:
         instance, high, low = self._scorer.instance, self.high, self.low
-        proofs = [own.proof for own in self._covering if own.proof is not None]
+        proofs = [search.proof for search in self._covering if search.proof is not None]
         proof = (
             self._known.proof if self._known and self._known.high == high else TailGuarantee(proofs)
         )
@@ -200,7 +202,7 @@ class GoalScorer:
         )
         choice = self._known.choice if self._known and self._point is None else self._point
         if instance.model_names is not None:
-            levels = np.nan_to_num([own.value for own in self._covering] or [0.0])
+            levels = np.nan_to_num([search.value for search in self._covering] or [0.0])
             choice = self._risk.worst_weights(levels)
             choice = self._known.choice if self._known and self._known.high == high else choice
         kernel = instance.model.nominal_kernel
@@ -233,8 +235,8 @@ class TailScorer:
 
     def is_open(self, goal: int) -> bool:
         """Whether a constraint is neither proved nor disproved."""
-        own = self.goals[goal]
-        return bool(goal) and own.low <= self.instance.goals[goal].allowed < own.high
+        scorer = self.goals[goal]
+        return bool(goal) and scorer.low <= self.instance.goals[goal].allowed < scorer.high
 
     def run(self, gaps: Gaps, clock: Clock) -> list[Score]:
         """Close each goal's interval, and decide each constraint. The goals take turns."""
@@ -245,7 +247,7 @@ class TailScorer:
                 for goal in waiting
                 if self.goals[goal].advance(Gaps(0.0, 0.0) if self.is_open(goal) else gaps, clock)
             ]
-        return [own.score() for own in self.goals]
+        return [goal.score() for goal in self.goals]
 
 
 def levels_on(

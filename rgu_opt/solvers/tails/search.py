@@ -111,7 +111,7 @@ class ThresholdSearch(ABC):
                 break
             boxes = self._weak_boxes(TUNING.boxes_at_once if is_plain else TUNING.programs_at_once)
             relaxed, exact = (
-                np.array([own.level for own in self._mixed(boxes, k)]) for k in (True, False)
+                np.array([mixing.level for mixing in self._mixed(boxes, k)]) for k in (True, False)
             )
             with np.errstate(invalid="ignore"):
                 gains = (
@@ -192,10 +192,10 @@ class ThresholdSearch(ABC):
             return ends, math.inf, np.eye(len(self.goals.rows))[0]
         # The weakest box may hold no good policy, so the best one's thresholds have turns too.
         is_turn = self._has_prices and self.thresholds is not None and self._rounds % 3 == 0
-        for own in [np.array([self.thresholds] * 2)] * is_turn + [ends]:
-            _, _, promised, prices = best_mixture(self._levels(own[:1], own[1:])[0])
-            if _key(prices, self._offsets(own[1])) not in self._tried:
-                return own, promised, prices
+        for tried in [np.array([self.thresholds] * 2)] * is_turn + [ends]:
+            _, _, promised, prices = best_mixture(self._levels(tried[:1], tried[1:])[0])
+            if _key(prices, self._offsets(tried[1])) not in self._tried:
+                return tried, promised, prices
         if not self._has_prices or self._trials == TUNING.price_trials:
             return None
         # Under ambiguity, the prices that are best for policies need not be best for the bound.
@@ -252,7 +252,7 @@ class ThresholdSearch(ABC):
         refinement = GridRefinement(self.passes, payoff, lower, upper, apart / self._cuts)
         if (grids := refinement.grids(budgets, clock)) is None:
             return
-        growth = sum(len(own.point) for own in grids) / points
+        growth = sum(len(grid.point) for grid in grids) / points
         if growth * points > MOST_BUDGETS:
             self._cuts, self._tried = self._cuts / 4, set()
             return
@@ -263,7 +263,7 @@ class ThresholdSearch(ABC):
 
     @property
     def point_count(self) -> int:
-        return sum(len(own.point) for own in self.grids)
+        return sum(len(grid.point) for grid in self.grids)
 
     def _candidates(self, at: Floats) -> Floats:
         """Thresholds at which a guarantee may be best: first those of the weakest boxes."""
@@ -273,4 +273,4 @@ class ThresholdSearch(ABC):
 
 
 def _key(prices: Floats, offsets: Floats) -> tuple[str, ...]:
-    return tuple(f"{own:.9g}" for own in (*prices, *offsets))
+    return tuple(f"{number:.9g}" for number in (*prices, *offsets))

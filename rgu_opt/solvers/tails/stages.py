@@ -75,45 +75,55 @@ class BudgetSearches:
         gaps = gaps if search.instance.rectangular else _finer(gaps)
         while not (search.settled or clock.expired):
             waiting = [
-                own
-                for own in dict.fromkeys([*self._heuristics, *self._inside])
+                search
+                for search in dict.fromkeys([*self._heuristics, *self._inside])
                 if not (
-                    own.is_finished or own.lower == math.inf or gaps.closed(own.value, own.lower)
+                    search.is_finished
+                    or search.lower == math.inf
+                    or gaps.closed(search.value, search.lower)
                 )
             ]
             if not waiting and self._inside:
                 return
-            for own in waiting:
-                self._take_turn(own, gaps, WorkClock(turn, clock), clock)
+            for candidate in waiting:
+                self._take_turn(candidate, gaps, WorkClock(turn, clock), clock)
             self._offer_from_models(WorkClock(turn * len(self._problem.covering), clock))
             turn *= RUN_TUNING.round_growth
             if not self._inside and (self.main.policy or not waiting or turn > 1):
                 self._look_inside()
 
-    def _take_turn(self, own: PolicySearch, gaps: Gaps, turn: Clock, clock: Clock) -> None:
+    def _take_turn(
+        self, policy_search: PolicySearch, gaps: Gaps, turn: Clock, clock: Clock
+    ) -> None:
         search, instance = self._search, self._search.instance
         while not (
-            own.is_finished or turn.expired or search.settled or gaps.closed(own.value, own.lower)
+            policy_search.is_finished
+            or turn.expired
+            or search.settled
+            or gaps.closed(policy_search.value, policy_search.lower)
         ):
-            own.advance(clock)
-            if own.policy is not None and [own.timeline] == self._problem.covering:
+            policy_search.advance(clock)
+            if (
+                policy_search.policy is not None
+                and [policy_search.timeline] == self._problem.covering
+            ):
                 kernel, pairs = (
                     instance.model.nominal_kernel,
-                    zip(own.levels, own.proofs, strict=True),
+                    zip(policy_search.levels, policy_search.proofs, strict=True),
                 )
                 choice = None if instance.model_names is None else np.ones(1)
                 scores = [
                     Score(x, -math.inf, 0.0, kernel, TailGuarantee([p]), choice=choice)
                     for x, p in pairs
                 ]
-                search.adopt(Scored(_NO_ROWS, scores, memories=own.policy))
-            if own in self._inside:
+                search.adopt(Scored(_NO_ROWS, scores, memories=policy_search.policy))
+            if policy_search in self._inside:
                 level = risk_of(instance.objective.risk, [each.lower for each in self._inside], -1)
                 if level > search.lower:
                     cases = [each.boxes.proof() for each in self._inside]
                     search.offer_bound(Bound(level, TailBound(cases, self._point)))
             search.report()
-            if own.lower == math.inf:
+            if policy_search.lower == math.inf:
                 return
 
     def _look_inside(self) -> None:
@@ -121,25 +131,27 @@ class BudgetSearches:
         if main.policy is not None and problem.has_parameters:
             self._point = worst_point(self._search.instance, 0, main.policy, main.proofs[0])
         timelines = timelines_inside(problem, self._point)
-        self._inside = [PolicySearch(own, problem.goals, self._store) for own in timelines]
+        self._inside = [
+            PolicySearch(timeline, problem.goals, self._store) for timeline in timelines
+        ]
 
     def _offer_from_models(self, clock: Clock) -> None:
         """Score in every model the policies that are best for the mean, the hull and the worst."""
         search = self._search
         if search.instance.model_names is None:
             return
-        worst = sorted(self._inside, key=lambda own: -own.lower)[:1]
-        for own in (*self._heuristics, *worst):
+        worst = sorted(self._inside, key=lambda search: -search.lower)[:1]
+        for candidate in (*self._heuristics, *worst):
             if (
-                own.policy is not None
-                and own.policy is not self._scored.get(own)
+                candidate.policy is not None
+                and candidate.policy is not self._scored.get(candidate)
                 and not search.over
             ):
                 found = scored_for_tails(
-                    search, own.policy, WorkClock(10 * clock.remaining + 1, clock.limit)
+                    search, candidate.policy, WorkClock(10 * clock.remaining + 1, clock.limit)
                 )
                 if found.scores[0].high < math.inf:
-                    self._scored[own] = own.policy
+                    self._scored[candidate] = candidate.policy
                 search.adopt(found)
 
 
@@ -208,8 +220,8 @@ class WithoutMemory(Stage):
             scorer = TailScorer(instance, memories_of(instance, Scored(policy, [])), _store(search))
             found = Scored(policy, scorer.run(_finer(_ROUGHLY, 0.1), clock))
             verdicts = [
-                own.meets(goal)
-                for own, goal in zip(found.scores[1:], instance.constraints, strict=True)
+                score.meets(goal)
+                for score, goal in zip(found.scores[1:], instance.constraints, strict=True)
             ]
             if False in verdicts:
                 levels.append(math.inf)
@@ -266,10 +278,10 @@ class TailMembers(Stage):
                 scorer.goals[goal].advance(Gaps(0.0, 0.0) if goal else gaps, clock)
                 for goal in (0, *undecided)
             ]
-            scores = [own.score() for own in scorer.goals]
-            highs[place], lows[place] = np.array([own[:2] for own in scores]).T
+            scores = [goal.score() for goal in scorer.goals]
+            highs[place], lows[place] = np.array([score[:2] for score in scores]).T
             search.adopt(Scored(space.member(place), scores))
-            broken = next((goal for goal, own in enumerate(scores) if own.violation), 0)
+            broken = next((goal for goal, score in enumerate(scores) if score.violation), 0)
             bounds[place] = (
                 math.inf if broken else scores[0].attained,
                 broken,
@@ -280,5 +292,5 @@ class TailMembers(Stage):
             else:
                 del scorers[place]
         search.members = MemberLevels(lows, highs, lows)
-        proof = TailMemberBounds([own[1:] for own in bounds])
-        search.offer_bound(Bound(min(own[0] for own in bounds), proof))
+        proof = TailMemberBounds([bound[1:] for bound in bounds])
+        search.offer_bound(Bound(min(bound[0] for bound in bounds), proof))

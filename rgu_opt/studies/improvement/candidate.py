@@ -29,10 +29,12 @@ def _improved(evidence: Evidence, today: Floats, weights: Floats) -> tuple[Float
     free, policy, best = spread(sums(today * known, start), start), today, (np.inf, 0.0, today)
     charges = np.zeros(model.state_count)
     for _ in range(_IMPROVEMENTS):
-        each = [evidence.assess(own, policy) for own in costs]
-        found = each[0]._replace(payoffs=np.sum([own.payoffs for own in each], axis=0))
+        each = [evidence.assess(cost, policy) for cost in costs]
+        found = each[0]._replace(
+            payoffs=np.sum([assessment.payoffs for assessment in each], axis=0)
+        )
         charge = float(sums(found.visits, start) @ charges)
-        if not (level := sum(own.level for own in each) + charge) < best[0]:
+        if not (level := sum(assessment.level for assessment in each) + charge) < best[0]:
             break
         best, values = (level, charge, policy), evidence.action_values(found)
         errors = evidence.row_errors(found, noise)
@@ -59,17 +61,20 @@ def candidate(evidence: Evidence, today: Floats, limits: Floats) -> Floats:
     if not len(limits):
         return _improved(evidence, today, weights)[0]
     columns = [[evidence.assess(evidence.cost(goal), today) for goal in goals]]
-    levels, shares = [np.array([own.level for own in columns[0]])], np.ones(1)
+    levels, shares = [np.array([assessment.level for assessment in columns[0]])], np.ones(1)
     for _ in range(_PRICINGS):
         policy, charge = _improved(evidence, today, weights)
         columns.append([evidence.assess(evidence.cost(goal), policy) for goal in goals])
-        levels.append(np.array([own.level for own in columns[-1]]) + charge * np.eye(len(goals))[0])
+        levels.append(
+            np.array([assessment.level for assessment in columns[-1]])
+            + charge * np.eye(len(goals))[0]
+        )
         if (solved := _mixture(np.array(levels), limits)) is None:
             break
         shares, (before, weights) = solved[0], (weights, solved[1])
         if np.allclose(before, weights, 1e-6, 0):
             break
-    visits = reduce(add, map(mul, shares, (own[0].visits for own in columns)))
+    visits = reduce(add, map(mul, shares, (column[0].visits for column in columns)))
     return normalised(visits + 1e-200 * today, evidence.instance.model.state_start)
 
 
@@ -81,15 +86,16 @@ def easier_to_test(evidence: Evidence, policy: Floats, today: Floats, risk: floa
     cost, start = evidence.cost(0), evidence.instance.model.state_start
     base = evidence.assess(cost, today)
 
-    def promise(own: Floats) -> float:
-        found = evidence.assess(cost, own)
+    def promise(policy_weights: Floats) -> float:
+        found = evidence.assess(cost, policy_weights)
         return (base.level - found.level) / 2 - evidence.margin(0, found, base, risk)
 
     errors = evidence.errors(0, evidence.assess(cost, policy), base)
     weight = np.maximum(maxima(errors.one_more, start), 1e-300)
-    shares = (np.minimum(own * errors.deviation, weight) / weight for own in _WEIGHT_CAPS)
+    shares = (np.minimum(cap * errors.deviation, weight) / weight for cap in _WEIGHT_CAPS)
     return max(
-        [policy, *(today + spread(own, start) * (policy - today) for own in shares)], key=promise
+        [policy, *(today + spread(share, start) * (policy - today) for share in shares)],
+        key=promise,
     )
 
 

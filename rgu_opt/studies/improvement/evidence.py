@@ -51,7 +51,7 @@ def _source(model: Model, kind: str) -> Ints:
     if model.origin is None:
         return np.arange(count)
     each = model.origin.per_row if kind == "row" else model.origin.per_entry
-    return each(lambda own: _source(own, kind), count)
+    return each(lambda model: _source(model, kind), count)
 
 
 class Evidence:
@@ -87,23 +87,25 @@ class Evidence:
             given = stated.constraints[goal - 1]
             parts = [(given.sign, given.expression)]
             parts += [
-                (-given.sign * given.limit, own) for own in [given.denominator] if own is not None
+                (-given.sign * given.limit, denominator)
+                for denominator in [given.denominator]
+                if denominator is not None
             ]
         model = self.instance.goals[goal].model
         for factor, expression in parts:
             for weight, atom in signed_atoms(expression):
-                own = (
+                signal_values = (
                     by_name(values, atom.arguments[0])
                     if atom.measure in ("total", "mean")
                     else None
                 )
-                if own is not None:
+                if signal_values is not None:
                     unit = (
                         model.criterion.accumulated(1.0)
                         if atom.measure == "total" and model.criterion.unit_mass
                         else 1.0
                     )
-                    total[:-1] += (abs if sizes else float)(factor * weight * unit) * own
+                    total[:-1] += (abs if sizes else float)(factor * weight * unit) * signal_values
         return total
 
     def cost(self, goal: int) -> Linear:
@@ -128,7 +130,9 @@ class Evidence:
 
     def noise(self, goal: int) -> Floats:
         """Per fitted row: the signals' variance, at the worst correlation between them."""
-        deviations = {name: np.sqrt(own) for name, own in self._observed.variances.items()}
+        deviations = {
+            name: np.sqrt(variance) for name, variance in self._observed.variances.items()
+        }
         return sums(self._law * self._of_signals(goal, deviations, True) ** 2, self._start)
 
     def row_errors(self, found: Assessment, noise: Floats) -> Floats:

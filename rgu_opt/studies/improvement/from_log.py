@@ -53,7 +53,9 @@ class _Half:
             codes, ids = table.labels(id_column)
             self._by_id[:] = self._by_id or [len(ids) >= _LEAST_EPISODES]
             if self._by_id[0]:
-                keys = np.array([zlib.crc32(own.encode()) + self._salt for own in ids], np.uint64)
+                keys = np.array(
+                    [zlib.crc32(episode.encode()) + self._salt for episode in ids], np.uint64
+                )
                 return 1.0 * (pd.util.hash_array(keys) % 2)[codes]
         counts = (
             np.nan_to_num(table.numbers_or_nan("count"))
@@ -143,7 +145,9 @@ def _played_rows(
     if is_function(today):
         states = Labels("state", log.counts.index.unique("state"))
         try:
-            today = {label: today(own) for label, own in zip(states, states.natural, strict=True)}
+            today = {
+                label: today(state) for label, state in zip(states, states.natural, strict=True)
+            }
         except Exception:  # reading it as a policy names the place
             return None
     if isinstance(today, str | PathLike) or {"state", "action"} <= set(
@@ -156,7 +160,7 @@ def _played_rows(
         table = table.only(table.numbers("probability") > 0) if "probability" in table else table
         pairs = list(zip(*map(table.texts, ROW), strict=True))
     elif is_mapping(today):
-        mixes = ((s, own if is_mapping(own) else {own: 1}) for s, own in today.items())
+        mixes = ((s, choice if is_mapping(choice) else {choice: 1}) for s, choice in today.items())
         pairs = [(label_of(s), label_of(a)) for s, mix in mixes for a, p in mix.items() if p]
     else:
         return None
@@ -184,19 +188,19 @@ def _halves(model: Model, whole: Tally, first: Tally) -> tuple[Observed, Observe
     counts = part, whole.counts - part
     shifts, variances = (dict[str, Floats](), dict[str, Floats]()), dict[str, Floats]()
     for name in whole.signals.columns.unique(0):
-        own = whole.signals[name]
-        if (own["min"] == own["max"]).all():
+        signal = whole.signals[name]
+        if (signal["min"] == signal["max"]).all():
             continue
         mean, total = (
-            own["sum"] / whole.counts,
+            signal["sum"] / whole.counts,
             first.signals[name, "sum"].reindex(keys, fill_value=0),
         )
         for shift, count, own_total in zip(
-            shifts, counts, (total, own["sum"] - total), strict=True
+            shifts, counts, (total, signal["sum"] - total), strict=True
         ):
             shift[name] = placed(own_total / count.where(count > 0) - mean)
         # A transition that was seen once shows no noise, so each borrows from the others.
-        squares = (own["squares"] - own["sum"] * mean).clip(lower=0)
+        squares = (signal["squares"] - signal["sum"] * mean).clip(lower=0)
         usual = squares.sum() / (whole.counts - 1).sum()
         variances[name] = usual + placed((squares + usual) / whole.counts - usual)
     return Observed(placed(counts[0]), shifts[0], variances), Observed(

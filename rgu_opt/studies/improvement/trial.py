@@ -86,17 +86,27 @@ class Improvement:
             "Holds",
         )
         numbers = [
-            (own.limit, own.today, own.level, own.worst_level, own.gain_at_least)
-            for own in self.constraints
+            (
+                constraint.limit,
+                constraint.today,
+                constraint.level,
+                constraint.worst_level,
+                constraint.gain_at_least,
+            )
+            for constraint in self.constraints
         ]
         rows = [
-            (own.name, *(f"{x:.4g}" for x in figures), "yes" if own.satisfied else "not shown")
-            for own, figures in zip(self.constraints, numbers, strict=True)
+            (
+                constraint.name,
+                *(f"{x:.4g}" for x in figures),
+                "yes" if constraint.satisfied else "not shown",
+            )
+            for constraint, figures in zip(self.constraints, numbers, strict=True)
         ]
         return [head, *rows] if rows else []
 
     def __str__(self) -> str:
-        first, *others = (textwrap.fill(own, 96) for own in self.sentences())
+        first, *others = (textwrap.fill(sentence, 96) for sentence in self.sentences())
         return "\n\n".join(filter(None, [first, text_table(self.constraint_rows()), *others]))
 
 
@@ -110,10 +120,10 @@ class _Tested(NamedTuple):
 
 
 def _tested(evidence: Evidence, goal: int, policy: Floats, today: Floats, risk: float) -> _Tested:
-    new, base = (evidence.assess(evidence.cost(goal), own) for own in (policy, today))
+    new, base = (evidence.assess(evidence.cost(goal), played) for played in (policy, today))
     rise, margins = (
         new.level - base.level,
-        [evidence.margin(goal, new, own, risk) for own in (None, base)],
+        [evidence.margin(goal, new, baseline, risk) for baseline in (None, base)],
     )
     return _Tested(new.level, new.level + margins[0], rise, rise + margins[1])
 
@@ -133,21 +143,23 @@ def split_test(
             f"the log is too small to split: in half of it, no state and action occurs more than "
             f"{most:g} times, and {LEAST_COUNT} are needed. Log more, or merge states."
         )
-    first, second = (Evidence(instance, own, halves[0].counts + halves[1].counts) for own in halves)
+    first, second = (
+        Evidence(instance, half, halves[0].counts + halves[1].counts) for half in halves
+    )
     goals = range(1, len(instance.goals))
     risk = (1 - confidence) / (1 + 2 * len(goals))
     allowed = np.array([goal.aim for goal in instance.constraints])
     policy, limits = today, allowed
     for _ in range(2 if goals else 1):  # again, with the margins that the first choice has
         each = [_tested(first, goal, policy, today, risk) for goal in goals]
-        limits = allowed - _BACK_OFF * np.array([own.highest - own.level for own in each])
+        limits = allowed - _BACK_OFF * np.array([tested.highest - tested.level for tested in each])
         policy = candidate(first, today, limits)
     policy = policy if goals else easier_to_test(first, policy, today, risk)
     found = [_tested(second, goal, policy, today, risk) for goal in (0, *goals)]
     broken = [
         g.name
-        for g, own in zip(instance.constraints, found[1:], strict=True)
-        if not own.highest <= g.allowed
+        for g, tested in zip(instance.constraints, found[1:], strict=True)
+        if not tested.highest <= g.allowed
     ]
     notes = []
     if broken or not found[0].highest_rise < 0:

@@ -36,7 +36,9 @@ def in_continuous_time(
     assert given.time is not None
     (rate, discount_rate), ((model, policy, kernel, _),) = given.time, stretches(result, place, 0)
     if horizon is None:
-        steps = max(1000, *(own.model.criterion.steps_to_simulate(1e-4) for own in instance.goals))
+        steps = max(
+            1000, *(goal.model.criterion.steps_to_simulate(1e-4) for goal in instance.goals)
+        )
         horizon = float(f"{steps / rate:.2g}")
     if not number(horizon, "horizon") > 0:
         raise InputError(f"the horizon is {horizon}. Give a length of time above 0.")

@@ -70,11 +70,11 @@ class EpisodeSums:
         return visit_marks(stages[min(period, len(stages) - 1)], name)
 
     def start(self, episodes: slice, model: Model, states: Ints) -> None:
-        own = model.original_state[states]
+        original = model.original_state[states]
         for line, name in enumerate(self.names):
-            self.ever[line, episodes] = self._marks(name, 0)[own]
+            self.ever[line, episodes] = self._marks(name, 0)[original]
             if (final := by_name(self._given.final or {}, name)) is not None:
-                self.totals[line, episodes] = final[own] * model.terminal[states]
+                self.totals[line, episodes] = final[original] * model.terminal[states]
 
     def add(self, episodes: slice, model: Model, kernel: Kernel, entries: Ints, first: int) -> None:
         """`entries` has each episode's moves from the step `first` on."""

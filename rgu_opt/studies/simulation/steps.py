@@ -55,8 +55,8 @@ def simulate(
     if under == "true step":
         return under_the_true_step(result, episodes, horizon, whole_number(seed, "seed"))
     if any(
-        own.formulas and own.formulas.signals
-        for own in result.instance.specification.model.distinct_stages
+        stage.formulas and stage.formulas.signals
+        for stage in result.instance.specification.model.distinct_stages
     ):
         result, under = _with_whole_signals(result, under)
     if result.instance.model.time is not None:
@@ -102,9 +102,9 @@ def _in_stretches(
     assert best is not None
     ended, size = 0, max(STEPS_AT_ONCE // (1 if instance.by_period else length), 1)
     for first in range(0, episodes, size):
-        own, step = slice(first, min(first + size, episodes)), 0
-        states = Simulator(instance.model, random).starts(own.stop - first)
-        recorded.start(own, instance.model, states)
+        batch, step = slice(first, min(first + size, episodes)), 0
+        states = Simulator(instance.model, random).starts(batch.stop - first)
+        recorded.start(batch, instance.model, states)
         for model, policy, kernel, steps in stretches(result, place, length):
             if best.controller is None:
                 entries = Simulator(model, random, kernel.successor).walk(
@@ -116,7 +116,7 @@ def _in_stretches(
             # Once all runs have ended, nothing is left to count.
             going = (~model.terminal[model.entry_state[entries[:, ::_CHECK_EVERY]]]).any(axis=0)
             most = max(_CHECK_EVERY * int(going.sum()), 1) if given.horizon is None else None
-            recorded.add(own, model, kernel, entries[:, :most], step)
+            recorded.add(batch, model, kernel, entries[:, :most], step)
             step += steps
         last = entries[:, -1]
         arrived = (kernel.successor if model.origin is None else model.original_successor)[last]
@@ -138,14 +138,16 @@ def _with_the_total(
     weights, each = zip(*analysis.runs(place), strict=True)
     ends = offsets(random.multinomial(episodes, np.divide(weights, sum(weights))))
     for runs, first, end in zip(each, ends.tolist(), ends[1:].tolist(), strict=False):
-        for own in (
+        for runs_part in (
             slice(k, min(k + _RUNS_AT_ONCE, end)) for k in range(first, end, _RUNS_AT_ONCE)
         ):
-            for step, entries in enumerate(runs.walk(random, own.stop - own.start, length)):
+            for step, entries in enumerate(
+                runs.walk(random, runs_part.stop - runs_part.start, length)
+            ):
                 stage = problem.stages[min(step, len(problem.stages) - 1)]
                 if not step:
-                    recorded.start(own, stage, stage.entry_state[entries])
-                recorded.add(own, stage, stage.nominal_kernel, entries[:, None], step)
+                    recorded.start(runs_part, stage, stage.entry_state[entries])
+                recorded.add(runs_part, stage, stage.nominal_kernel, entries[:, None], step)
             ended += int(stage.always_terminal[stage.successor[entries]].sum())
     return ended
 
@@ -155,7 +157,7 @@ def _with_whole_signals(result: Result, under: str | int) -> tuple[Result, str |
     stated, place = result.instance.specification, result.kernel_place(under)
     if place is not None and result.instance.set_settings["set"] != "parameters":
         return result, under
-    point = {own.name: own.nominal for own in parameters_of(stated.model)}
+    point = {parameter.name: parameter.nominal for parameter in parameters_of(stated.model)}
     point |= {} if place is None else worst_parameters(result, place) or {}
     other = stated._replace(
         model=at_point(stated.model, point), ambiguity=Nominal(), policy_class=None

@@ -38,7 +38,7 @@ def under_the_true_step(result: Result, episodes: int, horizon: Any, seed: int) 
     random, agent, lived, ended = Random(seed), result.policy.agent(seed), 0, 0
     for episode in range(episodes):
         periods = list(true_run(model, agent, iter([None] * horizon), random))
-        paid = np.array([[own.signals.get(name, 0.0) for own in periods] for name in names])
+        paid = np.array([[period.signals.get(name, 0.0) for period in periods] for name in names])
         totals[:, episode] = paid @ model.discount ** np.arange(len(periods))
         plain, ever, lived = plain + paid.sum(axis=1), ever + paid.any(axis=1), lived + len(periods)
         ended += not periods or model.grid.truth.has_ended(periods[-1].next_state)

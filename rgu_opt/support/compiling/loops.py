@@ -59,9 +59,11 @@ def inlined(function: LoopFunction) -> LoopFunction:
 def largest_array(*arguments: Any) -> int:
     """Return the size of the largest array among the arguments, or within a tuple of them."""
     largest = 0
-    for own in arguments:
+    for argument in arguments:
         size = (
-            own.size if type(own) is np.ndarray else isinstance(own, tuple) and largest_array(*own)
+            argument.size
+            if type(argument) is np.ndarray
+            else isinstance(argument, tuple) and largest_array(*argument)
         )
         if size > largest:
             largest = size
@@ -103,9 +105,15 @@ class Loop:
         self._seconds, self._units, self._switched = 0.0, 0.0, False
 
     def renamed(self, suffix: str) -> "Loop":
-        own = self.function
-        name = f"{own.__name__}_{suffix}"
-        twin = FunctionType(own.__code__, own.__globals__, name, own.__defaults__, own.__closure__)
+        loop_function = self.function
+        name = f"{loop_function.__name__}_{suffix}"
+        twin = FunctionType(
+            loop_function.__code__,
+            loop_function.__globals__,
+            name,
+            loop_function.__defaults__,
+            loop_function.__closure__,
+        )
         return Loop(twin, self._budget / _PAYBACK, self._per_unit, self._work, self._speedup)
 
     def __call__(self, *arguments: Any) -> Any:

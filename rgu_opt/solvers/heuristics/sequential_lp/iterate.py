@@ -72,8 +72,8 @@ class Linearizer:
         """The point, with the tangents that spoilt a step from it."""
         pieces = list(point.pieces)
         for goal, cases in enumerate(self._cases):
-            own = (piece for piece in trial.pieces if piece.goal == goal)
-            _, place, worst = max(own, key=lambda piece: piece.level)
+            trial_pieces = (piece for piece in trial.pieces if piece.goal == goal)
+            _, place, worst = max(trial_pieces, key=lambda piece: piece.level)
             if cases[place].as_linear() is None and len(pieces) < 2 * len(trial.pieces) + 8:
                 given = cases[place], point.policy, worst.cost, clock, worst.evaluation.values
                 pieces.append(Piece(goal, place, respond_to(self._bellman, *given)))

@@ -159,9 +159,9 @@ class StepProgram:
         """Add a kernel's rows: all of them, or those that `primal` breaks."""
         model, states, rows = self._bellman.model, self._states, self._rows
         advantage, of_state = self._gain(self._point.pieces[place], kernel)
-        own, first = np.arange(len(states)), self._changes(place).start
+        places, first = np.arange(len(states)), self._changes(place).start
         blocks = [
-            (np.ones(len(states)), own, first + own),
+            (np.ones(len(states)), places, first + places),
             (
                 -advantage[rows],
                 np.searchsorted(states, model.row_state[rows]),

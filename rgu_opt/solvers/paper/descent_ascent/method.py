@@ -124,9 +124,11 @@ class _Game:
             shared = self._nature.parameterisation(), Chain(model), sampler
             self._natures = [KernelGradients(goal, *shared) for goal in self._goals]
         else:
-            self._natures = [ModelGradients(search, own, settings.sampling) for own in self._goals]
-        self._kernels = [own.parameters for own in self._natures]
-        self._samplers = {sampler for own in self._natures for sampler in own.samplers}
+            self._natures = [
+                ModelGradients(search, goal, settings.sampling) for goal in self._goals
+            ]
+        self._kernels = [nature.parameters for nature in self._natures]
+        self._samplers = {sampler for nature in self._natures for sampler in nature.samplers}
         self._limits = np.array([goal.limit for goal in instance.constraints])
         self._stiffness = settings.penalty * search.scales.units[0] / search.scales.units[1:] ** 2
         self._prices = np.zeros(len(instance.constraints))
@@ -156,9 +158,10 @@ class _Game:
 
     def first_phase(self, clock: Clock) -> tuple[Floats, list[Floats]]:
         """Nature climbs against a policy that answers her afresh. Returns a drawn iterate."""
-        settings, xis = self._settings, [own.start for own in self._kernels]
+        settings, xis = self._settings, [kernel.start for kernel in self._kernels]
         climbers = [
-            Stepper(own, settings.first_kernel_step, TUNING.outer_step) for own in self._kernels
+            Stepper(kernel, settings.first_kernel_step, TUNING.outer_step)
+            for kernel in self._kernels
         ]
         for turn in range(settings.first_rounds):
             theta, stepper = (
@@ -238,7 +241,7 @@ class _Game:
             policy,
             levels,
             phase=phase,
-            samples=sum(own.samples for own in self._samplers),
+            samples=sum(sampler.samples for sampler in self._samplers),
             objective=self._goals[0].sign * gradients[0].value,
             progress_norm=math.hypot(*map(np.linalg.norm, moves)),
         )

@@ -51,13 +51,13 @@ class ModelGradients:
     def __init__(self, search: Search, goal: Goal, sampling: Sampling | None) -> None:
         instance, count = search.instance, len(search.instance.model_names or ())
         self._goals = [instance.goal_in(goal, member) for member in range(count)]
-        self._chains, self._risk = [Chain(own.model) for own in self._goals], goal.risk
+        self._chains, self._risk = [Chain(goal.model) for goal in self._goals], goal.risk
         self._offsets = np.zeros(count)
         if goal.risk.is_regret:
             self._offsets = np.nan_to_num(search.shared.own_ranges()[0], neginf=0.0)
         self.parameters = _ModelWeights(goal.risk.caps(count))
         self.samplers = [
-            Sampler(own.model, sampling, search.random) for own in self._goals if sampling
+            Sampler(goal.model, sampling, search.random) for goal in self._goals if sampling
         ]
 
     def at(self, policy: Floats, point: Floats, exact: bool) -> Gradient:
@@ -67,8 +67,10 @@ class ModelGradients:
             else self.samplers[k].gradient(goal.function, policy, goal.model.probability)
             for k, goal in enumerate(self._goals)
         ]
-        levels = np.array([own.value for own in found]) - self._offsets
-        return Gradient(float(point @ levels), point @ [own.policy for own in found], levels)
+        levels = np.array([gradient.value for gradient in found]) - self._offsets
+        return Gradient(
+            float(point @ levels), point @ [gradient.policy for gradient in found], levels
+        )
 
     def worst(self, policy: Floats) -> float:
         return self._risk.of(self.at(policy, self.parameters.start, True).kernel)

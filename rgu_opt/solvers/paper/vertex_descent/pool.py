@@ -48,11 +48,13 @@ class VertexPool:
         if model.state_count > TUNING.dense_states:
             return [self._bellman.occupancy(policy, Kernel(p, model.successor)) for p in kernels]
         batches = (kernels[at : at + self._batch] for at in range(0, len(kernels), self._batch))
-        return [own for batch in batches for own in self._flow.occupancies(policy, batch)]
+        return [
+            occupancy for batch in batches for occupancy in self._flow.occupancies(policy, batch)
+        ]
 
     def _values(self, policy: Floats, kernels: Floats) -> list[Floats]:
         found = self._occupancies(policy, kernels)
-        return [np.array([list(map(case.value, found)) for case in own]) for own in self._cases]
+        return [np.array([list(map(case.value, found)) for case in cases]) for cases in self._cases]
 
     def score(self, policy: Floats, clock: Clock) -> VertexValues:
         scored = VertexValues(policy, self._kernels, self._values(policy, self._kernels))
@@ -73,7 +75,7 @@ class VertexPool:
         ranks = np.argsort(np.argsort(-np.vstack(values)[:, distinct], axis=1), axis=1).min(axis=0)
         kept = distinct[np.argsort(ranks, kind="stable")[: TUNING.most_generated]]
         self._kernels = kernels[kept]
-        return VertexValues(policy, self._kernels, [own[:, kept] for own in values])
+        return VertexValues(policy, self._kernels, [value[:, kept] for value in values])
 
     def _generate(
         self, case: Function, policy: Floats, values: Floats, clock: Clock

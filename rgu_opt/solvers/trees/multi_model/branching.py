@@ -101,7 +101,7 @@ class MultiModelTree(BestFirst[_Node]):
                 gain = (relaxation.bound - before) / (self._target - before)
                 if not complete or timer.elapsed > (gain / 5 + 0.01) * clock.remaining:
                     break
-        self._record(node, max(found, key=lambda own: own.bound))
+        self._record(node, max(found, key=lambda relaxation: relaxation.bound))
         self._open[0] = node.bound, 0, node
         self._offer_bound()
         return candidate(self._search, found[0], node.cells)
@@ -223,10 +223,10 @@ class MultiModelTree(BestFirst[_Node]):
         node.weights = dict.fromkeys(worst, 0.0) | node.weights
         if split is not None:
             halves = [
-                _Node(self._space.narrowed(own), node.bound, node.weights, node.weighting)
-                for own in node.cells.halves(split)
+                _Node(self._space.narrowed(cells), node.bound, node.weights, node.weighting)
+                for cells in node.cells.halves(split)
             ]
-            node.proof.split, node.proof.halves = split, tuple(own.proof for own in halves)
+            node.proof.split, node.proof.halves = split, tuple(half.proof for half in halves)
             return halves
         if node.visits < 4 or node.bound >= self._target:
             return [node]

@@ -60,18 +60,18 @@ class Cuts:
         batches = self._batches.of
         return np.hstack(
             [
-                batches[steps.model].visits(moves, np.ascontiguousarray(policies[:, own]))
-                for steps, moves, own in self.flows.groups
+                batches[steps.model].visits(moves, np.ascontiguousarray(policies[:, places]))
+                for steps, moves, places in self.flows.groups
             ]
         )
 
     def advantages(self, policies: Floats) -> Floats:
         """(rows, cuts), over the values of each flow's policy."""
         found = np.empty(self.costs.shape)
-        for steps, moves, own in self.flows.groups:
-            cuts = np.flatnonzero((self.flow >= own.start) & (self.flow < own.stop))
+        for steps, moves, places in self.flows.groups:
+            cuts = np.flatnonzero((self.flow >= places.start) & (self.flow < places.stop))
             batch, costs = self._batches.of[steps.model], self.costs.take(cuts, 1)
-            moves = moves.of_models(self.flow[cuts] - own.start)
+            moves = moves.of_models(self.flow[cuts] - places.start)
             values = batch.values(moves, policies.take(self.flow[cuts], 1), costs)
             found[:, cuts] = batch.advantages(moves, costs, values)
         return found
@@ -79,8 +79,8 @@ class Cuts:
     def _visits_at(self, point: Point) -> Floats:
         """(rows, cuts): those of each row's state."""
         parts = [
-            point.visits[steps.model][:, self.flows.members[own]]
-            for steps, _, own in self.flows.groups
+            point.visits[steps.model][:, self.flows.members[places]]
+            for steps, _, places in self.flows.groups
         ]
         return np.hstack(parts)[:, self.flow][self._instance.model.row_state]
 

@@ -43,7 +43,7 @@ class MemberSearch:
             if not (place and first_pass.expired):
                 self._bound(place)
         while True:
-            bounds = np.array([-math.inf if own is None else own.bound for own in self._steps])
+            bounds = np.array([-math.inf if step is None else step.bound for step in self._steps])
             waiting = ~self._scored & (bounds < search.value)
             if not waiting.any() or (search.over if search.best is None else clock.expired):
                 break
@@ -58,10 +58,10 @@ class MemberSearch:
             self._bound(place)
             if search.clock.cut_short:  # the member is scored again in the next turn
                 break
-        if len(leaves := [own for own in self._steps if own]) == count:
+        if len(leaves := [step for step in self._steps if step]) == count:
             bound, root = (
-                min(own.bound for own in leaves),
-                TreeNode(halves=tuple(TreeNode([own]) for own in leaves)),
+                min(leaf.bound for leaf in leaves),
+                TreeNode(halves=tuple(TreeNode([leaf]) for leaf in leaves)),
             )
             if bound == math.inf or (bound > -math.inf and self._kernels.bounds_objective):
                 search.offer_bound(
@@ -99,7 +99,7 @@ class MemberSearch:
             ):
                 self._kernels.add_worst(goal, policy, score)
         self._found[place], self._proved[place] = np.array(
-            [(own.attained, own.high) for own in scores]
+            [(score.attained, score.high) for score in scores]
         ).T
 
     def _note_ratios(self, place: int, scores: list[Score]) -> None:
@@ -125,4 +125,4 @@ class MemberSearch:
             if clock.expired:
                 return
             self._note_ratios(place, scores)
-            self._found[place] = np.fmax(self._found[place], [own.attained for own in scores])
+            self._found[place] = np.fmax(self._found[place], [score.attained for score in scores])

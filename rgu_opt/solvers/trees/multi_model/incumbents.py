@@ -114,7 +114,8 @@ class Incumbents:
         scores = self.score(point.policy, math.inf if thoroughly else self._proof_seconds)
         known = self._members.at(point.policy).levels if self._robust else point.levels
         changed = [
-            self._exchange(point.policy, known[goal], goal, own) for goal, own in enumerate(scores)
+            self._exchange(point.policy, known[goal], goal, score)
+            for goal, score in enumerate(scores)
         ]
         if not self._robust:
             self._error = min(
@@ -133,7 +134,7 @@ class Incumbents:
             if place and scores[-1].meets(goal) is None:
                 stop = StoppingRule(0.0, goal.allowed, goal.allowed)
                 scores[-1] = scorer.run(stop, search.random, search.clock.share(0.2, seconds))
-        if all(own.meets(goal) for own, goal in zip(scores[1:], goals[1:], strict=True)):
+        if all(score.meets(goal) for score, goal in zip(scores[1:], goals[1:], strict=True)):
             search.keep(policy, scores, scorers[0])
         return scores
 

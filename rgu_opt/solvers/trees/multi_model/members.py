@@ -39,7 +39,7 @@ class Members:
         if instance.objective.risk.is_regret:
             self._offsets = search.shared.own_ranges()[1]
         self._linear = [goal.function.as_linear() for goal in instance.goals]
-        self._linear = [None if own is None or own.entropy else own for own in self._linear]
+        self._linear = [None if cost is None or cost.entropy else cost for cost in self._linear]
         self._tables, self._cuts = dict[int, Floats](), dict[tuple[int, int], KernelCut]()
         self._last: Cuts | None = None
         if instance.parameters is not None:
@@ -76,20 +76,20 @@ class Members:
             [policy > 0]
             if len(answers) == 1
             else [
-                spread(sums(policy * own, model.state_start) > 0, model.state_start)
-                for own in nth_actions(model)
+                spread(sums(policy * pure, model.state_start) > 0, model.state_start)
+                for pure in nth_actions(model)
             ]
         )
         if not self.instance.deterministic and bellman.nature.row_by_row() is not bellman.nature:
             played = [policy >= 0]  # its rows cannot be joined with others
         return self._add_kernels(
             [
-                own._replace(
+                answer._replace(
                     probability=np.where(
-                        rows[model.entry_row], score.kernel.probability, own.probability
+                        rows[model.entry_row], score.kernel.probability, answer.probability
                     )
                 )
-                for own, rows in zip(answers, played, strict=True)
+                for answer, rows in zip(answers, played, strict=True)
             ]
         )
 
@@ -105,7 +105,7 @@ class Members:
                 self._search.bellman.all_witnessed(kernels),
                 self.listed.context(len(kernels)),
             )
-            repaired = [context.member(*own) for own in witnessed]
+            repaired = [context.member(*kernel) for kernel in witnessed]
         except (Rejected, Uncheckable):
             return False
         if any(
@@ -142,21 +142,23 @@ class Members:
     def at(self, policy: Floats) -> Point:
         listed, goals = self.listed, self.instance.goals
         played, rows = np.repeat(policy[:, None], len(listed), axis=1), np.flatnonzero(policy)
-        visits = {own: batch.visits(listed.moves, played) for own, batch in self.batches.of.items()}
+        visits = {
+            model: batch.visits(listed.moves, played) for model, batch in self.batches.of.items()
+        }
         by_member = np.empty((len(goals), len(listed)))
         for place, (goal, linear) in enumerate(zip(goals, self._linear, strict=True)):
-            own = visits[goal.model]
+            goal_visits = visits[goal.model]
             if linear is not None:
-                of_row = own[goal.model.row_state[rows]].T * policy[rows]
+                of_row = goal_visits[goal.model.row_state[rows]].T * policy[rows]
                 by_member[place] = (self._table(place)[:, rows] * of_row).sum(
                     axis=1
                 ) + linear.constant
                 continue
             for k in range(len(listed)):
-                occupancy = self._occupancy(place, k, policy, own[:, k])
+                occupancy = self._occupancy(place, k, policy, goal_visits[:, k])
                 by_member[place, k] = listed.goal(place, k).function.value(occupancy)
         by_member[0] -= self._offset(0)
-        levels = [goal.risk.of(own) for goal, own in zip(goals, by_member, strict=True)]
+        levels = [goal.risk.of(levels) for goal, levels in zip(goals, by_member, strict=True)]
         return Point(policy, visits, by_member, np.array(levels))
 
     def ratios(self, point: Point) -> Floats:

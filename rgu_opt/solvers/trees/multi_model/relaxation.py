@@ -117,7 +117,7 @@ class Relaxation:
     def proof(self, weighting: Weighting | None) -> WeightedBound:
         """It reuses the given weighting if that has not changed."""
         weights = (self.infeasible or self.best).weights
-        cuts, weights = [own.proof for own in self.cuts.used(weights)], weights[weights > 0]
+        cuts, weights = [cut.proof for cut in self.cuts.used(weights)], weights[weights > 0]
         same = weighting is not None and list(map(id, cuts)) == list(map(id, weighting.cuts))
         if weighting is None or not (same and np.allclose(weights, weighting.weights, 1e-14, 0)):
             weighting = Weighting(cuts, weights)
@@ -158,11 +158,11 @@ class Relaxation:
         free = np.zeros(len(conflict), dtype=bool)
         free[np.argsort(-conflict)[: TUNING.most_states_in_program]] = True
         free = (free & (conflict > 0))[owner]
-        levels = np.array([self._levels_of(own) for own in self._columns])
+        levels = np.array([self._levels_of(column) for column in self._columns])
         base = levels[-1] + (pure_at(-(losses @ (last.weights + spare)), start) * ~free) @ losses
         flows = np.arange(0 if self._separable else cuts.flow_count)
-        own = (levels - levels[-1])[:, None] * (cuts.flow == flows[:, None])
-        effects = np.r_[own.reshape(-1, len(base)), losses[free]]
+        differences = (levels - levels[-1])[:, None] * (cuts.flow == flows[:, None])
+        effects = np.r_[differences.reshape(-1, len(base)), losses[free]]
         group = np.r_[np.tile(flows, len(levels)), cuts.flow_count + owner[free]]
         return base, Unknowns(effects, group, 0.0, np.inf, 1.0)
 
@@ -198,7 +198,7 @@ class Relaxation:
                 if (mended := not mended) and not self._separable:
                     continue  # its column may make the program feasible, at sensible prices
             self._last = self._priced(cuts.minimax.admissible(found.weights))
-            self.best = max(self.best, self._last, key=lambda own: own.bound)
+            self.best = max(self.best, self._last, key=lambda priced: priced.bound)
             enough = gap * abs(self.best.bound)
             if rounds < TUNING.root_rounds and target < math.inf:
                 enough = max(enough, TUNING.least_round_gain * (target - self.best.bound))
@@ -218,18 +218,20 @@ class Relaxation:
         cuts, start, occupancy = self.cuts, self._model.state_start, self.occupancy()
         weights, levels, added, gain = self._last.weights, self._levels_of(occupancy), [], 0.0
         for goal, member in dict.fromkeys(cut.proof[:2] for cut in cuts.each):
-            own = (cuts.goal == goal) & (cuts.member == member)
+            matching = (cuts.goal == goal) & (cuts.member == member)
             if not self._members.is_linear(goal):
-                visits = np.maximum(occupancy[:, cuts.flow[own][0]], 0.0)
+                visits = np.maximum(occupancy[:, cuts.flow[matching][0]], 0.0)
                 cut = self._members.cut(
                     goal, member, normalised(visits + 1e-300, start), sums(visits, start)
                 )
-                rise = visits @ cut.costs + cut.constant - levels[own].max()
-                if rise > 1e-10 * abs(levels[own].max()):
-                    unmet = goal > 0 and levels[own].max() + rise > self._members.allowed[goal]
+                rise = visits @ cut.costs + cut.constant - levels[matching].max()
+                if rise > 1e-10 * abs(levels[matching].max()):
+                    unmet = goal > 0 and levels[matching].max() + rise > self._members.allowed[goal]
                     added.append(cut)
                     gain += (
-                        math.inf if unmet and not weights[own].any() else rise * weights[own].sum()
+                        math.inf
+                        if unmet and not weights[matching].any()
+                        else rise * weights[matching].sum()
                     )
         if gain <= enough:
             return False
@@ -239,8 +241,8 @@ class Relaxation:
             None,
         )
         self.best, self._last = (
-            own._replace(weights=np.r_[own.weights, np.zeros(len(added))])
-            for own in (self.best, self._last)
+            priced._replace(weights=np.r_[priced.weights, np.zeros(len(added))])
+            for priced in (self.best, self._last)
         )
         return True
 

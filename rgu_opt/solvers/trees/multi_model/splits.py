@@ -54,12 +54,12 @@ def best_split(
     for group in np.argsort(-errors)[:_STATES_TRIED].tolist():
         if errors[group] < 0:
             break
-        own = slice(start[group], start[group + 1])
+        options = slice(start[group], start[group + 1])
         if search.instance.deterministic:
-            return ActionSplit(group, [int(space.on_options(point.policy)[own].argmax())])
+            return ActionSplit(group, [int(space.on_options(point.policy)[options].argmax())])
         ends = corners(cells.ranges_of(group))
         low, high = ends.min(axis=0), ends.max(axis=0)
-        promise = (high - low) * (apart[own] + 0.1 * apart[own].max() + 1e-300)
+        promise = (high - low) * (apart[options] + 0.1 * apart[options].max() + 1e-300)
         for action in np.argsort(-promise).tolist():
             if high[action] - low[action] > _NARROWEST and cells.can_split(group, action):
                 return ProbabilitySplit(
@@ -74,9 +74,9 @@ def _threshold(
     """Each half settles other groups too. The best split settles much error in both."""
     above, below = space.along_chains(np.maximum(errors, 0.0))
     group = int(np.where(errors < 0, -1.0, np.sqrt(above) * np.sqrt(below)).argmax())
-    own = slice(space.start[group], space.start[group + 1])
-    allowed, played = np.flatnonzero(cells.allowed[own]), int(choice[own].argmax())
-    rival = allowed[np.where(allowed == played, -1.0, apart[own][allowed]).argmax()]
+    options = slice(space.start[group], space.start[group + 1])
+    allowed, played = np.flatnonzero(cells.allowed[options]), int(choice[options].argmax())
+    rival = allowed[np.where(allowed == played, -1.0, apart[options][allowed]).argmax()]
     return ActionSplit(group, list(range((played + int(rival) + 1) // 2)))
 
 
@@ -118,14 +118,21 @@ def _narrowing(
     visits = sums(space.pooled(relaxation.occupancy() @ best.mass), cells.state_start)
     found, reach = [], np.zeros(len(errors))
     for state in np.flatnonzero(np.diff(start) > 1).tolist():
-        ends, own = corners(cells.ranges_of(state)), losses[start[state] : start[state + 1]]
-        own, near, widths = own - own.min(), ends[own.argmin()], np.ptp(ends, axis=0)
+        ends, state_losses = (
+            corners(cells.ranges_of(state)),
+            losses[start[state] : start[state + 1]],
+        )
+        state_losses, near, widths = (
+            state_losses - state_losses.min(),
+            ends[state_losses.argmin()],
+            np.ptp(ends, axis=0),
+        )
         reach[state] = visits[state] * widths.max()
         for action, side in itertools.product(
             np.flatnonzero(widths > _NARROWEST).tolist(), (1, -1)
         ):
             away = side * (ends[:, action] - near[action])
-            slope = (own[away > 0] / away[away > 0]).min(initial=np.inf)
+            slope = (state_losses[away > 0] / away[away > 0]).min(initial=np.inf)
             if away.max() > 0 and slope * away.max() > lacking:
                 gain = visits[state] * (away.max() - lacking / slope)
                 found.append((gain, state, action, near[action] + side * lacking / slope))

@@ -76,7 +76,7 @@ class BoundByOnePoint(_KernelStage):
         if instance.region is None:
             return "it is for the sets Shared and AffineKernel"
         linear = (goal.function.as_linear() for goal in instance.goals)
-        if not all(own and not own.entropy for own in linear):
+        if not all(cost and not cost.entropy for cost in linear):
             return "a goal is not linear"
         return None if instance.has_one_criterion else "the goals have different criteria"
 

@@ -160,8 +160,8 @@ class BranchAndBound(BestFirst[NodeRelaxation]):
         self._search.offer_bound(Bound(self.lower, proof))
 
     def _process(self, node: NodeRelaxation, clock: Clock) -> list[NodeRelaxation]:
-        for own in (left := self._strengthened(node, clock)):
-            own.unload()
+        for relaxation in (left := self._strengthened(node, clock)):
+            relaxation.unload()
         return left
 
     def _strengthened(self, node: NodeRelaxation, clock: Clock) -> list[NodeRelaxation]:

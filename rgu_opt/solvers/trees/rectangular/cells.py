@@ -68,8 +68,8 @@ class BestResponse(NamedTuple):
         slight = kernel + TUNING.unaffordable_budget * (np.mean(attacks, axis=0) - kernel)
         # Where the rows move alone, a full attack costs her nothing.
         full = self.response(bellman, policy + TUNING.trace)
-        rows = (self.rows(bellman, policy, own) for own in (full, slight))
-        free = np.greater_equal(*(sums(policy * own, model.state_start) for own in rows))
+        rows = (self.rows(bellman, policy, slopes) for slopes in (full, slight))
+        free = np.greater_equal(*(sums(policy * row, model.state_start) for row in rows))
         return np.where(spread(free, model.entry_start), full, slight)
 
     def rows(self, bellman: Bellman, policy: Floats, kernel: Floats) -> Floats:
@@ -99,7 +99,7 @@ class Cells:
         self.counts = np.array(list(map(len, vertices)))
         self.start = offsets(self.counts)
         self.state = owners(self.start)
-        flat = [corners for own in vertices for corners in own]
+        flat = [corners for vertex in vertices for corners in vertex]
         self.vertex_start = offsets(np.array(list(map(len, flat))))
         self.vertex_cell = owners(self.vertex_start)
         self.vertices = np.vstack(
@@ -168,7 +168,10 @@ class _CellFitter:
 
     def _action_values(self, policy: Floats, kernel: Callable[[BestResponse], Floats]) -> Floats:
         """Weighted over the goals."""
-        each = [w * own.rows(self._bellman, policy, kernel(own)) for w, own in self._answers]
+        each = [
+            w * response.rows(self._bellman, policy, kernel(response))
+            for w, response in self._answers
+        ]
         return np.sum(each, axis=0)
 
     def _plane_at(self, policy: Floats) -> Floats:
@@ -179,10 +182,10 @@ class _CellFitter:
         model, policy = self._model, self._policy
         corners = {s: np.unique(np.vstack(self._vertices[s]), axis=0) for s in self._growing}
         trials = np.tile(policy, (max(map(len, corners.values())), 1))
-        for state, own in corners.items():
-            trials[: len(own), model.rows_of(state)] = own
-        weights = (own * self._affordable + 1e-200 * policy for own in trials)
-        return np.array([normalised(own, model.state_start) for own in weights])
+        for state, corner in corners.items():
+            trials[: len(corner), model.rows_of(state)] = corner
+        weights = (trial * self._affordable + 1e-200 * policy for trial in trials)
+        return np.array([normalised(weight, model.state_start) for weight in weights])
 
     def _relative_errors(self, trials: Floats, planes: Floats) -> Floats:
         """(trials, states): nature's gain that the cells miss, weighted less at a poor policy."""

@@ -90,14 +90,14 @@ def _price_actions(
     row_start, successor = lp.row_start, lp.successor
     for strategy in range(strategies):
         kernel, values = lp.kernels[strategy, slot], dual[strategy * states :]
-        own = (share_cost(share, strategy) if share.state == state else 0.0) - values[state]
-        own -= lp.restart * values[0]
+        amount = (share_cost(share, strategy) if share.state == state else 0.0) - values[state]
+        amount -= lp.restart * values[0]
         for action in range(actions):
             total = 0.0
             for entry in range(row_start[first + action], row_start[first + action + 1]):
                 at = unsigned(entry)
                 total += kernel[at] * values[unsigned(successor[at])]
-            reduced[strategy, action] = own + lp.discount * total
+            reduced[strategy, action] = amount + lp.discount * total
     for cut in range(len(lp.cut_strategy)):
         weight = dual[strategies * states + cut]
         if weight != 0:

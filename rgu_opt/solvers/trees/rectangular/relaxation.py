@@ -125,7 +125,9 @@ class NodeRelaxation:
     def add_strategy(self, given: Floats, saddle: Floats, goals: tuple[int, ...]) -> int:
         """`given` has a kernel per cell. An ill-scaled goal takes its advantages from `saddle`."""
         bellman = self.context.bellman
-        witnessed = [bellman.witnessed(Kernel(own, bellman.model.successor)) for own in given]
+        witnessed = [
+            bellman.witnessed(Kernel(probability, bellman.model.successor)) for probability in given
+        ]
         members = list(map(bellman.member, witnessed))
         kernels = np.array([member.probability for member in members])
         self._members = [*self._members, (members, saddle)]
@@ -192,7 +194,9 @@ class NodeRelaxation:
         model, checker = context.instance.model, context.bellman.checker
         fixed = under_one_kernel(model, Kernel(saddle, model.successor))
         values = least_values(fixed, replace(cost, entropy=0.0), context.clock)
-        ahead = np.array([checker.advantages(checker.cost(cost), own, values) for own in members])
+        ahead = np.array(
+            [checker.advantages(checker.cost(cost), member, values) for member in members]
+        )
         ahead -= checker.arithmetic.error((np.abs(ahead) + np.abs(values)[model.row_state]) / 2)
         return values, np.where(context.cells.played_rows, ahead, 0.0)
 
@@ -298,14 +302,14 @@ class NodeRelaxation:
         if len(lp.right) < TUNING.lp_rows_for_two_threads:
             found = _tightened(lp, self.basis, work, np.vstack(sides), clock)
         else:
-            own = lp._replace(low=self.low.copy(), high=self.high.copy())
-            lane = own, copy.deepcopy(self.basis), copy.deepcopy(work)
+            layer = lp._replace(low=self.low.copy(), high=self.high.copy())
+            lane = layer, copy.deepcopy(self.basis), copy.deepcopy(work)
             halves = [np.vstack([side[first::2] for side in sides]) for first in (0, 1)]
             with ThreadPoolExecutor(1) as pool:
                 other = pool.submit(_tightened, *lane, halves[1], clock)
                 found = _tightened(lp, self.basis, work, halves[0], clock) + other.result()
-            np.maximum(self.low, own.low, out=self.low)
-            np.minimum(self.high, own.high, out=self.high)
+            np.maximum(self.low, layer.low, out=self.low)
+            np.minimum(self.high, layer.high, out=self.high)
         if found and len(
             (step := ShareTightening(*map(np.concatenate, zip(*found, strict=True)))).jobs
         ):

@@ -203,7 +203,7 @@ class RelaxedSolution:
         if model.criterion.contracts:
             return FlowEquations(model).occupancies(policy, kernels)
         bellman = self._node.context.bellman
-        return [bellman.occupancy(policy, Kernel(own, model.successor)) for own in kernels]
+        return [bellman.occupancy(policy, Kernel(kernel, model.successor)) for kernel in kernels]
 
     def _share_errors(self) -> Floats:
         """(states, strategies): each column's distance from the mean share, times its cost."""
@@ -242,8 +242,10 @@ class RelaxedSolution:
     def _cell_split(self, state: int) -> CellSplit:
         """Between the two heaviest cells. Each other cell goes with the nearer."""
         columns, count = self._columns, self._cells.counts[state]
-        own = columns.state == state
-        heavy, light = np.argsort(-np.bincount(columns.cell[own], columns.weight[own], count))[:2]
+        of_state = columns.state == state
+        heavy, light = np.argsort(
+            -np.bincount(columns.cell[of_state], columns.weight[of_state], count)
+        )[:2]
         anchors = self._cells.anchors[:count, self._model.rows_of(state)]
         distances = [np.abs(anchors - anchors[cell]).sum(axis=1) for cell in (heavy, light)]
         chosen = distances[0] < distances[1]

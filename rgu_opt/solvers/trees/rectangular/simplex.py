@@ -103,14 +103,14 @@ def _present_share(
     lp: NodeLP, basis: Basis, work: SimplexWorkspace, state: int, strategy: int
 ) -> tuple[float, float]:
     """Its numerator and its denominator."""
-    own = pooled = 0.0
+    amount = pooled = 0.0
     for place in range(len(work.values)):
         if _state_of(lp, basis, place) == state:
             rest = work.values[place]
             for later in range(strategy + 1, len(lp.kernels)):
                 rest *= 1 - basis.shares[place, later]
-            own, pooled = own + rest * basis.shares[place, strategy], pooled + rest
-    return own, pooled
+            amount, pooled = amount + rest * basis.shares[place, strategy], pooled + rest
+    return amount, pooled
 
 
 @helper
@@ -238,9 +238,9 @@ def _minimise(
     """
     for _ in range(200 + 30 * len(work.values)):
         if objective == _SHARE:
-            own, pooled = _present_share(lp, basis, work, share.state, share.strategy)
-            if pooled > 0 and share.sign * (own / pooled - share.level) < 0.5 * margin:
-                level = own / pooled - share.sign * margin
+            amount, pooled = _present_share(lp, basis, work, share.state, share.strategy)
+            if pooled > 0 and share.sign * (amount / pooled - share.level) < 0.5 * margin:
+                level = amount / pooled - share.sign * margin
                 share = ShareObjective(share.state, share.strategy, share.sign, level)
             if share.sign * (share.level - useless) < 0:
                 return math.nan

@@ -71,7 +71,7 @@ def highest_total(
 
     def excess() -> Floats | None:
         checks[:] = [bellman.checked_upper_bound(cost, pure, majorant.values) for pure in pures]
-        past = np.max([own[0].stepped for own in checks], axis=0)
+        past = np.max([check[0].stepped for check in checks], axis=0)
         broken = np.where(majorant.values < 0, past >= 0, past > 0)
         return (
             np.maximum(past, 1e-300) * broken
@@ -80,6 +80,6 @@ def highest_total(
         )
 
     settled(majorant, excess, clock)
-    if (highest := max(float(own[0].bound) for own in checks)) == math.inf:
+    if (highest := max(float(check[0].bound) for check in checks)) == math.inf:
         return None
-    return highest, majorant.values, [own[1] for own in checks]
+    return highest, majorant.values, [check[1] for check in checks]

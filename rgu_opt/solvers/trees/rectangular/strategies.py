@@ -153,7 +153,10 @@ class StrategyOracle:
         every = tuple(range(not self._optimising, len(instance.goals)))
         goals = every if instance.unambiguous or not instance.model.criterion.contracts else (goal,)
         strategy = node.add_strategy(kernels, saddle, goals)
-        for own in node.goals[strategy]:
+        for goal_row in node.goals[strategy]:
             node.add_cut(
-                strategy, own, self.dual_point(own), entropy_anchor(instance.model, anchors)
+                strategy,
+                goal_row,
+                self.dual_point(goal_row),
+                entropy_anchor(instance.model, anchors),
             )
