@@ -1,8 +1,9 @@
 """Every name that `import rgu_opt` offers. Each one is a promise: add them sparingly."""
 
+from rgu_opt.api.loading import load
 from rgu_opt.api.mdp import MDP
 from rgu_opt.api.polyhedra import Polyhedron, Vertices
-from rgu_opt.api.problem import Problem, load
+from rgu_opt.api.problem import Problem
 from rgu_opt.api.solution import Solution
 from rgu_opt.api.verification import verify
 from rgu_opt.dynamics.description import Substep

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,9 +15,9 @@ from rgu_opt.bellman.interpolation import split_weights
 from rgu_opt.bellman.streamed.block_step import block_kernel
 from rgu_opt.bellman.tails.backup import StepOffers
 from rgu_opt.checker.check import Verification, check
-from rgu_opt.checker.claims import Offers
 from rgu_opt.checker.classes import with_stated_class
 from rgu_opt.checker.fields import Field
+from rgu_opt.checker.replay import Offers
 from rgu_opt.model.periods import with_timing_of
 from rgu_opt.policies.classes import Family, PolicyClass
 from rgu_opt.problem.digest import problem_digest
@@ -26,7 +27,7 @@ from rgu_opt.results.result import Result
 from rgu_opt.results.stored import stored_result
 from rgu_opt.solvers import run
 from rgu_opt.solvers.analysis import analysis_of
-from rgu_opt.support.errors import InputError, warn
+from rgu_opt.support.errors import InputError, quietly, warn
 
 _SCORING_SECONDS = 10.0
 
@@ -52,9 +53,12 @@ def checked(
                 return replace(found, failed=(wrong, *found.failed))
         return found
     instance = stored("checking a result of the stored model")
-    if (earlier := (given := instance.specification).model.released_form) is not None:
-        other = knowing_of(given._replace(model=with_timing_of(given.model, earlier)))
-        instance = other if Field(data)["model_hash"].data == problem_digest(other) else instance
+    given, digest = instance.specification, Field(data)["model_hash"].data
+    if given.model.released_form is not None and digest != problem_digest(instance):
+        with suppress(InputError), quietly():  # if it fails, no stored result is of that form
+            earlier = with_timing_of(given.model, given.model.released_form())
+            other = knowing_of(given._replace(model=earlier))
+            instance = other if digest == problem_digest(other) else instance
     return check(instance, data, exact, offers, among)
 
 

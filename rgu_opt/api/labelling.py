@@ -18,7 +18,10 @@ from rgu_opt.policies.classes import Family, PolicyClass, member_rule
 from rgu_opt.policies.given import policy_weights
 from rgu_opt.policies.memories import GivenPolicy
 from rgu_opt.policies.policy import Policy, policy_on, policy_texts, stages_of
-from rgu_opt.problem.instance import Instance, Specification, build_instance
+from rgu_opt.problem.building import build_instance
+from rgu_opt.problem.classes import problem_among
+from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.specification import Specification
 from rgu_opt.results.result import Result
 from rgu_opt.solvers import run
 from rgu_opt.solvers.plan import best_method
@@ -57,7 +60,7 @@ def _within_the_class(
 ) -> Policy | None:
     """The member of the class that agrees with `found` where that has lines."""
     with _if_possible():
-        instance = build_instance(whole).among(deterministic, policies)
+        instance = problem_among(build_instance(whole), deterministic, policies)
         layout, given, planned = instance.formulation.event_model, [], []
         for stage, (_, model, weights), mixes in zip(
             layout.by_period, stages_of(found), policy_texts(found).values(), strict=True

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from numbers import Real
 from typing import Any, Literal, TypeAlias
 
@@ -16,7 +14,9 @@ from rgu_opt.dynamics.building import model_from_dynamics
 from rgu_opt.dynamics.description import Dynamics, Substep
 from rgu_opt.dynamics.ends import NO_STATES, Terminal, final_by_state, start_of
 from rgu_opt.dynamics.events import step_of_events
-from rgu_opt.formats.environments import end_states, environment_table, time_limit_note
+from rgu_opt.formats.environments import (
+    model_from_environment,
+)
 from rgu_opt.formats.explicit.bmdp import model_from_bmdp
 from rgu_opt.formats.explicit.drn import model_from_drn
 from rgu_opt.formats.explicit.tra import model_from_tra
@@ -43,7 +43,6 @@ from rgu_opt.model.build.whole_periods import in_whole_periods
 from rgu_opt.model.checks import Initial, terminal_labels, whole_number
 from rgu_opt.model.formula import Parameter
 from rgu_opt.model.grid import GridAxes
-from rgu_opt.model.identity import label_of
 from rgu_opt.model.labels import Labels
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.parameter_points import at_point, drawn_points, parameters_of, parametric_source
@@ -51,7 +50,7 @@ from rgu_opt.model.streamed import StreamedModel
 from rgu_opt.sets.observed import SetKind, confidence_set, observed_laws
 from rgu_opt.sets.shared import Shared
 from rgu_opt.support.deferred import pd
-from rgu_opt.support.errors import InputError, quietly, warn
+from rgu_opt.support.errors import InputError, warn
 from rgu_opt.support.files import PathLike
 
 MOST_SAMPLED = 50_000_000
@@ -360,29 +359,10 @@ class MDP:
         a `discount` nor a `horizon`, the horizon is the environment's time limit. A state that
         runs enter only as they end is terminal, so `final` can give it a payment.
         """
-        table, start, limit = environment_table(environment, signals or {})
-        horizon = limit if horizon is None and discount is None else horizon
-        if initial is None and isinstance(environment, Mapping | list):
-            start = {table.state[0]: 1.0}
-            warn(
-                f"a bare table has no start, so it begins in state {table.state[0]}. Give initial."
-            )
-        start_from = start if initial is None else initial
-        read = partial(
-            cls.from_table, table, discount=discount, horizon=horizon, initial=start_from
+        model = model_from_environment(
+            environment, signals or {}, discount, horizon, initial, final
         )
-        with quietly():
-            joined = read()._model
-            ends = end_states(table, joined)
-            if ends and final is not None:
-                with suppress(InputError):  # then no stored result can be of this model
-                    joined = read(final=final)._model
-        # An environment may list rewards for an end state, which no run collects.
-        table.loc[table.state.map(label_of).isin(ends), ["reward", *(signals or ())]] = 0
-        model = read(terminal=ends, final=final, fields=fields)._model
-        model = model.each_stage(partial(replace, released_form=joined if ends else None))
-        note = time_limit_note(limit, model.discount, model.horizon)
-        return cls(model if note is None else model.with_note(note))
+        return cls(with_fields(model, fields))
 
     @classmethod
     def from_prism(

@@ -15,7 +15,7 @@ from rgu_opt.api.targets import with_targets
 from rgu_opt.formats.expressions import parse_measure
 from rgu_opt.model.checks import check_choice
 from rgu_opt.model.labels import header_key
-from rgu_opt.problem.instance import Specification
+from rgu_opt.problem.specification import Specification
 from rgu_opt.results.result import Result
 from rgu_opt.results.summary import figure
 from rgu_opt.sets.base import worst_case_of

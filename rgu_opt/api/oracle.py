@@ -11,7 +11,8 @@ import numpy as np
 from rgu_opt.api.values import first_copies, paid_at_once, value_scale
 from rgu_opt.model.build.from_lines import END, STAY
 from rgu_opt.model.checks import SUM_TOLERANCE, float_array
-from rgu_opt.problem.instance import Instance, build_instance
+from rgu_opt.problem.building import build_instance
+from rgu_opt.problem.instance import Instance
 from rgu_opt.solvers.scoring.many_policies import ManyPolicies, WorstCases
 from rgu_opt.support.arrays import Floats
 from rgu_opt.support.errors import InputError, quietly

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterable, Iterator
 
+from rgu_opt.problem.description import covered_words
 from rgu_opt.problem.instance import Instance
 from rgu_opt.solvers.method import Method
 from rgu_opt.solvers.plan import DIAGNOSIS, PREPARATION, stages_for
@@ -32,7 +33,7 @@ class Plan:
         changes = [
             reduction.purpose for reduction in instance.formulation.reductions if reduction.purpose
         ]
-        head = f'The method "{self.method}" searches among {instance.covered_words}.'
+        head = f'The method "{self.method}" searches among {covered_words(instance)}.'
         parts = [
             textwrap.fill(f"{head} The model that it solves has {size}.", 96),
             _listed("Reductions", (("-", change) for change in changes)),

@@ -17,7 +17,11 @@ from rgu_opt.policies.event_copies import UnfollowedEvents
 from rgu_opt.policies.given import policy_weights
 from rgu_opt.policies.memories import GivenPolicy
 from rgu_opt.policies.tail_record import is_tail_policy, memories_from
-from rgu_opt.problem.instance import Instance, Specification, build_instance
+from rgu_opt.problem.building import build_instance, following_the_total
+from rgu_opt.problem.classes import problem_among
+from rgu_opt.problem.description import among_words
+from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.specification import Specification
 from rgu_opt.solvers.pyomo_solver.model import policy_of
 from rgu_opt.support.arrays import Floats
 from rgu_opt.support.errors import InputError, ModelWarning, located
@@ -60,13 +64,13 @@ def given_on(policy: Any, instance: Instance) -> tuple[Instance, GivenPolicy]:
     """The policy as `stated_weights` has it. One with memory takes the instance among all."""
     if not has_memory(plain := unwrapped(policy)):
         return instance, stated_weights(policy, instance)
-    if instance.among_words and not instance.has_memory:
+    if instance.has_other_policies and not instance.has_memory:
         raise InputError(
-            f"a policy with memory is not among {instance.among_words}. Use Adaptive()."
+            f"a policy with memory is not among {among_words(instance)}. Use Adaptive()."
         )
     if is_tail_policy(plain):
         with located("a policy that remembers the total"):
-            tails = (instance := instance.following_the_total).tails
+            tails = (instance := following_the_total(instance)).tails
             assert tails is not None
             return instance, memories_from(plain, tails.stages, tails.model)
     if instance.tails is not None:
@@ -75,7 +79,7 @@ def given_on(policy: Any, instance: Instance) -> tuple[Instance, GivenPolicy]:
             "simulate."
         )
     with located("a policy with memory"):
-        instance = instance if instance.adaptive else instance.among(False, Adaptive())
+        instance = instance if instance.adaptive else problem_among(instance, False, Adaptive())
         periods = instance.specification.model.period_labels
         return instance, controller_from(plain, instance.model, periods)
 

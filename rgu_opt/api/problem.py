@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -17,19 +16,20 @@ from rgu_opt.api.measures import checked_policies, comparison, listed
 from rgu_opt.api.oracle import Oracle
 from rgu_opt.api.plan import Plan
 from rgu_opt.api.policies import following_its_events, given_on
-from rgu_opt.api.polyhedra import Polyhedron
 from rgu_opt.api.solution import Solution
 from rgu_opt.api.streamed import StreamedPlan, given_rules, needing_a_table, stored_for
-from rgu_opt.api.targets import goals_with_targets, with_current_targets
+from rgu_opt.api.targets import with_current_targets
 from rgu_opt.checker.check import Verification
 from rgu_opt.formats.expressions import constraint_list, parse_expression
-from rgu_opt.formats.model_file import is_bare_table, read_model
-from rgu_opt.formats.results import is_result_file
 from rgu_opt.model.checks import check_choice, number
 from rgu_opt.model.labels import by_name
 from rgu_opt.model.periods import with_timing_of
 from rgu_opt.policies.classes import Family, PolicyClass
-from rgu_opt.problem.instance import Instance, Specification, build_instance, missed_goal_note
+from rgu_opt.problem.building import build_instance
+from rgu_opt.problem.classes import problem_among
+from rgu_opt.problem.description import among_words
+from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.specification import Specification, missed_goal_note
 from rgu_opt.problem.streamed import lacking_a_method, on_outline
 from rgu_opt.proofs import pickling  # noqa: F401 (registers how proofs are pickled)
 from rgu_opt.results.result import Result
@@ -45,7 +45,6 @@ from rgu_opt.solvers.streamed.stages import scored as scored_on_its_part
 from rgu_opt.support.arrays import Floats, first_true
 from rgu_opt.support.deferred import pd
 from rgu_opt.support.errors import InputError, located, quietly, warn
-from rgu_opt.support.files import PathLike
 from rgu_opt.terms.expression import Constraint, Expression, as_expression, atoms_of
 
 Constraints = Iterable[Constraint | str] | Mapping[str, Constraint | str] | Constraint | str
@@ -184,7 +183,7 @@ class Problem:
         """
         request = run.Request(time_limit, gap, absolute_gap, seed, progress, self._origin.overrides)
         if self._streams(method, policy, start):
-            outline = self._instance.among(deterministic)
+            outline = problem_among(self._instance, deterministic)
             if isinstance(family := self._class(policy), Family):
                 return Solution(Result(*streamed.solve_family(outline, family, request)))
             rules = None if start is None else given_rules(outline, start)
@@ -207,7 +206,7 @@ class Problem:
     ) -> Plan | StreamedPlan:
         """The reductions and stages that `solve` would run with these arguments, and why."""
         if self._streams(method, policy):
-            return StreamedPlan(self._instance.among(deterministic), self._class(policy))
+            return StreamedPlan(problem_among(self._instance, deterministic), self._class(policy))
         instance = self._among(deterministic, policy)
         return Plan(instance, choose(method, instance))
 
@@ -259,7 +258,7 @@ class Problem:
         """
         request = run.Request(time_limit, gap, absolute_gap, seed, progress, self._origin.overrides)
         if among is None and self._streams("auto", None, policy):
-            outline = self._instance.among(deterministic)
+            outline = problem_among(self._instance, deterministic)
             return Solution(
                 Result(*streamed.certify(outline, given_rules(outline, policy), request))
             )
@@ -272,7 +271,9 @@ class Problem:
         return self._instance.specification.policy_class if policies is None else policies
 
     def _among(self, deterministic: bool, policies: PolicyClass | None) -> Instance:
-        return self._stored("certify within a class").among(deterministic, self._class(policies))
+        return problem_among(
+            self._stored("certify within a class"), deterministic, self._class(policies)
+        )
 
     def compare(
         self, policies: Mapping[str, Any], measures: Any = (), *, time_limit: float | None = 60.0
@@ -333,7 +334,7 @@ class Problem:
             raise InputError("the Pyomo model has no class of policies. Remove [policy].")
         if self._instance.tails is not None:
             raise InputError("the Pyomo model has no tail of a total. Use solve.")
-        return pyomo_model(self._stored("to_pyomo").among(deterministic))
+        return pyomo_model(problem_among(self._stored("to_pyomo"), deterministic))
 
     def __repr__(self) -> str:
         objective, *constraints = self._instance.statement
@@ -360,7 +361,7 @@ def _check_member(instance: Instance, weights: Floats) -> None:
         )
     if (state := instance.first_outside(weights)) is not None:
         raise InputError(
-            f"the policy is not among {instance.among_words}: see state "
+            f"the policy is not among {among_words(instance)}: see state "
             f"{instance.model.states[state % instance.model.state_count]!r}. Change it, or compare "
             "it with all policies."
         )
@@ -381,45 +382,6 @@ def _warn_of_unpaid(stated: Specification) -> None:
                 f"the {name} given for the terminal state {model.states[unpaid[0]]!r} is never "
                 "paid. To pay it once on arrival, move it to final (--final); otherwise write 0."
             )
-
-
-def load(path: PathLike, **overrides: Any) -> Problem:
-    """The problem in a model file, or in a bare table. Keywords override the file's keys."""
-    if is_result_file(path):
-        raise InputError(
-            f"{path} is a result, and holds no model. Give it to verify, or to problem.evaluate, "
-            "which returns its policy."
-            + " If it has your own arrays, give them to MDP.from_arrays."
-            * str(path).lower().endswith(".npz")
-        )
-    declared = read_model(path, overrides, Polyhedron)
-    own_goals = not (is_bare_table(path) or {"minimize", "maximize", "subject_to"} & set(overrides))
-    with located(str(path)):
-        goals = [declared.minimize, declared.maximize, *declared.constraints]
-        minimize, maximize, *constraints = goals_with_targets(
-            goals, declared.model, Path(path).parent if own_goals else Path()
-        )
-        problem = Problem(
-            MDP(declared.model),
-            minimize=minimize,
-            maximize=maximize,
-            subject_to=constraints,
-            ambiguity=declared.ambiguity,
-            tolerance=declared.tolerance,
-        )
-        _set_class(problem, declared.policy_class)
-    changed = {key: _plain(value) for key, value in overrides.items()}
-    set_origin(problem, SourceFile(changed, declared.files, declared.notes))
-    return problem
-
-
-def _plain(value: Any) -> Any:
-    """As JSON can hold it."""
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return value if isinstance(value, int | float | str | None) else str(value)
 
 
 # For the package's own use.
@@ -461,7 +423,8 @@ def problem_from(stated: Specification) -> Problem:
     return problem
 
 
-def _set_class(problem: Problem, policies: PolicyClass | None) -> None:
+def set_class(problem: Problem, policies: PolicyClass | None) -> None:
+    """Give the problem a model file's class of policies."""
     if policies is not None:
         stated = problem._instance.specification._replace(policy_class=policies)
         problem._instance = replace(problem._instance, specification=stated)

@@ -23,7 +23,7 @@ from rgu_opt.model.identity import is_mapping
 from rgu_opt.model.labels import by_name
 from rgu_opt.model.mdp import Model
 from rgu_opt.policies.policy import Policy, policy_on, policy_texts
-from rgu_opt.problem.instance import Specification
+from rgu_opt.problem.specification import Specification
 from rgu_opt.proofs.scores import Scored
 from rgu_opt.sets.nominal import Nominal
 from rgu_opt.solvers.analysis import analysis_of

@@ -14,18 +14,20 @@ from rgu_opt.bellman.operator import Bellman
 from rgu_opt.bellman.optimistic import row_by_row
 from rgu_opt.bellman.solving import evaluate
 from rgu_opt.formats.expressions import parse_measure
+from rgu_opt.linalg.factors import factorise
 from rgu_opt.linalg.flow import FlowEquations
 from rgu_opt.model.criteria.horizon import Horizon
 from rgu_opt.model.labels import Labels, NumberLabel, by_name
 from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.oracles.models import ModelsNature
 from rgu_opt.policies.policy import period_key
-from rgu_opt.problem.instance import Instance, build_instance
+from rgu_opt.problem.building import build_instance
+from rgu_opt.problem.instance import Instance
 from rgu_opt.reductions.events import on_arrival
 from rgu_opt.results.result import Result
 from rgu_opt.support.arrays import Floats, Ints, sums
 from rgu_opt.support.clock import Clock
-from rgu_opt.support.deferred import pd, sparse_linalg
+from rgu_opt.support.deferred import pd
 from rgu_opt.support.digraph import reached_from, recurrent_states, strong_components
 from rgu_opt.support.errors import InputError, quietly
 from rgu_opt.terms.expression import Expression, atoms_of, constant_of, weighted_atoms
@@ -98,10 +100,7 @@ def _chain_values(cost: Linear, policy: Floats, kernel: Kernel) -> Floats:
         policy * (cost.row_cost(policy) + cost.expected_entry_cost(kernel)), model.state_start
     )
     weight, origin, target = flow.transient_moves(policy, kernel)
-    moves = sparse.csc_array((weight, (origin, target)), (count, count))
-    values = np.atleast_1d(
-        sparse_linalg.spsolve(sparse.eye_array(count, format="csc") - moves, paid)
-    )
+    values = factorise(sparse.csr_array((weight, (origin, target)), (count, count))).solve(paid)
     if not model.criterion.contracts:
         edges = flow.edges(policy, kernel)
         lasting = recurrent_states(strong_components(*edges, count), *edges)

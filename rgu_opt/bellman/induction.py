@@ -19,6 +19,7 @@ from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.oracles.deterministic import DeterministicNature
 from rgu_opt.oracles.nature import Nature
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.periods import costs_backwards, costs_in, period_policies
 from rgu_opt.support.arrays import EPSILON, Floats
 from rgu_opt.support.clock import Clock
 from rgu_opt.terms.function import Linear
@@ -47,10 +48,10 @@ class Induction:
 
         It is the policy's worst case; or, if `optimising`, the optimum, and the policy is written.
         """
-        instance, policies = self._instance, self._instance.period_policies(policy)
+        instance, policies = self._instance, period_policies(self._instance, policy)
         values, roundoff, self.ahead = np.zeros(instance.model.state_count), 0.0, []
         excess = 0.0 if optimising else math.inf
-        for period, cost in instance.costs_backwards():
+        for period, cost in costs_backwards(instance):
             if clock.expired:
                 return None
             self.ahead.append(values)
@@ -90,8 +91,8 @@ class Induction:
         The worst one needs a pass `backwards` first, and is overwritten by the next period's.
         """
         instance, visits = self._instance, self._criterion.source()
-        costs = instance.costs_in(range(len(instance.by_period)))
-        for (period, cost), played in zip(costs, instance.period_policies(policy), strict=True):
+        costs = costs_in(instance, range(len(instance.by_period)))
+        for (period, cost), played in zip(costs, period_policies(instance, policy), strict=True):
             kernel = cost.model.nominal_kernel
             if worst:
                 (bellman := self._bellman(instance.by_period[period])).respond(

@@ -19,6 +19,7 @@ from rgu_opt.checker.context import CheckContext
 from rgu_opt.checker.fields import Field, Rejected, Uncheckable
 from rgu_opt.checker.steps import Cost
 from rgu_opt.checker.tree import TreeReplay
+from rgu_opt.problem.building import with_all_successors
 from rgu_opt.support.arrays import EPSILON
 from rgu_opt.terms.function import Linear
 
@@ -32,7 +33,7 @@ def bounded(context: CheckContext, proof: Field) -> Any:
         return _lagrangian(context, proof)
     if not context.instance.has_one_criterion:
         raise Rejected("a tree needs all goals under one criterion")
-    replay = TreeReplay(CheckContext(context.instance.with_all_successors, context.exact), proof)
+    replay = TreeReplay(CheckContext(with_all_successors(context.instance), context.exact), proof)
     bound = replay.bound()
     context.largest = max(context.largest, replay.size)
     return bound

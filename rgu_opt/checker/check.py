@@ -13,13 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from rgu_opt.checker.claims import FIRST_RELEASE_ROUNDING, Claims, Offers
+from rgu_opt.checker.claims import FIRST_RELEASE_ROUNDING, Claims
 from rgu_opt.checker.classes import with_stated_class
 from rgu_opt.checker.fields import Field, Rejected, Uncheckable
 from rgu_opt.checker.kept import stated_part
+from rgu_opt.checker.replay import Offers, Replay
 from rgu_opt.checker.tails.claims import TailClaims
 from rgu_opt.policies.classes import PolicyClass
 from rgu_opt.policies.tail_record import is_tail_policy
+from rgu_opt.problem.building import following_the_total
+from rgu_opt.problem.classes import problem_among
+from rgu_opt.problem.description import covered_words, problem_record
 from rgu_opt.problem.digest import (
     first_digest,
     first_release_could_state,
@@ -102,7 +106,7 @@ def check(
             if instance is outline and result["policy"].data is not None:
                 raise Rejected("there is a policy, and it has no actions")
         elif is_tail_policy(result["policy"].data):
-            instance = instance.following_the_total
+            instance = following_the_total(instance)
         checker = _Checker(instance, result, exact, first_release, offers, among)
     except Rejected as reason:
         return Verification((), (f"the part of the model that the policy reaches: {reason}",), ())
@@ -144,9 +148,9 @@ class _Checker:
         if among is None and (result["bound"].data is not None or self._status == "infeasible"):
             among = instance.specification.policy_class  # the model file's
         if among is not None:
-            self._among = instance.among(self._stated.deterministic, among)
+            self._among = problem_among(instance, self._stated.deterministic, among)
         self._claims: Any = (
-            Claims(self._stated, exact, first_release, offers, self._proof)
+            Claims(Replay(self._stated, exact, offers, self._proof), first_release)
             if self._stated.tails is None
             else TailClaims(self._stated, exact, offers.step, self._proof)
         )
@@ -169,7 +173,7 @@ class _Checker:
                     f"constraint {stated.name!r}, with a tolerance of {stated.stated_tolerance:.2g}"
                 )
                 yield name, partial(self._constraint, goal)
-        among = f" among {self._stated.covered_words}"
+        among = f" among {covered_words(self._stated)}"
         if self._among is None and "members" in (self._stated.class_settings or ()):
             among += ", as the result lists them"
         if self._bound is not None:
@@ -177,7 +181,7 @@ class _Checker:
         elif self._status == "infeasible" and not (self._given and False in self._verdicts):
             yield f"infeasibility{among}", self._infeasibility
         if self._result.get("unrestricted_bound") or self._result.get("price_of_simplicity"):
-            covered = self._stated.unrestricted.covered_words
+            covered = covered_words(self._stated.unrestricted)
             yield f"the bound among {covered}, and the price of simplicity", self._unrestricted
         if not self._first_release:  # which stored no proofs of these
             for goal, stated in constraints:
@@ -202,7 +206,7 @@ class _Checker:
         """Whatever the steps do not vouch for, including fields that they have never heard of."""
         proved = set() if self._first_release else {"better", *_LEVELS}
         parts = {
-            "problem": ([self._result["problem"]], set(self._stated.record())),
+            "problem": ([self._result["problem"]], set(problem_record(self._stated))),
             "constraints": (self._rows, _CHECKED_IN_A_CONSTRAINT | proved),
         }
         names = [key for key in self._result.data if key not in {*_CHECKED, *parts, *proved}]
@@ -213,11 +217,11 @@ class _Checker:
         return tuple(dict.fromkeys(map(str, names)))
 
     def _same_problem(self) -> None:
-        for key, stated in self._stated.record().items():
+        for key, stated in problem_record(self._stated).items():
             if self._result["problem"].data.get(key) != stated:
                 raise Rejected(f"the result has another {key}")
         recorded = self._proof["tolerance"].numbers(len(self._rows))
-        if self._among is not None and self._among.record() != self._stated.record():
+        if self._among is not None and problem_record(self._among) != problem_record(self._stated):
             raise Rejected(
                 "the result is among other policies than the model file, or `among`, says"
             )

@@ -8,6 +8,8 @@ from scipy import sparse
 from rgu_opt.checker.fields import Field
 from rgu_opt.checker.kept import with_stated_family
 from rgu_opt.policies.classes import MOST_DECISIONS, MOST_MEMBERS, class_from, listed_space
+from rgu_opt.problem.building import for_classes
+from rgu_opt.problem.classes import problem_among, within_class
 from rgu_opt.problem.instance import Instance
 from rgu_opt.support.arrays import offsets, owners
 from rgu_opt.support.errors import InputError
@@ -17,16 +19,16 @@ def with_stated_class(instance: Instance, result: Field) -> Instance:
     """Restrict the problem to the policies that the result says it has searched."""
     deterministic = result["problem"]["deterministic"].one_of(True, False)
     if (stated := result["problem"].get("policy")) is None:
-        return instance.among(deterministic)
+        return problem_among(instance, deterministic)
     if instance.specification.kept is not None:
         return with_stated_family(instance, result)
     if stated["kind"].one_of("monotone", "tied", "adaptive", "family") != "family":
         try:
-            return instance.among(deterministic, class_from(stated.data))
+            return problem_among(instance, deterministic, class_from(stated.data))
         except (InputError, TypeError) as error:
             stated.malformed(f"a class of this model's policies ({error})")
     grid, listed = stated["parameters"].data, result["certificate"]["members"]
-    state_start = instance.for_classes.state_start
+    state_start = for_classes(instance).state_start
     state_count, row_count = len(state_start) - 1, int(state_start[-1])
     if not isinstance(grid, dict) or not all(
         isinstance(choices, list) for choices in grid.values()
@@ -46,4 +48,4 @@ def with_stated_class(instance: Instance, result: Field) -> Instance:
     if np.abs(totals - 1).max() > 1e-9 or (np.diff(member * row_count + rows) <= 0).any():
         listed.malformed("a policy for each member")
     members = sparse.csr_array((shares, rows, start), (len(lengths), row_count))
-    return instance.within_class(listed_space(state_start, members, grid), deterministic)
+    return within_class(instance, listed_space(state_start, members, grid), deterministic)

@@ -18,6 +18,7 @@ from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.model.set_description import DescribedSet
 from rgu_opt.policies.controller import Controller
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.memory import linear_pieces, nature_on_nodes
 from rgu_opt.support.arrays import Floats, Ints
 from rgu_opt.terms.function import Linear
 
@@ -111,7 +112,7 @@ class ControllerReplay:
 
     def __init__(self, instance: Instance, controller: Controller, exact: bool) -> None:
         self._instance, self.controller, self._exact = instance, controller, exact
-        self._nature: DescribedSet = instance.on_nodes(controller.nodes)
+        self._nature: DescribedSet = nature_on_nodes(instance, controller.nodes)
         self._steps, self.largest = dict[Model, ControllerSteps](), 0.0
 
     def _of(self, model: Model) -> ControllerSteps:
@@ -129,7 +130,7 @@ class ControllerReplay:
         """`instance` may have a ratio at another level."""
         proof["kind"].one_of("memory")
         steps, found = self._of(instance.goals[goal].model), []
-        pieces = [cost for place, cost in instance.pieces if place == goal]
+        pieces = [cost for place, cost in linear_pieces(instance) if place == goal]
         for linear, field in zip(pieces, proof["cases"].items(len(pieces)), strict=True):
             pairs = zip(steps.parts, field["multipliers"].items(len(steps.parts)), strict=True)
             values, unreached = self._values(field)
@@ -148,7 +149,7 @@ class ControllerReplay:
     def violated(self, goal: int, proof: Field) -> Any:
         steps, pieces = (
             self._of(self._instance.goals[goal].model),
-            [cost for place, cost in self._instance.pieces if place == goal],
+            [cost for place, cost in linear_pieces(self._instance) if place == goal],
         )
         return steps.lowest(
             pieces[proof["case"].index(len(pieces))],

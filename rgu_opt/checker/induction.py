@@ -20,6 +20,7 @@ from rgu_opt.checker.steps import Steps
 from rgu_opt.model.mdp import Kernel
 from rgu_opt.model.set_description import DescribedSet
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.periods import costs_backwards, period_policies
 from rgu_opt.support.arrays import Floats
 from rgu_opt.support.clock import Clock
 from rgu_opt.terms.function import Linear
@@ -37,7 +38,7 @@ class InductionReplay:
         self.largest = 0.0  # of the values, over all periods
 
     def guarantee(self, policy: Any) -> Any:
-        policies = self._instance.period_policies(policy)
+        policies = period_policies(self._instance, policy)
 
         def step(steps: Steps, period: int, cost: Linear, values: Any) -> Any:
             multipliers = [np.empty(0)] * len(steps.parts)
@@ -63,7 +64,7 @@ class InductionReplay:
             return Steps(model, described_sets(nature, rows_alone), self._exact)
 
         values = np.zeros(instance.model.state_count)
-        for period, cost in instance.costs_backwards():
+        for period, cost in costs_backwards(instance):
             if self._clock.expired:
                 return None
             steps = steps_of(instance.by_period[period])

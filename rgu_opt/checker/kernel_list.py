@@ -22,6 +22,7 @@ from rgu_opt.policies.moves import Moves
 from rgu_opt.policies.policy import rows_by_action
 from rgu_opt.problem.goals import Goal
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.members import member_of
 from rgu_opt.support.arrays import Floats, Ints, added_up, offsets, owners, sums
 from rgu_opt.terms.function import Linear
 
@@ -109,7 +110,7 @@ class KernelList:
     def goal(self, place: int, member: int) -> Goal:
         """On a model that lists the member's entries."""
         listed = self.instance.model_names is not None
-        return (self.instance.member(member) if listed else self.instance).goals[place]
+        return (member_of(self.instance, member) if listed else self.instance).goals[place]
 
     def _start_of(self, member: int) -> Ints:
         rows = self.instance.model.row_count

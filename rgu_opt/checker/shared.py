@@ -25,6 +25,7 @@ from rgu_opt.checker.model_tree import ModelTreeReplay
 from rgu_opt.checker.walk import leaves
 from rgu_opt.model.region import Region
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.members import member_of, within_region
 from rgu_opt.support.arrays import sums
 
 
@@ -51,7 +52,7 @@ class SharedReplay:
     def _own_optimum(self, member: int) -> tuple[Instance, Field]:
         if (proofs := self._certificate.get("own_optima")) is None:
             raise Rejected("the certificate lacks the models' own optima")
-        return self._instance.member(member), proofs[member]
+        return member_of(self._instance, member), proofs[member]
 
     def _own_bound(self, member: int) -> Any:
         instance, proof = self._own_optimum(member)
@@ -91,7 +92,7 @@ class SharedReplay:
         if (each := proof.get("each")) is not None:
             proofs = enumerate(each.items(len(instance.model_names)))
             levels = [
-                self._replayed(instance.member(k), goal, guaranteed, goal, policy, entry)
+                self._replayed(member_of(instance, k), goal, guaranteed, goal, policy, entry)
                 for k, entry in proofs
             ]
         elif (listed := KernelList(instance, self._exact, self._offer)).scores_at_once(stated):
@@ -114,7 +115,7 @@ class SharedReplay:
         instance, _ = self._instance, proof["kind"].one_of("parameters")
         assert instance.region is not None
         return max(
-            self._replayed(instance.within(region), goal, guaranteed, goal, policy, step[1])
+            self._replayed(within_region(instance, region), goal, guaranteed, goal, policy, step[1])
             for region, step in leaves(proof["steps"], instance.region, {"split": halves})
         )
 
@@ -126,7 +127,7 @@ class SharedReplay:
         for step in proof["each"]:
             member = step[0].index(len(levels))
             levels[member] = self._replayed(
-                instance.member(member), goal, violated, goal, policy, step[1]
+                member_of(instance, member), goal, violated, goal, policy, step[1]
             )
         return self._risk(goal, levels)
 

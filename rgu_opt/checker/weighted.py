@@ -28,6 +28,7 @@ from rgu_opt.policies.adaptive import MOST_NODE_ENTRIES
 from rgu_opt.policies.controller import Nodes
 from rgu_opt.policies.moves import Moves
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.memory import linear_pieces, nature_on_nodes
 from rgu_opt.support.arrays import EPSILON, Floats, Ints, added_up, offsets, sums
 
 # (weights, guides, offsets of the states into those, states, masses) -> nodes and their multiples.
@@ -64,7 +65,7 @@ class WeightedProcess:
     ) -> None:
         self._instance, self._grid, self._offer, nodes = instance, grid, offer, grid.nodes
         self._arithmetic = arithmetic = Arithmetic(instance.model, exact)
-        self._pieces, count = instance.pieces, len(instance.pieces)
+        self._pieces, count = linear_pieces(instance), len(linear_pieces(instance))
         arithmetic.rate = 4 * (arithmetic.rate + 2 * count * EPSILON)
         self._flows = [FlowData(instance.goals[goal].model, arithmetic) for goal, _ in self._pieces]
         self._mixed = not instance.has_one_criterion  # then each discount is a chance of stopping
@@ -225,14 +226,14 @@ def node_steps(instance: Instance, nature: Any, exact: bool) -> list[Steps]:
         found[goal.model] = found.get(goal.model) or Steps(
             product.under(criterion), nature.descriptions, exact
         )
-    return [found[instance.goals[goal].model] for goal, _ in instance.pieces]
+    return [found[instance.goals[goal].model] for goal, _ in linear_pieces(instance)]
 
 
 def bounded_with_memory(
     instance: Instance, proof: Field, exact: bool, offer: SplitOffer
 ) -> tuple[Any, float]:
     """Return the bound on all policies, and the size of its values in the objective's units."""
-    model, count = instance.model, len(instance.pieces)
+    model, count = instance.model, len(linear_pieces(instance))
     if not (count and instance.rectangular and model.support_complete):
         raise Rejected("this kind of proof needs linear goals, and every successor listed")
     counts = proof["counts"].indices(2**20, model.state_count)
@@ -249,7 +250,7 @@ def bounded_with_memory(
     ):
         raise Rejected("weights must be shares, and units powers of 2")
     pairs = zip(
-        node_steps(instance, instance.on_nodes(nodes), exact),
+        node_steps(instance, nature_on_nodes(instance, nodes), exact),
         proof["kernels"].items(count),
         strict=True,
     )

@@ -212,7 +212,8 @@ class Source(NamedTuple):
     overrides: dict[str, Any]
 
     def load(self, outputs: Sequence[Any] = (), inputs: Sequence[Any] = ()) -> "Problem":
-        from rgu_opt.api.problem import load, origin_of
+        from rgu_opt.api.loading import load
+        from rgu_opt.api.problem import origin_of
 
         problem = load(self.path, **self.overrides)
         read = [self.path, *inputs, *origin_of(problem).files]

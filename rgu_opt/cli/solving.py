@@ -125,8 +125,8 @@ def _parsed(measures: list[str] | None) -> list[Any]:
 
 def _models_to_test(source: Source, problem: Any, out: Path | None, held_out: Path | None) -> Any:
     """They are read before the solve, so that a fault in them loses nothing."""
+    from rgu_opt.api.loading import load
     from rgu_opt.api.mdp import model_of
-    from rgu_opt.api.problem import load
     from rgu_opt.formats.model_file import without_set
 
     if held_out is not None and out is None:
@@ -197,7 +197,8 @@ def verify(
 ) -> None:
     """Recheck a result's proofs, with no solver. The flags that it records are applied again."""
     with plain_messages():
-        from rgu_opt.api.problem import checked_against, load
+        from rgu_opt.api.loading import load
+        from rgu_opt.api.problem import checked_against
         from rgu_opt.formats.model_file import is_bare_table
         from rgu_opt.formats.results import read_result, recorded_overrides
 

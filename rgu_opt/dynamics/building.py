@@ -107,7 +107,7 @@ def _stored_model(
             warnings.simplefilter("ignore")
             if found.outlast_the_runs():
                 longer = finish(_model(dynamics, found, start, discount, horizon))
-                model = longer.each_stage(partial(replace, released_form=model))
+                model = longer.each_stage(partial(replace, released_form=partial(replace, model)))
         if not any(
             stage.absent is not None and stage.absent.any() for stage in model.distinct_stages
         ):

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import reduce
+from dataclasses import replace
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rgu_opt.formats.columns import check_signal_names
+from rgu_opt.formats.transitions import model_from_table
+from rgu_opt.model.checks import Initial
+from rgu_opt.model.identity import label_of
 from rgu_opt.model.mdp import Model
 from rgu_opt.support.deferred import pd
 from rgu_opt.support.digraph import reached_from
-from rgu_opt.support.errors import InputError, needing, warn
+from rgu_opt.support.errors import InputError, needing, quietly, warn
 
 Outcome = Callable[[int, int, int, float, bool], float]
 
@@ -28,7 +33,36 @@ class Environment(NamedTuple):
     time_limit: int | None  # the steps after which a `TimeLimit` cuts an episode short
 
 
-def time_limit_note(limit: int | None, discount: float, horizon: int | None) -> str | None:
+def model_from_environment(
+    environment: Any,
+    signals: Mapping[str, Outcome],
+    discount: float | None,
+    horizon: int | None,
+    initial: Initial,
+    final: Any,
+) -> Model:
+    """Build the model of an environment, its id or its bare table."""
+    table, start, limit = _environment_table(environment, signals)
+    horizon = limit if horizon is None and discount is None else horizon
+    if initial is None and isinstance(environment, Mapping | list):
+        start = {table.state[0]: 1.0}
+        warn(f"a bare table has no start, so it begins in state {table.state[0]}. Give initial.")
+    initial = start if initial is None else initial
+    read = partial(model_from_table, discount=discount, horizon=horizon, initial=initial)
+    with quietly():
+        ends = _end_states(table, read(table))
+    # An environment may list rewards for an end state, which no run collects.
+    paid = table.copy()
+    paid.loc[table.state.map(label_of).isin(ends), ["reward", *signals]] = 0
+    model = read(paid, terminal=ends, final=final)
+    if ends:
+        joined = partial(read, table, final=copy.deepcopy(final))
+        model = model.each_stage(partial(replace, released_form=joined))
+    note = _time_limit_note(limit, model.discount, model.horizon)
+    return model if note is None else model.with_note(note)
+
+
+def _time_limit_note(limit: int | None, discount: float, horizon: int | None) -> str | None:
     """Return a warning's text if the model's runs go on after the environment's would stop."""
     if limit is None or (horizon is not None and horizon <= limit):
         return None
@@ -38,7 +72,7 @@ def time_limit_note(limit: int | None, discount: float, horizon: int | None) -> 
     return note
 
 
-def environment_table(environment: Any, signals: Mapping[str, Outcome]) -> Environment:
+def _environment_table(environment: Any, signals: Mapping[str, Outcome]) -> Environment:
     """What an environment, its id or its bare table says."""
     check_signal_names(signals)
     if isinstance(environment, str):
@@ -78,7 +112,7 @@ def environment_table(environment: Any, signals: Mapping[str, Outcome]) -> Envir
     return Environment(pd.DataFrame(lines), initial, limit)
 
 
-def end_states(transitions: pd.DataFrame, model: Model) -> list[Any]:
+def _end_states(transitions: pd.DataFrame, model: Model) -> list[Any]:
     """List the states in which runs end, and in which none can start or go on."""
     origin, target = (
         np.array([model.states.index(state) for state in transitions[name]])

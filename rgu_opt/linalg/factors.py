@@ -55,7 +55,7 @@ class DenseFactors:
         # The transpose has diagonally dominant columns, so no row is exchanged.
         system = np.eye(matrix.shape[0]) - matrix.toarray()
         self._factors = linalg.lu_factor(system.T, overwrite_a=True, check_finite=False)
-        self.perm_c = np.arange(len(system))
+        self.perm_c, self.nnz = np.arange(len(system)), system.size
 
     def solve(self, right: Floats, transposed: str = "N") -> Floats:
         return linalg.lu_solve(self._factors, right, int(transposed == "N"), check_finite=False)

@@ -5,6 +5,7 @@ by a constant, and vanishes on a correction of visits that sums to 0.
 """
 
 import numpy as np
+from scipy import sparse
 
 from rgu_opt.linalg.incomplete import NO_FACTORS, ChainSystem, IncompleteFactors, precondition
 from rgu_opt.linalg.settings import TUNING
@@ -31,6 +32,23 @@ def solve_iteratively(
 
     converged, helped = _bicgstab(system, factors, deflation, float(target / scale), steps, work)
     return scale * work[1] if converged or helped else right, bool(converged)
+
+
+def solve_with_restarts(system: ChainSystem, right: Floats, target: float) -> Floats:
+    """As `solve_iteratively`, which starts again from its residual if it has broken down.
+
+    The system's rows must follow each other without gaps.
+    """
+    found, converged = solve_iteratively(system, right, target)
+    for _ in range(TUNING.krylov_restarts):
+        if converged:
+            break
+        rows = system.weight, system.column, np.r_[system.start, system.stop[-1]]
+        matrix = sparse.csr_array(rows, (len(right), len(right)))
+        left = right - found + (matrix.T if system.transposed else matrix) @ found
+        change, converged = solve_iteratively(system, left, target)
+        found = found + change
+    return found
 
 
 @helper

@@ -16,6 +16,7 @@ class ChainTuning:
     slow_series_rate: float = 0.85  # of one term against the last
     most_occupancy_refinements: int = 4
     krylov_steps: int = 250
+    krylov_restarts: int = 3
     preconditioned_steps: int = 50
     most_preconditioned_steps: int = 600  # where an LU would be dear
     step_operations: float = 50  # for each non-zero, on the scale of an LU's estimate

@@ -134,8 +134,8 @@ class Model:
     stages: tuple[Model, ...] = ()
     absent: Bools | None = None  # the states without lines in a period. They are terminal in it
     off_path: OffPath | None = None
-    # What release 0.2.0 built from the same input, if it differs. Its results are checked on that.
-    released_form: Model | None = None
+    # Builds what 0.2.0 built from the same input, if that differs. Its results are checked on that.
+    released_form: Callable[[], Model] | None = None
     final: Mapping[str, Floats] | None = None  # per state of the user's: paid as the run ends
     # The signals that were given by state, with their values at terminal states too.
     of_states: Mapping[str, Floats] = field(default_factory=dict)

@@ -6,8 +6,7 @@ its labels are read for what they say, and are not compared as text.
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -32,9 +31,13 @@ class UnfollowedEvents(InputError):
         self.names = list(names)
 
 
-def label_after(state: str, events: Iterable[str]) -> str:
-    """The label of a state's copy in which these events have happened."""
-    return f"{state}{_AFTER}{_AND.join(events)})"
+def label_after(state: str, events: Iterable[str], is_condition: Callable[[str], bool]) -> str:
+    """The label of a state's copy in which these events have happened.
+
+    A condition is in brackets, or else "a and b" could be one event or two.
+    """
+    names = (f"({name})" if is_condition(name) else name for name in events)
+    return f"{state}{_AFTER}{_AND.join(names)})"
 
 
 def event_bits(model: Model, names: Iterable[str]) -> list[int]:
@@ -45,19 +48,25 @@ def event_bits(model: Model, names: Iterable[str]) -> list[int]:
     return [by_name(bits, name) for name in names]
 
 
-def _is_new_condition(text: str, signals: dict[str, bool]) -> bool:
-    """Names that are joined by "and" alone are read as several events."""
-    condition = parsed_condition(text) if re.search(r"\b(not|or)\b", text) else None
-    return condition is not None and all(by_name(signals, name) for name in names_in(condition))
+def _event_named(text: str, signals: dict[str, bool]) -> str | None:
+    """The event that a part of a label stands for: a signal, or a condition in brackets."""
+    if by_name(signals, text):
+        return text
+    is_bracketed = text.startswith("(") and text.endswith(")")
+    condition = parsed_condition(text[1:-1]) if is_bracketed else None
+    is_known = condition is not None and all(by_name(signals, n) for n in names_in(condition))
+    return text[1:-1] if is_known else None
 
 
 def _event_names(text: str, model: Model) -> list[str] | None:
-    """The signals that "a and b" lists. A signal's own name may have an "and" in it."""
-    signals = dict.fromkeys((*model.events, *model.signals, *model.original.of_states), True)
+    """The events that "a and b" lists. A signal's own name may have an "and" in it."""
+    signals = dict.fromkeys(
+        (*model.signals, *model.original.of_states, *model.renamed_labels), True
+    )
+    signals |= {name: True for name in model.events if parsed_condition(name) is None}
     words = text.split(_AND)
     for count in range(len(words), 0, -1):
-        name = _AND.join(words[:count])
-        if by_name(signals, name) or _is_new_condition(name, signals):
+        if (name := _event_named(_AND.join(words[:count]), signals)) is not None:
             rest = _event_names(_AND.join(words[count:]), model) if words[count:] else []
             if rest is not None:
                 return [name, *rest]

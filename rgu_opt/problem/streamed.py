@@ -24,7 +24,10 @@ from rgu_opt.model.streamed import DecisionRule, KeptModel, StreamedModel
 from rgu_opt.model.transitions import LawTable, RowBlock
 from rgu_opt.oracles.nature import RectangularNature
 from rgu_opt.policies.classes import listed_space
-from rgu_opt.problem.instance import Instance, Specification, build_instance
+from rgu_opt.problem.building import build_instance, for_classes
+from rgu_opt.problem.classes import within_class
+from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.specification import Specification
 from rgu_opt.sets.ball import Ball, is_coupled
 from rgu_opt.sets.band import Band
 from rgu_opt.sets.base import AmbiguitySet, described, nature_of, settings_of
@@ -104,9 +107,9 @@ def member_instance(instance: Instance, shares: Floats | None) -> Instance:
         alone = build_instance(instance.specification._replace(kept=None))
     if shares is None:
         return alone
-    whole = alone.for_classes
+    whole = for_classes(alone)
     member = sparse.csr_array(whole.lifted(shares)[None])
-    return alone.within_class(listed_space(whole.state_start, member, {"member": [0]}), False)
+    return within_class(alone, listed_space(whole.state_start, member, {"member": [0]}), False)
 
 
 def excess_expressions(instance: Instance) -> list[Expression]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.members import member_of
 from rgu_opt.proofs.linear import (
     Record,
     kernel_record,
@@ -64,7 +65,8 @@ def covers_record(instance: Instance, proof: Guarantee) -> Record:
 def models_record(instance: Instance, proof: ModelGuarantees) -> Record:
     """A guarantee for each of a set of models, or none if the checker can work them out."""
     each = [
-        covers_record(instance.member(k), guarantee) for k, guarantee in enumerate(proof.each or ())
+        covers_record(member_of(instance, k), guarantee)
+        for k, guarantee in enumerate(proof.each or ())
     ]
     return {"kind": "models"} | ({"each": each} if each else {})
 

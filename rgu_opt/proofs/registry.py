@@ -1,4 +1,4 @@
-"""Every kind of proof, with the function that writes it. `checker/claims.py` replays them."""
+"""Every kind of proof, with the function that writes it. `checker/registry.py` replays them."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 from rgu_opt.checker.steps import Envelope
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.members import member_of
 from rgu_opt.proofs import tails, tree
 from rgu_opt.proofs.guarantees import covers_record, models_record, parameters_record
 from rgu_opt.proofs.linear import (
@@ -47,7 +48,8 @@ def proof_record(instance: Instance, proof: object) -> Record:
 def _breach_in_models(instance: Instance, proof: ModelViolations) -> Record:
     return {
         "each": [
-            [k, proof_record(instance.member(k), violation)] for k, violation in proof.each.items()
+            [k, proof_record(member_of(instance, k), violation)]
+            for k, violation in proof.each.items()
         ]
     }
 

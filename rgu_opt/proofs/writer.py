@@ -12,6 +12,7 @@ from rgu_opt.checker.check import policy_digest
 from rgu_opt.checker.fields import packed
 from rgu_opt.policies.policy import policy_record
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.members import member_of
 from rgu_opt.proofs.linear import (
     Record,
 )
@@ -78,7 +79,7 @@ def _policy_class(instance: Instance, unrestricted: Bound | None) -> Record:
 def _own_optima(instance: Instance, optima: Sequence[BestLevel] | None) -> Record:
     records = []
     for place, (best, bound) in enumerate(optima or ()):
-        model, scores = instance.member(place), best.scores if best else ()
+        model, scores = member_of(instance, place), best.scores if best else ()
         records.append(
             {
                 "policy": None if best is None else best.policy.tolist(),

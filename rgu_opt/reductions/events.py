@@ -180,7 +180,7 @@ class Events(Reduction):
 
     def _label(self, model: Model, past: int, state: int) -> str:
         names = (name for bit, name in enumerate(self._names) if past >> bit & 1)
-        return label_after(model.states[state], names)
+        return label_after(model.states[state], names, lambda name: bool(_condition(model, name)))
 
     def _in_states(self, stage: Model) -> Ints:
         """The events that happen on arriving in each state."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from rgu_opt.checker.check import FORMAT
 from rgu_opt.policies.policy import policy_record
+from rgu_opt.problem.description import problem_record
 from rgu_opt.problem.digest import problem_digest
 from rgu_opt.results.result import Result
 from rgu_opt.version import VERSION
@@ -47,7 +48,7 @@ def result_record(result: Result) -> dict[str, Any]:
         "stopped": result.outcome.stopped,
         "seconds": result.outcome.seconds,
         "settings": outcome.settings,
-        "problem": instance.record()
+        "problem": problem_record(instance)
         | {"fixed_rows": result.analysis.fixed_row_count, "policy_given": not outcome.optimising},
         "model_hash": problem_digest(result.instance),
         "versions": {"rgu_opt": VERSION, "python": platform.python_version()}

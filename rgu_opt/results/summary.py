@@ -11,7 +11,9 @@ from decimal import ROUND_CEILING, Context
 import numpy as np
 
 from rgu_opt.model.mdp import Model
-from rgu_opt.problem.instance import Instance, missed_goal_note
+from rgu_opt.problem.description import covered_words
+from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.specification import missed_goal_note
 from rgu_opt.results.decisions import policy_sections
 from rgu_opt.results.result import ConstraintResult, Result
 from rgu_opt.results.true_runs import grid_note
@@ -126,7 +128,7 @@ def criterion_notes(result: Result) -> Iterator[str]:
     if (price := result.price_of_simplicity) is not None:
         gain = rounded_up(price, 3)
         yield (
-            f"The price of simplicity: among {instance.unrestricted.covered_words}, one outside "
+            f"The price of simplicity: among {covered_words(instance.unrestricted)}, one outside "
             f"the class gains at most {gain:g}."
         )
     if result.status == "feasible" and (level := result.outcome.with_memory) is not None:
@@ -238,7 +240,7 @@ def figures(result: Result) -> list[tuple[str, ...]]:
     case = "Best" if instance.is_optimistic else "Worst"
     value = _RISKS.get(instance.objective.risk.name, f"{case} case")
     if instance.class_settings or result.bound is not None:
-        rows.append(("Among", instance.covered_words))
+        rows.append(("Among", covered_words(instance)))
     if instance.model_names is not None:
         rows.append(("What counts", instance.objective.risk.words()))
     if result.policy is not None:
@@ -264,7 +266,7 @@ def figures(result: Result) -> list[tuple[str, ...]]:
             (
                 "Best possible without the class",
                 f"{better} {figure(result.unrestricted_bound)}, proved for "
-                f"{instance.unrestricted.covered_words}",
+                f"{covered_words(instance.unrestricted)}",
             )
         )
     if result.gap is not None and _near_zero(result):

@@ -19,6 +19,7 @@ from rgu_opt.results.outcome import Analysis
 from rgu_opt.solvers.backward_induction import InductionAnalysis
 from rgu_opt.solvers.controllers.chain import pooled_occupancy
 from rgu_opt.solvers.scoring.rectangular import linear_score
+from rgu_opt.solvers.scoring.registry import scoring_of
 from rgu_opt.solvers.scoring.scorer import StoppingRule
 from rgu_opt.solvers.scoring.shared import SharedScoring
 from rgu_opt.solvers.settings import TUNING
@@ -103,7 +104,8 @@ class PolicyAnalysis:
         if instance.rectangular:
             found = evaluate(Bellman(instance.nature, goal.model), cost, policy, clock, gap=1e-9)
             return linear_score(found)._replace(attained=found.low)
-        scorer, random = SharedScoring(instance).scorer(goal, policy), np.random.default_rng(0)
+        scorer = scoring_of(instance, policy, None, SharedScoring(instance)).scorer(goal)
+        random = np.random.default_rng(0)
         return scorer.run(StoppingRule(1e-4), random, clock.share(1 / (1 + len(instance.goals))))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from rgu_opt.policies.controller import Controller
 from rgu_opt.policies.memories import GivenPolicy, Memories
 from rgu_opt.proofs.scores import Score, Scored
-from rgu_opt.solvers.controllers.evaluation import ControllerScorer
+from rgu_opt.solvers.controllers.evaluation import ControllerScoring
 from rgu_opt.solvers.cycles import refuse_infinite_scores
 from rgu_opt.solvers.plan import best_method, stages_for, without_rounding
 from rgu_opt.solvers.schedule import recorded, run_stages
@@ -60,8 +60,8 @@ def score_given(search: Search, policy: GivenPolicy, clock: Clock) -> Scored:
         return scored_for_tails(search, policy, clock)
     if isinstance(policy, Controller) and len(policy.nodes) > search.instance.model.state_count:
         with np.errstate(all="ignore"):
-            scorer = ControllerScorer(search.instance, policy)
-            return scorer.finished(scorer.scored(clock), clock)
+            scoring = ControllerScoring(search.instance, policy)
+            return scoring.with_all_proofs(scoring.scored(clock), clock)
     policy = policy.policy if isinstance(policy, Controller) else policy
     refuse_infinite_scores(
         search.instance, scored := Scored(policy, score_in_full(search, policy, clock))

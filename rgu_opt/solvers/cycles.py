@@ -11,6 +11,7 @@ from rgu_opt.linalg.flow import FlowEquations
 from rgu_opt.model.mdp import Kernel
 from rgu_opt.problem.goals import Goal
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.members import member_of, under_kernel
 from rgu_opt.proofs.scores import Scored
 from rgu_opt.support.arrays import Floats, first_true, spread
 from rgu_opt.support.clock import Clock
@@ -85,10 +86,12 @@ def refuse_infinite_models(instance: Instance, clock: Clock) -> None:
     if instance.model.criterion.unit_mass:
         return
     if instance.model_names is None:
-        model = instance.under_kernel(np.arange(instance.model.entry_count), instance.nature.center)
+        model = under_kernel(
+            instance, np.arange(instance.model.entry_count), instance.nature.center
+        )
         refuse_infinite_parts(model, Bellman(model.nature, model.model), clock)
     for place, name in enumerate(instance.model_names or ()):
         if not clock.expired:
             with located(f"model {name!r}"):
-                model = instance.member(place)
+                model = member_of(instance, place)
                 refuse_infinite_parts(model, Bellman(model.nature, model.model), clock)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from rgu_opt.problem.instance import Instance, build_instance
+from rgu_opt.problem.building import build_instance
+from rgu_opt.problem.instance import Instance
 from rgu_opt.sets.base import rectangular_counterpart
 from rgu_opt.solvers.schedule import run_stages
 from rgu_opt.solvers.search import Search

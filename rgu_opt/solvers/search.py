@@ -18,11 +18,9 @@ from rgu_opt.problem.instance import Instance
 from rgu_opt.proofs.parts import LagrangianBound
 from rgu_opt.proofs.scores import BestLevel, Bound, Score, Scored
 from rgu_opt.results.outcome import Gaps, MemberLevels, Progress, StageStatistics, Stop
-from rgu_opt.solvers.backward_induction import InductionScorer
 from rgu_opt.solvers.scales import Scales
-from rgu_opt.solvers.scoring.best_case import BestCaseScorer
-from rgu_opt.solvers.scoring.rectangular import RectangularScorer
-from rgu_opt.solvers.scoring.scorer import Scorer, StoppingRule
+from rgu_opt.solvers.scoring.registry import scoring_of
+from rgu_opt.solvers.scoring.scorer import PolicyScoring, Scorer, StoppingRule
 from rgu_opt.solvers.scoring.shared import SharedScoring
 from rgu_opt.solvers.settings import TUNING
 from rgu_opt.solvers.stall import Stall
@@ -161,15 +159,11 @@ class Search:
                 self.weights = np.bincount(goals, weights, len(self.weights))
         self.report()
 
+    def scoring(self, policy: Floats) -> PolicyScoring:
+        return scoring_of(self.instance, policy, self._bellman, self.shared)
+
     def scorer(self, goal: Goal, policy: Floats) -> Scorer:
-        if self._bellman is None:
-            return self.shared.scorer(goal, policy)
-        if self.instance.is_optimistic and (cost := goal.function.as_linear()) is not None:
-            return BestCaseScorer(Bellman(self.instance.nature, goal.model), cost, policy)
-        if self.instance.by_period:
-            return InductionScorer(self.instance, policy)
-        bellman = self._bellman.under(goal.model)
-        return RectangularScorer(bellman, goal.function, policy, self.instance, goal.fine_enough)
+        return self.scoring(policy).scorer(goal)
 
     def admissible(self, policy: Floats) -> Floats:
         """The policy, or a near one among those that count."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from rgu_opt.linalg.undiscounted_chain import chain_of
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.members import member_of
 from rgu_opt.proofs.parts import Unrestricted
 from rgu_opt.proofs.scores import BestLevel, Bound
 from rgu_opt.results.outcome import CONVERGED, Gaps
@@ -85,7 +86,7 @@ def own_optima(instance: Instance, planner: Planner, clock: Clock) -> list[BestL
         if run_is_late():
             found.append(BestLevel(None, None))
             continue
-        model = instance.member(place)
+        model = member_of(instance, place)
         # No relative gap closes around an optimum of 0.
         rounding = min(TUNING.own_optimum_rounding * Scales(model).units[0], CONVERGED.absolute)
         search = Search(model, 0.0, Gaps(TUNING.own_optimum_gap, rounding), 0, None)

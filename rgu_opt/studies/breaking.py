@@ -10,7 +10,7 @@ from rgu_opt.api.policies import known_events, stated_weights
 from rgu_opt.api.problem import Problem, instance_of, problem_from
 from rgu_opt.api.solution import result_of
 from rgu_opt.policies.policy import Policy, policy_on
-from rgu_opt.problem.instance import Specification
+from rgu_opt.problem.specification import Specification
 from rgu_opt.solvers.run import Request
 from rgu_opt.studies.variation import constraint_place, varied
 from rgu_opt.support.clock import Clock

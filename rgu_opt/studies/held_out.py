@@ -21,7 +21,7 @@ from rgu_opt.model.identity import label_of
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.periods import with_timing_of
 from rgu_opt.model.table_options import TableOptions
-from rgu_opt.problem.instance import Specification
+from rgu_opt.problem.specification import Specification
 from rgu_opt.sets.laws import noise_of
 from rgu_opt.sets.nominal import Nominal
 from rgu_opt.studies.logs import tally

@@ -20,6 +20,7 @@ from rgu_opt.api.solution import Solution
 from rgu_opt.model.parameter_points import parameters_of
 from rgu_opt.policies.classes import MOST_MEMBERS
 from rgu_opt.policies.policy import Policy
+from rgu_opt.problem.description import covered_words
 from rgu_opt.problem.digest import problem_digest
 from rgu_opt.problem.goals import Goal
 from rgu_opt.results import summary
@@ -92,7 +93,7 @@ def page(
         *_models(result, sharing),
         *_parameters(result),
         *_uncertainty(result),
-        *_frontier(frontier, result.instance.covered_words),
+        *_frontier(frontier, covered_words(result.instance)),
         *_basis(result),
         *(tag("p", note, "note") for note in notes),
     ]
@@ -153,7 +154,7 @@ def _verdict(result: Result) -> Iterator[str]:
             words += f" If the estimates are exact, it is {_number(result.nominal)}."
         if result.gap is not None:
             best = _promise(result.bound, -sign)
-            words += f" Among {instance.covered_words}, none can guarantee better than {best}."
+            words += f" Among {covered_words(instance)}, none can guarantee better than {best}."
         yield tag("p", words)
         if (confidence := confidence_of(instance.specification.ambiguity)) is not None:
             about = "" if confidence.is_exact else "about "
@@ -299,7 +300,7 @@ def _models(result: Result, sharing: Sharing) -> Iterator[str]:
             [row for row in summary.figures(result) if row[0].endswith("found")], header=False
         )
     if sharing.information is not None:
-        freed = ", and being free to leave the class," * bool(result.instance.among_words)
+        freed = ", and being free to leave the class," * result.instance.has_other_policies
         yield tag(
             "p",
             f"Knowing the true model beforehand{freed} would improve the guarantee by "

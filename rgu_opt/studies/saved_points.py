@@ -12,8 +12,9 @@ import numpy as np
 from rgu_opt.api.policies import knowing_of
 from rgu_opt.api.targets import with_current_targets
 from rgu_opt.formats.results import read_result
+from rgu_opt.problem.classes import problem_among
 from rgu_opt.problem.digest import problem_digest
-from rgu_opt.problem.instance import Specification
+from rgu_opt.problem.specification import Specification
 from rgu_opt.support.errors import InputError, warn
 from rgu_opt.support.files import PathLike, check_writable, write_text
 from rgu_opt.support.hashing import digest_of
@@ -72,7 +73,9 @@ class SavedPoints:
         """None if the problem cannot be built. Its point is then an error, and is not kept."""
         try:
             instance = knowing_of(with_current_targets(stated))
-            restricted = instance.among(self._settings["deterministic"], stated.policy_class)
+            restricted = problem_among(
+                instance, self._settings["deterministic"], stated.policy_class
+            )
         except InputError:
             return None
         if not self._warned and any(goal.function.black_box for goal in instance.goals):

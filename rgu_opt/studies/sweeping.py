@@ -15,7 +15,8 @@ from rgu_opt.api.solution import Solution, result_of
 from rgu_opt.model.checks import whole_number
 from rgu_opt.policies.classes import Adaptive, PolicyClass
 from rgu_opt.policies.policy import policy_texts
-from rgu_opt.problem.instance import Specification
+from rgu_opt.problem.classes import problem_among
+from rgu_opt.problem.specification import Specification
 from rgu_opt.results.result import Result
 from rgu_opt.results.summary import limit_advice
 from rgu_opt.sets.base import settings_of
@@ -76,7 +77,9 @@ def sweep(
     variants = [varied(base, over, value, constraint) for value in points]
     Request(time_limit, gap, absolute_gap, seed)
     unseen = None if held_out is None else HeldOut(held_out, base.model)
-    choose(method, restricted := instance_of(problem).among(deterministic, base.policy_class))
+    choose(
+        method, restricted := problem_among(instance_of(problem), deterministic, base.policy_class)
+    )
     settings = {
         "gap": gap,
         "method": method,
@@ -151,7 +154,9 @@ def _one_frontier(variants: dict[int, Specification], settings: dict[str, Any]) 
     """A policy with memory serves every limit, and only its first memory differs."""
     if not variants:
         return
-    first = instance_of(problem_from(next(iter(variants.values())))).among(False, Adaptive())
+    first = problem_among(
+        instance_of(problem_from(next(iter(variants.values())))), False, Adaptive()
+    )
     instances = [first.with_limits_of(variant) for variant in variants.values()]
     request = Request(*(settings[key] for key in ("time_limit", "gap", "absolute_gap", "seed")))
     for place, instance, outcome in zip(

@@ -5,7 +5,7 @@ from typing import Any
 
 from rgu_opt.model.checks import check_choice, checked_discount, number
 from rgu_opt.model.periods import with_discount, with_horizon
-from rgu_opt.problem.instance import Specification
+from rgu_opt.problem.specification import Specification
 from rgu_opt.sets.affine import IntervalsAround
 from rgu_opt.sets.base import AmbiguitySet, Intersection
 from rgu_opt.sets.by_law import ByLaw

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -189,7 +190,7 @@ class _Audit(threading.local):
 
     def restart(self) -> None:
         self.wall, self.work = time.monotonic(), THREAD.tally.work
-        self.busy = time.thread_time() - _excused
+        self.busy, self.modules = time.thread_time() - _excused, len(sys.modules)
 
 
 _audit = _Audit()
@@ -199,6 +200,7 @@ def _count_uncounted_work() -> None:
     """A user's own function may take any time. So the count never falls far behind the time."""
     if time.monotonic() > _audit.wall + _AUDIT_SECONDS:
         busy = min(time.thread_time() - _excused - _audit.busy, 4 * _AUDIT_SECONDS)
-        if THREAD.tally.work < _audit.work + busy * _LEAST_COUNTED:
+        has_imported = len(sys.modules) > _audit.modules  # that is slow in a first run only
+        if THREAD.tally.work < _audit.work + busy * _LEAST_COUNTED and not has_imported:
             THREAD.tally.work = _audit.work + busy
         _audit.restart()

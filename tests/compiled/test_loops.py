@@ -90,9 +90,7 @@ RUNS = {
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_whole_run(name, monkeypatch):
-    # A second of slow imports would count as work, in whichever run comes first.
-    monkeypatch.setattr("rgu_opt.support.clock._AUDIT_SECONDS", math.inf)
+def test_a_whole_run(name):
     case, changes, settings = RUNS[name]
     problem = rgu.load(CASES / f"{case}.toml", **changes)
     first, second = both_ways(lambda: record(problem.solve(time_limit=None, **settings)))

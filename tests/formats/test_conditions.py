@@ -1,5 +1,6 @@
 """Conditions on labels and signals, and the variables of a DRN file."""
 
+import pandas as pd
 import pytest
 
 import rgu_opt as rgu
@@ -84,3 +85,31 @@ def test_variables_are_fields(path):
     fields = rgu.MDP.from_drn(path, discount=1).fields
     assert fields["round"].tolist() == [0, 1, -2, 1]
     assert fields["done"].tolist() == [False, True, True, False]
+
+
+def test_a_condition_and_its_two_events_are_told_apart():
+    # On the way to the choice, a and b come either on one move or on two.
+    lines = [
+        ("start", "go", "choice", 0.5, 1, 1, 0),
+        ("start", "go", "between", 0.5, 1, 0, 0),
+        ("between", "go", "choice", 1.0, 0, 1, 0),
+        ("choice", "cheap", "end", 1.0, 0, 0, 0),
+        ("choice", "dear", "end", 1.0, 0, 0, 10),
+        ("end", "go", "end", 1.0, 0, 0, 0),
+    ]
+    columns = ["state", "action", "next_state", "probability", "a", "b", "cost"]
+    mdp = rgu.MDP.from_table(
+        pd.DataFrame(lines, columns=columns), discount=1, initial="start", terminal="end"
+    )
+    rule = {"start": "go", "between": "go", "choice": "cheap"}
+    policies = {
+        "at once": rule | {"choice (after (a and b))": "dear"},
+        "both": rule | {"choice (after a and b)": "dear"},
+    }
+    following = rgu.Problem(mdp, minimize="total(cost)", subject_to="probability(a and b) <= 1")
+    scored = following.evaluate(policies["at once"])
+    assert scored.value == pytest.approx(5)
+    assert "choice (after (a and b))" in scored.policy
+    for problem in (rgu.Problem(mdp, minimize="total(cost)"), following):
+        table = problem.compare(policies | {"read back": scored.policy})
+        assert table.iloc[:, 0].tolist() == pytest.approx([5, 10, 5])

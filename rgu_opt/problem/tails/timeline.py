@@ -17,18 +17,15 @@ import numpy as np
 
 from rgu_opt.model.criteria.discounted import Discounted
 from rgu_opt.model.criteria.total import Total
-from rgu_opt.model.labels import Labels
 from rgu_opt.model.mdp import Model
-from rgu_opt.model.origin import Origin
 from rgu_opt.model.running_total import ROUNDING, RunningTotal, payments
 from rgu_opt.oracles.nature import RectangularNature
 from rgu_opt.policies.memories import period_discounts
 from rgu_opt.problem.tails.goals import LinearTerms
-from rgu_opt.reductions.base import copied_model
-from rgu_opt.sets.base import AmbiguitySet, nature_of
+from rgu_opt.sets.base import AmbiguitySet
+from rgu_opt.sets.copies import nature_on_copies
 from rgu_opt.support.arrays import Bools, Floats, Ints, frozen, maxima, minima
 from rgu_opt.support.digraph import reached_from
-from rgu_opt.support.errors import quietly
 
 _NEGLIGIBLE = 1e-6
 _LONGEST_RUN = 10_000  # that is followed for a total's law, without a discount
@@ -138,17 +135,9 @@ class Timeline:
 
     def on_copies(self, step: Step, states: Ints) -> RectangularNature:
         """Nature in copies of these states. She is told each entry's payoff, and no successor."""
-        origin, start = Origin([step.stage], 0 * states, states), np.full(len(states), 1.0)
-        copies = copied_model(
-            origin,
-            with_signals=False,
-            states=Labels("state", len(states)),
-            successor=np.zeros(len(origin.entries), dtype=np.int32),
-            initial=start,
-            chosen_criterion=Total(start, start > 0) if self.is_endless else Discounted(0.5, start),
-        )
-        with quietly():
-            return nature_of(self.ambiguity, copies).as_rectangular()
+        every = np.ones(len(states))
+        criterion = {"chosen_criterion": Total(every, every > 0)} if self.is_endless else {}
+        return nature_on_copies(self.ambiguity, step.stage, states, **criterion)
 
     def goes_on(self, step: Step) -> Bools:
         """Per entry: whether a run can take it, and has not ended then."""

@@ -17,12 +17,14 @@ import numpy as np
 from rgu_opt.bellman.solving import optimise
 from rgu_opt.model.mdp import Model
 from rgu_opt.policies.controller import Controller, Nodes
-from rgu_opt.problem.instance import Instance, build_instance
+from rgu_opt.problem.building import build_instance
+from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.memory import linear_pieces
 from rgu_opt.proofs.parts import Tangent
 from rgu_opt.proofs.scores import Bound
 from rgu_opt.results.outcome import Gaps
 from rgu_opt.solvers.controllers.budgets import BudgetSearch
-from rgu_opt.solvers.controllers.evaluation import ControllerScorer
+from rgu_opt.solvers.controllers.evaluation import ControllerScoring
 from rgu_opt.solvers.controllers.settings import TUNING
 from rgu_opt.solvers.finishing import lagrangian_cost
 from rgu_opt.solvers.search import Search
@@ -86,19 +88,19 @@ def _restarting(controller: Controller, model: Model, chance: float) -> Controll
 def _offer_policy(search: Search, budgets: BudgetSearch, chance: float, clock: Clock) -> None:
     """The average differs a little from the discounted level, so the limits are corrected."""
     instance = search.instance
-    goal, shifts = [place for place, _ in instance.pieces], np.zeros(len(instance.goals))
+    goal, shifts = [place for place, _ in linear_pieces(instance)], np.zeros(len(instance.goals))
     aims = np.array([goal.aim for goal in instance.goals])
     for turn in range(TUNING.limit_corrections):
         found = None if turn and clock.expired else budgets.policy_from_each_state(shifts[goal])
         if found is None:
             return
-        scorer = ControllerScorer(instance, _restarting(found[0], instance.model, chance))
-        for (_, cost), values in zip(instance.pieces, found[1].T, strict=True):
-            scorer.values(cost, clock, values - np.median(values))
-        scored, before = scorer.scored(clock), search.value
+        scoring = ControllerScoring(instance, _restarting(found[0], instance.model, chance))
+        for (_, cost), values in zip(linear_pieces(instance), found[1].T, strict=True):
+            scoring.values(cost, clock, values - np.median(values))
+        scored, before = scoring.scored(clock), search.value
         levels = np.array([score.high for score in scored.scores])
         if feasible := scored.meets(instance.constraints):
-            search.adopt(scorer.finished(scored, clock))
+            search.adopt(scoring.with_all_proofs(scored, clock))
             search.prices = budgets.prices(0) if search.value < before else search.prices
         excess, prices = (levels - aims)[1:], budgets.prices(0)
         worth = prices[1:] @ np.abs(excess) > TUNING.restart_gap * (levels[0] - search.lower)
@@ -111,7 +113,7 @@ def _offer_policy(search: Search, budgets: BudgetSearch, chance: float, clock: C
 def _offer_bound(search: Search, prices: Floats, clock: Clock) -> None:
     """The Lagrangian is not concave in the prices, and these lead to its highest peak."""
     instance = search.instance
-    if search.settled or len(instance.pieces) > len(instance.goals) or not prices[0] > 0:
+    if search.settled or len(linear_pieces(instance)) > len(instance.goals) or not prices[0] > 0:
         return
     tangents = [
         Tangent(goal, price / prices[0], NOTHING) for goal, price in enumerate(prices) if price > 0

@@ -13,8 +13,9 @@ import numpy as np
 from rgu_opt.bellman.solving import evaluate, optimise
 from rgu_opt.policies.controller import Controller
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.memory import linear_pieces
 from rgu_opt.proofs.scores import Bound, Scored
-from rgu_opt.solvers.controllers.evaluation import ControllerScorer
+from rgu_opt.solvers.controllers.evaluation import ControllerScoring
 from rgu_opt.solvers.controllers.improvement import NodeImprovement
 from rgu_opt.solvers.controllers.lower import WeightedValues, limits_alone
 from rgu_opt.solvers.controllers.settings import TUNING
@@ -28,9 +29,9 @@ from rgu_opt.support.digraph import reached_from
 def gains_from_memory(instance: Instance) -> bool:
     """Whether the method applies: to a long-run average, through `averages.py`."""
     model = instance.model
-    size = (len(instance.pieces) + 2) * len(instance.pieces) * model.entry_count
+    size = (len(linear_pieces(instance)) + 2) * len(linear_pieces(instance)) * model.entry_count
     fits = model.support_complete and not instance.by_period and size <= TUNING.most_numbers
-    return len(instance.pieces) > 1 and instance.rectangular and fits
+    return len(linear_pieces(instance)) > 1 and instance.rectangular and fits
 
 
 class _Upper(NamedTuple):
@@ -49,14 +50,14 @@ class BudgetSearch:
         self._search, self._instances, instance = search, instances, search.instance
         extremes = [
             optimise(search.bellman, cost, clock.share(0.5), gap=1e-9)
-            for _, cost in instance.pieces
+            for _, cost in linear_pieces(instance)
         ]
         seed = extremes[0].policy if search.best is None else search.best.policy
         levels = np.array(
             [
                 [
                     evaluate(search.bellman, cost, policy, clock, gap=1e-4).high
-                    for _, cost in instance.pieces
+                    for _, cost in linear_pieces(instance)
                 ]
                 for policy in (seed, *(extreme.policy for extreme in extremes))
             ]
@@ -293,17 +294,17 @@ class BudgetSearch:
             self._instances[place],
             _reachable(self._instances[place], upper),
         )
-        scorer = ControllerScorer(instance, controller)
+        scoring = ControllerScoring(instance, controller)
         values = np.array(
             [
-                scorer.values(cost, clock, upper.values[sources, k])
-                for k, (_, cost) in enumerate(instance.pieces)
+                scoring.values(cost, clock, upper.values[sources, k])
+                for k, (_, cost) in enumerate(linear_pieces(instance))
             ]
         ).T
-        scorer.controller = controller._replace(
+        scoring.controller = controller._replace(
             start=best_start(instance, controller.nodes, values, upper.start.prices).shares
         )
-        return scorer.finished(scorer.scored(clock), clock)
+        return scoring.with_all_proofs(scoring.scored(clock), clock)
 
     def policy_from_each_state(self, shifts: Floats) -> tuple[Controller, Floats] | None:
         """As if each piece's level were higher by its shift. With its values."""
@@ -320,7 +321,9 @@ class BudgetSearch:
 
     def prices(self, place: int) -> Floats:
         """Per goal."""
-        return np.bincount([goal for goal, _ in self._instances[place].pieces], self._prices[place])
+        return np.bincount(
+            [goal for goal, _ in linear_pieces(self._instances[place])], self._prices[place]
+        )
 
 
 def _shares(weights: Floats) -> Floats:
@@ -331,8 +334,8 @@ def _reachable(instance: Instance, upper: _Upper) -> tuple[Controller, Ints]:
     """Without the nodes that no run meets. Each state's first is the safest, as a fallback."""
     controller, nodes, model = upper.controller, upper.controller.nodes, instance.model
     piece = min(
-        next((k for k, (goal, _) in enumerate(instance.pieces) if goal), 1),
-        len(instance.pieces) - 1,
+        next((k for k, (goal, _) in enumerate(linear_pieces(instance)) if goal), 1),
+        len(linear_pieces(instance)) - 1,
     )
     safest, ended = nodes.start[:-1] + piece, model.terminal[nodes.state]
     first = controller.start * model.initial[nodes.state] > 0

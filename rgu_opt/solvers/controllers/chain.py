@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from rgu_opt.linalg.factors import factorise
 from rgu_opt.linalg.incomplete import ChainSystem
-from rgu_opt.linalg.krylov import solve_iteratively
+from rgu_opt.linalg.krylov import solve_with_restarts
+from rgu_opt.linalg.transient import TransientSystem
 from rgu_opt.linalg.undiscounted_chain import UndiscountedChain
 from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.policies.controller import Controller
 from rgu_opt.policies.moves import Moves
 from rgu_opt.solvers.controllers.settings import TUNING
-from rgu_opt.support.arrays import Floats, normalised, spread, sums
+from rgu_opt.support.arrays import Floats, normalised, owners, spread, sums
 from rgu_opt.support.compiling.loops import compiled
-
-_FACTORISED_UP_TO = 3000  # nodes, where there is no discount
 
 
 def carry_of(model: Model, leak: float) -> Floats:
@@ -60,47 +56,32 @@ class ControllerChain:
             )
             self._average = UndiscountedChain(product)
             self._average.load(np.ones(len(nodes)), product.nominal_kernel)
-        self._direct = not self._criterion.contracts and len(nodes) <= _FACTORISED_UP_TO
 
     @cached_property
-    def _factors(self) -> Any:
-        start, stop, column, weight = self._system[:4]
-        matrix = sparse.csr_array(
-            (weight.copy(), column.copy(), np.r_[start, stop[-1]]), (len(start),) * 2
-        )
-        matrix.sum_duplicates()
-        return factorise(matrix)
+    def _transient(self) -> TransientSystem:
+        start, stop, target, weight = self._system[:4]
+        origin = owners(np.r_[start, stop[-1]])
+        away = origin != target
+        leaving = 1 - np.bincount(origin, weight * ~away, len(start))
+        return TransientSystem(weight[away], origin[away], target[away], leaving)
 
     def solve(self, right: Floats, accuracy: float, transposed: bool = False) -> Floats:
         """Of an average, the values are relative."""
         if self._average is not None:
             found = self._average.values(right)
             return found - np.median(found)
-        system, found = self._system._replace(transposed=transposed), np.array(right)
+        system = self._system._replace(transposed=transposed)
         if self._criterion.layers is not None:
-            _in_order(system, found)
+            _in_order(system, found := np.array(right))
             return found
-        if not self._direct:
-            found, converged = solve_iteratively(system, right, accuracy)
-            for _ in range(0 if converged else 3):
-                left = right - self._applied(found, transposed)
-                change, converged = solve_iteratively(system, left, accuracy)
-                if converged:
-                    return found + change
-                found = found + change
-            if converged or self._criterion.contracts:
-                return found
-        return self._factors.solve(right, "T" if transposed else "N")
+        if self._criterion.contracts:
+            return solve_with_restarts(system, right, accuracy)
+        return self._transient.solve(right, transposed)[0]
 
     def visits(self, source: Floats) -> Floats:
         if (chain := self._average) is not None:
             return chain.occupancy(np.ones(len(source)), chain.model.nominal_kernel).of_state
         return np.maximum(self.solve(source, 1e-15, True), 0.0)
-
-    def _applied(self, vector: Floats, transposed: bool) -> Floats:
-        start, stop, column, weight = self._system[:4]
-        matrix = sparse.csr_array((weight, column, np.r_[start, stop[-1]]), (len(start),) * 2)
-        return vector - (matrix.T if transposed else matrix) @ vector
 
 
 def pooled_occupancy(controller: Controller, model: Model, kernel: Floats) -> Occupancy:

@@ -17,6 +17,7 @@ from rgu_opt.oracles.stage import Response, StageGame
 from rgu_opt.policies.controller import Controller, Nodes
 from rgu_opt.problem.goals import Goal
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.memory import nature_on_nodes
 from rgu_opt.proofs.parts import (
     ControllerGuarantee,
     ControllerViolation,
@@ -26,7 +27,7 @@ from rgu_opt.proofs.parts import (
 from rgu_opt.proofs.scores import Score, Scored
 from rgu_opt.solvers.controllers.chain import ControllerChain, carry_of, pooled_occupancy
 from rgu_opt.solvers.controllers.settings import TUNING
-from rgu_opt.solvers.scoring.ratio import worst_ratio
+from rgu_opt.solvers.scoring.scorer import PolicyScoring, Scorer, StoppingRule
 from rgu_opt.support.arrays import EPSILON, Bools, Floats, Ints, frozen, sums
 from rgu_opt.support.clock import Clock
 from rgu_opt.support.digraph import reached_from
@@ -116,12 +117,12 @@ class NodeNature:
         return values
 
 
-class ControllerScorer:
+class ControllerScoring(PolicyScoring):
     """Finds a controller's worst cases, and proves them with the checker's own steps."""
 
     def __init__(self, instance: Instance, controller: Controller) -> None:
         self._instance, self.controller, self._nodes = instance, controller, controller.nodes
-        self._nature = instance.on_nodes(controller.nodes)
+        self._nature = nature_on_nodes(instance, controller.nodes)
         self._natures, self._values = dict[Linear, NodeNature](), dict[Linear, Floats]()
 
     @cached_property
@@ -221,25 +222,14 @@ class ControllerScorer:
         )
         return Scored(nominal.policy, scores, self.controller)
 
-    def finished(self, scored: Scored, clock: Clock) -> Scored:
-        """With a proof for each constraint that it breaks, and with each ratio's worst case."""
-        scores = list(scored.scores)
-        for place, goal in enumerate(self._instance.constraints, 1):
-            if scores[place].meets(goal) is False:
-                scores[place] = self._with_violation(goal, scores[place])
-            if goal.ratio is not None:
-                occupancy = partial(self._occupancy, goal)
-                ratio = worst_ratio(
-                    goal, scores[place], lambda goal: self.score(goal, clock), occupancy, clock
-                )
-                scores[place] = scores[place]._replace(ratio=ratio)
-        return scored._replace(scores=scores)
+    def scorer(self, goal: Goal) -> Scorer:
+        return _OneGoal(partial(self.score, goal))
 
-    def _occupancy(self, goal: Goal, score: Score) -> Occupancy:
+    def worst_occupancy(self, goal: Goal, score: Score) -> Occupancy:
         assert score.choice is not None
         return pooled_occupancy(self.controller, goal.model, score.choice)
 
-    def _with_violation(self, goal: Goal, score: Score) -> Score:
+    def violation(self, goal: Goal, score: Score, clock: Clock) -> ControllerViolation | None:
         assert score.choice is not None
         nodes, kernel = self._nodes, Kernel(score.choice, self._nature.model.successor)
         witnessed = WitnessedKernel(kernel, self._nature.all_witnesses(score.choice))
@@ -263,8 +253,24 @@ class ControllerScorer:
             except (Rejected, Uncheckable):
                 continue
             if lower - 1e-13 * abs(lower) > goal.allowed:
-                return score._replace(violation=ControllerViolation(place, witnessed, proof))
-        return score._replace(roundoff=math.inf)
+                return ControllerViolation(place, witnessed, proof)
+        return None
+
+    def with_all_proofs(self, scored: Scored, clock: Clock) -> Scored:
+        """As `finished`, which draws nothing at random here."""
+        return self.finished(self._instance.constraints, scored, np.random.default_rng(0), clock)
+
+
+class _OneGoal(Scorer):
+    """A controller's goals are piecewise linear, so one evaluation of each piece is exact."""
+
+    def __init__(self, score: Callable[[Clock], Score]) -> None:
+        self._score = score
+
+    def run(
+        self, stop: StoppingRule, random: np.random.Generator, clock: Clock, branching: bool = True
+    ) -> Score:
+        return self._score(clock)
 
 
 def _alike(first: Linear, second: Linear) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 from rgu_opt.bellman.answers import SaddlePoint
 from rgu_opt.policies.controller import Controller, Nodes
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.memory import linear_pieces, nature_on_nodes
 from rgu_opt.solvers.controllers.chain import carry_of
 from rgu_opt.solvers.controllers.evaluation import NodeNature
 from rgu_opt.solvers.controllers.frontier import Frontier, best_nodes, frontier_of
@@ -35,7 +36,7 @@ class NodeImprovement:
         self.instance, self.units, model, count = instance, units, instance.model, len(extremes)
         self.costs = [
             cost.shifted(-cost.constant) * (1 / unit)
-            for (_, cost), unit in zip(instance.pieces, units, strict=True)
+            for (_, cost), unit in zip(linear_pieces(instance), units, strict=True)
         ]
         nodes = Nodes(model, np.full(model.state_count, count + 1))
         memory = np.arange(len(nodes)) - nodes.start[nodes.state]
@@ -83,7 +84,7 @@ class NodeImprovement:
         return self.controller.nodes
 
     def _bind(self) -> None:
-        self.nature = self.instance.on_nodes(self.nodes)
+        self.nature = nature_on_nodes(self.instance, self.nodes)
         self._natures = [NodeNature(self.nodes, self.nature, cost) for cost in self.costs]
         self.free = np.arange(len(self.nodes)) - self.nodes.start[self.nodes.state] >= len(
             self.costs

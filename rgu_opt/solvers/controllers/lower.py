@@ -18,6 +18,7 @@ from rgu_opt.model.criteria.discounted import Discounted
 from rgu_opt.model.mdp import Kernel
 from rgu_opt.oracles.compiled.nominal import FixedNature
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.memory import linear_pieces
 from rgu_opt.proofs.parts import MemoryBound, WitnessedKernel
 from rgu_opt.proofs.scores import Bound
 from rgu_opt.solvers.controllers.frontier import best_nodes
@@ -32,7 +33,7 @@ _NO_WEIGHT, _CURVATURE = 1e-7, 1e-7
 
 def limits_alone(instance: Instance, prices: Floats) -> Floats:
     """Return the prices without the objective's, as a proof of infeasibility needs them."""
-    return prices * [goal > 0 for goal, _ in instance.pieces]
+    return prices * [goal > 0 for goal, _ in linear_pieces(instance)]
 
 
 class WeightedValues:
@@ -88,13 +89,13 @@ class WeightedValues:
         first = self._process.start(prices)[0]
         shifts = [
             cost.constant - instance.goals[goal].allowed * (goal > 0)
-            for goal, cost in instance.pieces
+            for goal, cost in linear_pieces(instance)
         ]
         total = (
             self._per_step(float((first.chance * self.values[first.target]).sum()))
             + prices @ shifts
         )
-        scale = prices[[goal == 0 for goal, _ in instance.pieces]].sum()
+        scale = prices[[goal == 0 for goal, _ in linear_pieces(instance)]].sum()
         return float(total / (scale or prices.sum()))
 
     def best_prices(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.memory import linear_pieces
 from rgu_opt.proofs.parts import LagrangianBound
 from rgu_opt.solvers.controllers.averages import RestartingControllers
 from rgu_opt.solvers.controllers.budgets import BudgetSearch, gains_from_memory
@@ -20,7 +21,7 @@ from rgu_opt.support.clock import Clock
 
 
 def _without_gain(instance: Instance) -> str | None:
-    if len(instance.pieces) < 2:
+    if len(linear_pieces(instance)) < 2:
         return "memory gains nothing with one linear goal"
     return None if gains_from_memory(instance) else "the model is too large for a controller"
 

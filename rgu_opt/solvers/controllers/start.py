@@ -7,6 +7,7 @@ from scipy import sparse
 
 from rgu_opt.policies.controller import Nodes
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.memory import linear_pieces
 from rgu_opt.solvers.controllers.frontier import best_nodes, frontier_of
 from rgu_opt.solvers.controllers.settings import TUNING
 from rgu_opt.solvers.heuristics.minimax import Minimax, Unknowns
@@ -26,12 +27,14 @@ class Start(NamedTuple):
 def best_start(instance: Instance, nodes: Nodes, values: Floats, prices: Floats) -> Start:
     """Column generation, from these prices. `values` are (nodes, pieces), in the goals' units."""
     goal, states = (
-        np.array([place for place, _ in instance.pieces]),
+        np.array([place for place, _ in linear_pieces(instance)]),
         np.flatnonzero(instance.model.initial),
     )
-    sources = np.array([cost.model.criterion.source()[states] for _, cost in instance.pieces]).T
+    sources = np.array(
+        [cost.model.criterion.source()[states] for _, cost in linear_pieces(instance)]
+    ).T
     constants, frontier = (
-        np.array([cost.constant for _, cost in instance.pieces]),
+        np.array([cost.constant for _, cost in linear_pieces(instance)]),
         frontier_of(nodes, values),
     )
     minimax = Minimax([goal.risk for goal in instance.goals], goal, 0 * goal)
@@ -80,8 +83,11 @@ def start_in_each_state(
 
     `values` are levels per step. Each goal's level is an unknown, and each excess another.
     """
-    goal, count = np.array([place for place, _ in instance.pieces]), instance.model.state_count
-    aims = np.array([cost.constant - instance.goals[k].aim for k, cost in instance.pieces])
+    goal, count = (
+        np.array([place for place, _ in linear_pieces(instance)]),
+        instance.model.state_count,
+    )
+    aims = np.array([cost.constant - instance.goals[k].aim for k, cost in linear_pieces(instance)])
     levels = values + aims
     units = np.array([np.abs(levels[:, goal == k]).max() or 1.0 for k in range(goal.max() + 1)])
     members = sparse.csr_array((np.ones(len(nodes)), np.arange(len(nodes)), nodes.start))

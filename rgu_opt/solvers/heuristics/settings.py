@@ -14,14 +14,20 @@ class FirstOrderTuning:
     tie_breaking: float = 1e-4
     most_columns: int = 3000  # of unplayed actions
 
-    # Descent among randomised policies.
-    most_steps: int = 150
+    # The trust region. Its radius limits the change of a probability.
+    most_steps: int = 300
+    least_radius: float = 1e-10
+    accepted_gain: float = 0.05  # of the predicted gain
+    # The radius is multiplied by the factor of the first share of that gain which is reached.
+    radius_factors: tuple[tuple[float, float], ...] = ((0.6, 2.0), (0.25, 1.0), (0.0, 0.6))
+    rejection_factor: float = 0.4
+    damping_recovery: float = 1.4
+    least_damping: float = 1 / 64
+
+    # Descent against a list of kernels.
     first_radius: float = 0.5
-    least_radius: float = 1e-9
     descent_gap: float = 1e-3  # of the requested gap
-    most_completions: int = (
-        4  # rounds for the states that are never reached, once steps gain nothing
-    )
+    most_completions: int = 4  # rounds for the unreached states, once steps gain nothing
 
     # Swaps among deterministic policies.
     paired_swaps: int = 90

@@ -8,6 +8,7 @@ import numpy as np
 
 from rgu_opt.model.criteria.base import UNBOUNDED
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.memory import linear_pieces
 from rgu_opt.solvers.bounds.lagrangian import Lagrangian
 from rgu_opt.solvers.heuristics.frank_wolfe import FrankWolfe
 from rgu_opt.solvers.heuristics.log_sum import LogSumDescent
@@ -50,7 +51,7 @@ def _is_large(instance: Instance) -> bool:
 
 def _is_linear(instance: Instance) -> bool:
     """Whether a randomised policy is wanted, for goals that are each one linear cost."""
-    return not instance.deterministic and len(instance.pieces) == len(instance.goals)
+    return not instance.deterministic and len(linear_pieces(instance)) == len(instance.goals)
 
 
 def _has_only_time_to_refine(search: Search) -> bool:

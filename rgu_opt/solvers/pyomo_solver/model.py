@@ -26,6 +26,7 @@ from rgu_opt.bellman.operator import Bellman
 from rgu_opt.bellman.solving import evaluate, optimise
 from rgu_opt.model.cone_form import ConeForm
 from rgu_opt.model.mdp import Model
+from rgu_opt.problem.building import with_all_successors
 from rgu_opt.problem.goals import Goal
 from rgu_opt.problem.instance import Instance
 from rgu_opt.sets.entries import Entries
@@ -61,7 +62,7 @@ def pyomo_model(instance: Instance, clock: Clock | None = None) -> Any:
     """Build the exact model. Return None if the clock expires first."""
     if instance.by_period:
         raise InputError("a horizon of this size is too large for the Pyomo model. Shorten it.")
-    instance, clock = instance.with_all_successors, clock or Clock()
+    instance, clock = with_all_successors(instance), clock or Clock()
     model, goals = instance.model, instance.goals
     if (terms := model.entry_count * sum(g.function.case_count() for g in goals)) > MOST_TERMS:
         raise InputError(

@@ -15,10 +15,10 @@ from scipy import sparse
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.checker.divergence import LEAST_VISITS, ReferenceChain, divergence_terms
 from rgu_opt.checker.next_states import NextStateLaws
+from rgu_opt.linalg.factors import factorise
 from rgu_opt.model.mdp import Kernel
 from rgu_opt.solvers.scoring.settings import TUNING
 from rgu_opt.support.arrays import Floats, minima, normalised, spread, sums
-from rgu_opt.support.deferred import sparse_linalg
 from rgu_opt.support.work import count_work
 from rgu_opt.terms.function import Linear
 
@@ -56,9 +56,8 @@ class DivergenceGame:
 
     def _factors(self, chances: Floats) -> Any:
         laws, count = self._laws, len(self._values)
-        moves = sparse.csc_array((chances, (laws.origin, laws.target)), (count, count))
-        system = sparse.eye_array(count, format="csc") - self._flow.discount * moves
-        factors = sparse_linalg.splu(system, "MMD_AT_PLUS_A", 0.0)
+        moves = sparse.csr_array((chances, (laws.origin, laws.target)), (count, count))
+        factors = factorise(self._flow.discount * moves)
         count_work(3e-4 + 1e-7 * factors.nnz)
         return factors
 

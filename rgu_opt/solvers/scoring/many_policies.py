@@ -13,20 +13,15 @@ import numpy as np
 from scipy import sparse
 
 from rgu_opt.bellman.operator import Bellman
-from rgu_opt.model.criteria.discounted import Discounted
-from rgu_opt.model.labels import Labels
+from rgu_opt.linalg.factors import factorise
 from rgu_opt.model.mdp import Kernel
 from rgu_opt.model.occupancy import Occupancy
-from rgu_opt.model.origin import Origin
 from rgu_opt.oracles.models import ModelsNature
 from rgu_opt.problem.goals import Goal
 from rgu_opt.problem.instance import Instance
-from rgu_opt.reductions.base import copied_model
-from rgu_opt.sets.base import nature_of
+from rgu_opt.sets.copies import nature_on_copies
 from rgu_opt.solvers.scoring.settings import TUNING
 from rgu_opt.support.arrays import Floats
-from rgu_opt.support.deferred import sparse_linalg
-from rgu_opt.support.errors import quietly
 from rgu_opt.terms.function import Function, Linear
 
 _LEAST_CHANCE = 1e-12  # of an action, so that nature answers those that are not played too
@@ -69,19 +64,8 @@ class ManyPolicies:
 
     def _copies(self, count: int) -> Bellman:
         model = self._instance.nature.model
-        states, start = (
-            np.tile(np.arange(model.state_count), count),
-            np.ones(count * model.state_count),
-        )
-        copies = copied_model(
-            Origin([model], 0 * states, states),
-            states=Labels("state", len(states)),
-            successor=np.zeros(count * model.entry_count, dtype=np.int32),
-            initial=start,
-            chosen_criterion=Discounted(0.5, start),
-        )
-        with quietly():
-            return Bellman(nature_of(self._instance.specification.ambiguity, copies))
+        states = np.tile(np.arange(model.state_count), count)
+        return Bellman(nature_on_copies(self._instance.specification.ambiguity, model, states))
 
     def _solved(self, policies: Floats, kernels: Floats, sides: Floats, backwards: bool) -> Floats:
         """The values of these payments; or, not `backwards`, the visits from these sources."""
@@ -97,9 +81,8 @@ class ManyPolicies:
             for ends_of_moves in (model.entry_state, model.successor)
         ]
         shape, ends = (sides.size,) * 2, ends if backwards else ends[::-1]
-        moves = sparse.csc_array(((flows * self._carry).ravel(), tuple(ends)), shape)
-        system = sparse.eye_array(sides.size, format="csc") - moves
-        return sparse_linalg.spsolve(system, sides.ravel()).reshape(sides.shape)
+        moves = sparse.csr_array(((flows * self._carry).ravel(), tuple(ends)), shape)
+        return factorise(moves).solve(sides.ravel()).reshape(sides.shape)
 
     def _visits(self, policies: Floats, kernels: Floats) -> Floats:
         sources = np.tile(self._source, (len(policies), 1))

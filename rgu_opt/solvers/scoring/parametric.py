@@ -20,6 +20,7 @@ from rgu_opt.oracles.affine import AffineNature, SharedParameters
 from rgu_opt.oracles.compiled.region import highest_points
 from rgu_opt.problem.goals import Goal
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.members import within_region
 from rgu_opt.proofs.parts import Guarantee, ParameterGuarantees, ParameterSplit
 from rgu_opt.proofs.scores import Score
 from rgu_opt.solvers.scoring.rectangular import RectangularScorer
@@ -146,7 +147,7 @@ class ParametricScorer(Scorer):
         random: np.random.Generator,
         clock: Clock,
     ) -> _Box:
-        part, function = self._instance.within(region), self._goal.function
+        part, function = within_region(self._instance, region), self._goal.function
         bellman = Bellman(part.nature, self._goal.model)
         scorer = RectangularScorer(bellman, function, self._policy, part, self._goal.fine_enough)
         score = scorer.run(stop, random, clock, branching=False)

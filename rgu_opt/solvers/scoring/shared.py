@@ -14,9 +14,9 @@ from rgu_opt.model.mdp import Kernel
 from rgu_opt.oracles.models import ModelsNature
 from rgu_opt.problem.goals import Goal
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.members import goal_in, member_of
 from rgu_opt.proofs.parts import Guarantee, ModelGuarantees
 from rgu_opt.proofs.scores import BestLevel, Score
-from rgu_opt.solvers.scoring.parametric import ParametricScorer
 from rgu_opt.solvers.scoring.rectangular import RectangularScorer
 from rgu_opt.solvers.scoring.scorer import Scorer, StoppingRule
 from rgu_opt.support.arrays import EPSILON, Floats
@@ -30,22 +30,17 @@ class SharedScoring:
 
     def __init__(self, instance: Instance) -> None:
         self.instance, self.own_optima = instance, list[BestLevel]()
-        self._worst_points, self._bellmen = list[Floats](), dict[int, Bellman]()
+        self.worst_points, self._bellmen = list[Floats](), dict[int, Bellman]()
 
     @cached_property
     def listed(self) -> KernelList:
         return KernelList(self.instance, False, Batches(self.instance))
 
-    def scorer(self, goal: Goal, policy: Floats) -> Scorer:
-        if self.instance.model_names is None:
-            return ParametricScorer(self.instance, goal, policy, self._worst_points)
-        return ModelsScorer(self, goal, policy)
-
     def in_model(self, goal: Goal, member: int) -> tuple[Bellman, Goal]:
         if member not in self._bellmen:
-            model = self.instance.member(member)
+            model = member_of(self.instance, member)
             self._bellmen[member] = Bellman(model.nature, model.model)
-        member_goal = self.instance.goal_in(goal, member)
+        member_goal = goal_in(self.instance, goal, member)
         return self._bellmen[member].under(member_goal.model), member_goal
 
     def own_ranges(self) -> tuple[Floats, Floats]:
@@ -87,7 +82,7 @@ class ModelsScorer(Scorer):
         for member in range(len(found)):
             bellman, member_goal = shared.in_model(goal, member)
             scorer = RectangularScorer(
-                bellman, member_goal.function, policy, shared.instance.member(member)
+                bellman, member_goal.function, policy, member_of(shared.instance, member)
             )
             score = scorer.run(StoppingRule(1e-9), random, clock)
             found[member] = score[:3]

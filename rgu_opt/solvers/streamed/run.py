@@ -16,6 +16,7 @@ from rgu_opt.model.identity import label_of
 from rgu_opt.model.streamed import DecisionRule
 from rgu_opt.policies.classes import Family, combinations, member_rule, members_of
 from rgu_opt.policies.streamed import rules_of
+from rgu_opt.problem.classes import problem_among
 from rgu_opt.problem.instance import Instance
 from rgu_opt.problem.streamed import kept_instance, member_instance, whole_of
 from rgu_opt.proofs.parts import MemberBounds
@@ -52,7 +53,7 @@ def certify(outline: Instance, given: list[DecisionRule], request: run.Request) 
     rival = solve(outline, given, request)
     others = rival.rules() if rival.value < math.inf else []
     instance, policies = kept_instance(outline.specification, [*given, *others])
-    instance = instance.among(outline.deterministic)
+    instance = problem_among(instance, outline.deterministic)
     # The rival has no decision in the states that only the given policy reaches.
     policies = np.array(
         [normalised(policy, instance.specification.model.state_start) for policy in policies]

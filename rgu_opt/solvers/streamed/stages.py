@@ -20,7 +20,9 @@ from rgu_opt.checker.passes import laws_at
 from rgu_opt.model.streamed import DecisionRule
 from rgu_opt.policies.given import checked_weights
 from rgu_opt.policies.streamed import Decisions
-from rgu_opt.problem.instance import Instance, Specification
+from rgu_opt.problem.classes import problem_among
+from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.specification import Specification
 from rgu_opt.problem.streamed import excess_expressions, has_passes, kept_instance, signal_costs
 from rgu_opt.proofs.parts import PassBound
 from rgu_opt.proofs.scores import Bound
@@ -173,7 +175,7 @@ class StreamedStages:
         policies = np.array([normalised(policy, start) for policy in policies]).reshape(
             len(wanted), -1
         )
-        instance = instance.among(self._outline.deterministic)
+        instance = problem_among(instance, self._outline.deterministic)
         first = min(
             range(len(wanted)),
             key=lambda k: (max(wanted[k].levels[1:], default=0) > 0, wanted[k].levels[0]),

@@ -20,30 +20,17 @@ class LocalSearchTuning:
     back_off_factor: float = 1.2  # times what it missed by
     curved_descent_share: float = 0.6  # and the same share for scoring its result
 
-    # The trust region.
+    # The first radius of the trust region.
     first_radius: float = 0.25
     radius_after_back_off: float = 0.05
     radius_without_ambiguity: float = 0.01
-    least_radius: float = 1e-10
-    most_steps: int = 300
-    accepted_gain: float = 0.05  # of the predicted gain
-    # The radius is multiplied by the factor of the first share of that gain which is reached.
-    radius_factors: tuple[tuple[float, float], ...] = ((0.6, 2.0), (0.25, 1.0), (0.0, 0.6))
-    rejection_factor: float = 0.4
-    failure_factor: float = 1 / 4  # after a failed program, or a stall
-    # A probability that turns back gets a smaller part of the radius.
-    damping_on_reversal: float = 0.5
-    damping_recovery: float = 1.4
-    least_damping: float = 1 / 64
     # The descent has stalled if these last steps together gained less than this share of the gap.
     stall_steps: int = 12
     stall_gain: float = 1 / 30
     stall_gap: float = 1e-4  # at most
 
-    # The exact penalty: a multiple of each multiplier, which may fall only so fast.
-    penalty_per_price: float = 2.0
+    # The limits of the exact penalty.
     least_penalty: float = 1e-3
-    penalty_decay: float = 1 / 4
     largest_penalty: float = 1e5
 
     # A step's linear program.

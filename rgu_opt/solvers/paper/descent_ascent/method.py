@@ -25,6 +25,7 @@ from rgu_opt.model.checks import check_choice, whole_number
 from rgu_opt.oracles.affine import AffineNature
 from rgu_opt.oracles.nature import RectangularNature
 from rgu_opt.policies.parameterisation import Parameterisation
+from rgu_opt.problem.building import with_all_successors
 from rgu_opt.solvers.method import DISCOUNTED, NO_CLASS, RANDOMISED
 from rgu_opt.solvers.paper.descent_ascent.natures import KernelGradients, ModelGradients
 from rgu_opt.solvers.paper.descent_ascent.sampling import Sampler, Sampling
@@ -109,7 +110,7 @@ class _Game:
     """Each goal has a kernel of its own. Constraints enter by an augmented Lagrangian."""
 
     def __init__(self, settings: DescentAscent, search: Search, start: Floats) -> None:
-        instance = search.instance.with_all_successors
+        instance = with_all_successors(search.instance)
         self._settings, self._random, self._goals = settings, search.random, instance.goals
         self._nature, model = instance.nature, instance.model
         self._bellman = Bellman(self._nature) if instance.rectangular else None

@@ -7,6 +7,7 @@ from rgu_opt.linalg.chain import Chain
 from rgu_opt.oracles.compiled.projection import onto_box
 from rgu_opt.policies.parameterisation import Parameterisation
 from rgu_opt.problem.goals import Goal
+from rgu_opt.problem.members import goal_in
 from rgu_opt.solvers.paper.descent_ascent.sampling import Sampler, Sampling
 from rgu_opt.solvers.search import Search
 from rgu_opt.support.arrays import Floats
@@ -50,7 +51,7 @@ class ModelGradients:
 
     def __init__(self, search: Search, goal: Goal, sampling: Sampling | None) -> None:
         instance, count = search.instance, len(search.instance.model_names or ())
-        self._goals = [instance.goal_in(goal, member) for member in range(count)]
+        self._goals = [goal_in(instance, goal, member) for member in range(count)]
         self._chains, self._risk = [Chain(goal.model) for goal in self._goals], goal.risk
         self._offsets = np.zeros(count)
         if goal.risk.is_regret:

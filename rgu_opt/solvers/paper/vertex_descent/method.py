@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from rgu_opt.model.checks import check_choice, whole_number
+from rgu_opt.problem.building import with_all_successors
 from rgu_opt.problem.instance import Instance
 from rgu_opt.solvers.method import DISCOUNTED, NO_CLASS, RANDOMISED, RECTANGULAR
 from rgu_opt.solvers.paper.gradient_method import GradientMethod, Iterates, check_positive
@@ -75,7 +76,7 @@ class VertexDescent(GradientMethod):
         return None if product is None else product.kernels(range(product.count))
 
     def _descend(self, search: Search, start: Floats, clock: Clock) -> Floats:
-        instance = search.instance.with_all_successors
+        instance = with_all_successors(search.instance)
         pool = VertexPool(instance, self._every_vertex(instance), search.random)
         return _VertexSteps(self, search, pool, start).run(clock)
 

@@ -12,7 +12,6 @@ from rgu_opt.policies.cells import CellVertices, Ties
 from rgu_opt.proofs.scores import Bound, Score
 from rgu_opt.proofs.tree import ModelTreeProof, TreeNode, WeightedBound
 from rgu_opt.results.outcome import MemberLevels
-from rgu_opt.solvers.finishing import worst_occupancy
 from rgu_opt.solvers.scoring.scorer import StoppingRule
 from rgu_opt.solvers.search import Search
 from rgu_opt.solvers.trees.multi_model.incumbents import Incumbents
@@ -107,7 +106,9 @@ class MemberSearch:
             zip(self._search.instance.goals, scores, strict=True)
         ):
             if stated.ratio is not None:
-                worst = worst_occupancy(self._search, stated, self._space.member(place), score)
+                worst = self._search.scoring(self._space.member(place)).worst_occupancy(
+                    stated, score
+                )
                 self._ratios[place, goal] = np.fmax(
                     self._ratios[place, goal], stated.ratio.value(worst)
                 )

@@ -13,6 +13,7 @@ from rgu_opt.bellman.operator import Bellman
 from rgu_opt.checker.fields import Uncheckable
 from rgu_opt.oracles.deterministic import DeterministicNature
 from rgu_opt.problem.instance import Instance
+from rgu_opt.problem.members import within_region
 from rgu_opt.proofs.scores import Scored
 from rgu_opt.solvers.heuristics.linear_model import Limits
 from rgu_opt.solvers.heuristics.mirror import MirrorOffers
@@ -47,7 +48,7 @@ class _Relaxed:
 
 def _statewise_bellman(search: Search) -> Bellman:
     assert search.instance.region is not None
-    part = search.instance.within(search.instance.region)
+    part = within_region(search.instance, search.instance.region)
     nature = part.nature.as_rectangular()
     return Bellman(DeterministicNature(nature) if part.deterministic else nature, part.model)
 
@@ -180,7 +181,7 @@ class StatewiseDescent(_KernelStage):
     def declines(self, instance: Instance) -> str | None:
         if instance.region is None:
             return "it is for the sets Shared and AffineKernel"
-        randomised_class = instance.among_words and not instance.deterministic
+        randomised_class = instance.has_other_policies and not instance.deterministic
         return "the class is one of randomised policies" if randomised_class else None
 
     def run_on(self, relaxed: _Relaxed, work: Work, clock: Clock) -> None:
@@ -189,7 +190,7 @@ class StatewiseDescent(_KernelStage):
             work.state(_statewise_mirror).run(clock)
             return
         assert region is not None and relaxed.candidate is not None
-        part = search.instance.within(region)
+        part = within_region(search.instance, region)
         evaluator = RobustEvaluator(part, work.state(_statewise_bellman), clock)
         found = swap(evaluator, relaxed.candidate, Limits(part), clock)
         search.offer(found.policy, search.clock.share(0.5))

@@ -21,6 +21,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rgu_opt.checker.fields import Uncheckable
+from rgu_opt.problem.building import with_all_successors
 from rgu_opt.proofs.scores import Bound
 from rgu_opt.proofs.tree import TreeProof
 from rgu_opt.solvers.heuristics.sequential_lp.starts import descend
@@ -60,7 +61,7 @@ class BranchAndBound(BestFirst[NodeRelaxation]):
         self._optimising, self._pure = search.best is not None, search.instance.deterministic
         self._seconds_descending = 0.0
         self._in_hand: tuple[NodeRelaxation, _NodeEffort] | None = None  # when a turn ended
-        cutoff, instance, steps = self._cutoff(), search.instance.with_all_successors, None
+        cutoff, instance, steps = self._cutoff(), with_all_successors(search.instance), None
         if not instance.model.criterion.unit_mass:
             points = [oracle.dual_point(goal) for goal in range(len(instance.goals))]
             if (steps := step_limit(instance, cutoff, points, clock)) is None:

@@ -18,6 +18,7 @@ import numpy as np
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.bellman.solving import least_values
 from rgu_opt.oracles.deterministic import DeterministicNature
+from rgu_opt.problem.building import with_all_successors
 from rgu_opt.solvers.heuristics.sequential_lp.iterate import Linearizer
 from rgu_opt.solvers.heuristics.sequential_lp.stationary import stationary
 from rgu_opt.solvers.search import Search
@@ -38,7 +39,7 @@ class StrategyOracle:
     """Finds nature's strategies, from the worst case of `iterate`, the last policy scored."""
 
     def __init__(self, search: Search, policy: Floats, clock: Clock) -> None:
-        self._search, self._instance = search, search.instance.with_all_successors
+        self._search, self._instance = search, with_all_successors(search.instance)
         self.bellman, self._optimising = (
             Bellman(self._instance.nature, self._instance.model),
             search.best is not None,
