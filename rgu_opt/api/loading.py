@@ -39,6 +39,7 @@ def load(path: PathLike, **overrides: Any) -> Problem:
             subject_to=constraints,
             ambiguity=declared.ambiguity,
             tolerance=declared.tolerance,
+            nature=declared.nature,
         )
         set_class(problem, declared.policy_class)
     changed = {key: _plain(value) for key, value in overrides.items()}

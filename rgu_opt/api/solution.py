@@ -234,7 +234,7 @@ class Solution:
         """The result file's content."""
         if self._result.stored is not None:
             return copy.deepcopy(with_lists(self._result.stored))
-        record, better = with_lists(result_record(self._result)), self._result.better
+        record, better = with_lists(result_record(self._result, to_write=True)), self._result.better
         policies = self._result.policy, None if better is None else better.policy
         for part, policy in zip((record, record["better"]), policies, strict=True):
             if policy is not None:  # so that each state's part can be changed alone
@@ -243,7 +243,7 @@ class Solution:
 
     def to_json(self, path: PathLike | None = None) -> str:
         """The result file's text, also written to `path` if one is given, as by `save`."""
-        record = result_record(self._result)
+        record = result_record(self._result, to_write=True)
         text = result_text(record)
         if path is not None:
             write_result(path, record, text)
@@ -262,7 +262,7 @@ class Solution:
 
     def save(self, path: PathLike) -> None:
         """Write the result file: JSON, or with its numbers as arrays if the name ends in `.npz`."""
-        write_result(path, result_record(self._result))
+        write_result(path, result_record(self._result, to_write=True))
 
     def __str__(self) -> str:
         return summary(self._result)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import math
 import textwrap
 from collections.abc import Callable, Iterator
@@ -21,6 +19,7 @@ from rgu_opt.checker.replay import Offers, Replay
 from rgu_opt.checker.tails.claims import TailClaims
 from rgu_opt.policies.classes import PolicyClass
 from rgu_opt.policies.tail_record import is_tail_policy
+from rgu_opt.policies.texts import policy_digest
 from rgu_opt.problem.building import following_the_total
 from rgu_opt.problem.classes import problem_among
 from rgu_opt.problem.description import covered_words, problem_record
@@ -72,12 +71,6 @@ class Verification:
                 textwrap.fill(f"  fields left unchecked: {names}", 96, subsequent_indent="    ")
             )
         return "\n".join(lines)
-
-
-def policy_digest(policy: Any) -> str:
-    """Hash a policy's record, which ties a certificate to that policy."""
-    text = json.dumps(policy, sort_keys=True, check_circular=False)
-    return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
 
 
 def check(

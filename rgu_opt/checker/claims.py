@@ -45,8 +45,12 @@ class Claims:
         found = controller_from(data, instance.model, instance.specification.model.period_labels)
         return ControllerReplay(instance, found, self._exact)
 
-    def worst_case(self, goal: int, policy: Any, proof: Field, claim: Field) -> None:
+    def _begin(self, goal: int, claim: Field) -> None:
         self._context(goal).largest = 0.0
+        self._replay.claim = self._instance.goals[goal].sign * claim.number()
+
+    def worst_case(self, goal: int, policy: Any, proof: Field, claim: Field) -> None:
+        self._begin(goal, claim)
         self._compare(goal, proved_guarantee(self._replay, goal, policy, proof), claim.number(), 1)
 
     def within_limit(self, goal: int, policy: Any, proof: Field) -> None:
@@ -61,7 +65,7 @@ class Claims:
             raise Rejected("no stored kernel breaks it")
 
     def bound(self, proof: Field, claim: Field) -> None:
-        self._context(0).largest = 0.0
+        self._begin(0, claim)
         proved, model = proved_bound(self._replay, proof), self._instance.model
         if self._exact and proof["kind"].data == "tree" and not model.criterion.unit_mass:
             # In doubles, rounding is charged for the longest run, so rationals may prove far more.

@@ -6,27 +6,31 @@
 A kernel for each period would make the result as large as the unrolled model. So the checker is
 offered one as it goes. The offer is moved into the set like any stored kernel, and nothing rests
 on its being a good one.
+
+A step is monotone, and shifts with the values. So if the k periods before this one are like it, and
+this step adds at most d to any value, they add at most d (discount + ... + discount^k). The replay
+ends as soon as that proves the claim.
 """
 
+import math
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from rgu_opt.checker.arithmetic import double
-from rgu_opt.checker.context import described_sets
-from rgu_opt.checker.steps import Steps
+from rgu_opt.checker.some_rows import PeriodSteps
 from rgu_opt.model.mdp import Kernel
-from rgu_opt.model.set_description import DescribedSet
 from rgu_opt.problem.instance import Instance
-from rgu_opt.problem.periods import costs_backwards, period_policies
-from rgu_opt.support.arrays import Floats
+from rgu_opt.problem.periods import alike_periods, costs_backwards, period_policies
+from rgu_opt.support.arrays import EPSILON, Floats
 from rgu_opt.support.clock import Clock
 from rgu_opt.terms.function import Linear
 
 # For a problem: from a period, its costs and the next period's values, a kernel with its witnesses.
 KernelOffer = Callable[[Instance], Callable[[int, Linear, Floats], tuple[Kernel, list[Floats]]]]
+
+_SETTLED = 1e-10  # of the values: what skipping periods may lose, so that it proves the same number
 
 
 class InductionReplay:
@@ -37,41 +41,66 @@ class InductionReplay:
         self._instance, self._exact, self._clock = instance, exact, clock or Clock()
         self.largest = 0.0  # of the values, over all periods
 
-    def guarantee(self, policy: Any) -> Any:
+    def guarantee(self, policy: Any, claim: float = -math.inf) -> Any:
         policies = period_policies(self._instance, policy)
 
-        def step(steps: Steps, period: int, cost: Linear, values: Any) -> Any:
-            multipliers = [np.empty(0)] * len(steps.parts)
-            return steps.worst_step(steps.cost(cost), policies[period], values, multipliers)
+        def step(steps: PeriodSteps, period: int, cost: Linear, values: Any) -> Any:
+            return steps.worst_step(cost, policies[period], values)
 
-        return self._replay(step, 1)
+        return self._replay(step, 1, alike_periods(self._instance, policy), claim)
 
-    def bound(self, offers: KernelOffer) -> Any:
+    def bound(self, offers: KernelOffer, claim: float = math.inf) -> Any:
         instance, offer = self._instance, offers(self._instance)
 
-        def step(steps: Steps, period: int, cost: Linear, values: Any) -> Any:
-            kernel = steps.member(*offer(period, cost, double(values)))
-            return steps.best_step(steps.cost(cost), [kernel], values, instance.deterministic)
+        def step(steps: PeriodSteps, period: int, cost: Linear, values: Any) -> Any:
+            kernel, witnesses = offer(period, cost, double(values))
+            return steps.best_step(cost, kernel, witnesses, values, instance.deterministic)
 
-        return self._replay(step, -1)
+        return self._replay(step, -1, alike_periods(instance), claim)
 
-    def _replay(self, step: Callable[[Steps, int, Linear, Any], Any], side: int) -> Any:
+    def _replay(
+        self,
+        step: Callable[[PeriodSteps, int, Linear, Any], Any],
+        side: int,
+        alike: int,
+        claim: float,
+    ) -> Any:
         instance, rows_alone = self._instance, side < 0 and self._instance.deterministic
-
-        @lru_cache(1)
-        def steps_of(nature: DescribedSet) -> Steps:
-            model = nature.model.under(instance.model.criterion)
-            return Steps(model, described_sets(nature, rows_alone), self._exact)
-
-        values = np.zeros(instance.model.state_count)
+        values, nature = np.zeros(instance.model.state_count), None
         for period, cost in costs_backwards(instance):
             if self._clock.expired:
                 return None
-            steps = steps_of(instance.by_period[period])
-            values = double(step(steps, period, cost, steps.convert(values)))
+            if instance.by_period[period] is not nature:
+                nature = instance.by_period[period]
+                steps = PeriodSteps(nature, instance.model.criterion, rows_alone, self._exact)
+            before, values = values, double(step(steps, period, cost, steps.whole.convert(values)))
             if self._exact:  # rationals would grow with every period
                 values = np.nextafter(values, side * np.inf) * (values != 0)
             self.largest = max(self.largest, float(np.abs(values).max()))
-        terms, constant = steps.flow.source * steps.convert(values), steps.cost(cost).constant
-        size = np.abs(terms).sum() + abs(constant) / 4
-        return terms.sum() + constant + side * steps.arithmetic.error(size)
+            if 0 < period < alike and not self._exact:
+                first = self._first_values(before, values, period, side)
+                if (
+                    first is not None
+                    and side * (level := _level(steps, cost, first, side)) <= side * claim
+                ):
+                    self.largest = max(self.largest, float(np.abs(first).max()))
+                    return level
+        return _level(steps, cost, values, side)
+
+    def _first_values(
+        self, before: Floats, values: Floats, periods: int, side: int
+    ) -> Floats | None:
+        """Bound the values after so many more steps like the last. None until they have settled."""
+        change = side * (values - before)
+        weight = math.fsum(self._instance.model.criterion.discount ** np.arange(1, periods + 1))
+        if not weight * np.ptp(change) <= _SETTLED * (self.largest + weight * np.abs(change).max()):
+            return None
+        added = weight * change.max()
+        return values + side * (added + 8 * EPSILON * (abs(added) + np.abs(values)))
+
+
+def _level(steps: PeriodSteps, cost: Linear, values: Floats, side: int) -> Any:
+    whole = steps.whole
+    terms, constant = whole.flow.source * whole.convert(values), whole.convert(cost.constant)
+    size = np.abs(terms).sum() + abs(constant) / 4
+    return terms.sum() + constant + side * whole.arithmetic.error(size)

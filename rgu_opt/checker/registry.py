@@ -128,11 +128,13 @@ def _by_induction(replay: Replay, proves: Callable[[InductionReplay], Any]) -> A
 
 
 def _guarantee_by_induction(replay: Replay, goal: int, policy: Any, proof: Field) -> Any:
-    return _by_induction(replay, lambda induction: induction.guarantee(policy))
+    return _by_induction(replay, lambda induction: induction.guarantee(policy, replay.claim))
 
 
 def _bound_by_induction(replay: Replay, proof: Field) -> Any:
-    return _by_induction(replay, lambda induction: induction.bound(replay.offers.kernels))
+    return _by_induction(
+        replay, lambda induction: induction.bound(replay.offers.kernels, replay.claim)
+    )
 
 
 def _stationary_bound(replay: Replay, proof: Field) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -39,6 +40,7 @@ class Replay:
         self.instance, self.exact = instance, exact
         self.offers, self.certificate = offers, certificate
         self.unrestricted: Replay | None = None  # whose proof the bound has used
+        self.claim = math.nan  # that is being checked. A replay may stop once it has proved it
         self._contexts: dict[Model, CheckContext] = {}
 
     def of(self, instance: Instance) -> Replay:

@@ -352,11 +352,16 @@ class Steps:
         found = np.array([self.action_values(cost, kernel, values) for kernel in kernels])
         rows = np.arange(model.row_count)
         action_values = found[np.minimum(rows - start[model.row_state], len(kernels) - 1), rows]
+        return self.best_of(action_values, cost.entropy * (not deterministic))
+
+    def best_of(self, action_values: Any, entropy: float) -> Any:
+        """Per state, rounded down: the least mean of its rows' values, less the entropy."""
+        start = self.model.state_start
         stepped = minima(action_values, start)
-        if cost.entropy and not deterministic:
-            weights = sums(np.exp((spread(stepped, start) - action_values) / cost.entropy), start)
-            bonus = cost.entropy * np.log(weights)
-            stepped = stepped - bonus - self.arithmetic.error(bonus + cost.entropy * (weights > 1))
+        if entropy:
+            weights = sums(np.exp((spread(stepped, start) - action_values) / entropy), start)
+            bonus = entropy * np.log(weights)
+            stepped = stepped - bonus - self.arithmetic.error(bonus + entropy * (weights > 1))
         return stepped
 
     def lower_bound(

@@ -107,6 +107,7 @@ SubjectTo = Annotated[
 Tolerance = Annotated[
     float | None, _model_option(help="By how much any constraint may pass its limit.")
 ]
+Nature = Annotated[str | None, _model_option(help="worst, or best if nature helps.")]
 
 Kind = Annotated[str | None, _model_option(help="A class of policies: monotone, tied or adaptive.")]
 Adaptive = Annotated[
@@ -139,6 +140,12 @@ Measures = Annotated[
 ]
 OccupancyOut = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write the time in each state and action.")
+]
+ValuesOut = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="Write the objective's value by state, and after each action."
+    ),
 ]
 ByModelOut = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write each goal's level in each model.")
@@ -196,6 +203,7 @@ _MODEL_FLAGS = {
     "maximize": Maximize,
     "subject_to": SubjectTo,
     "tolerance": Tolerance,
+    "nature": Nature,
     "kind": Kind,
     "adaptive": Adaptive,
     "order": Order,

@@ -38,6 +38,7 @@ def solve(
     measure: options.Measures = None,
     occupancy: options.OccupancyOut = None,
     under: options.Under = "nominal",
+    values: options.ValuesOut = None,
     by_model: options.ByModelOut = None,
     held_out: options.HeldOut = None,
     quiet: options.Quiet = False,
@@ -46,12 +47,14 @@ def solve(
     from rgu_opt.formats.saving import save_table
 
     problem = source.load(
-        outputs=[json, save_policy, history, occupancy, by_model], inputs=[start, held_out]
+        outputs=[json, save_policy, history, occupancy, values, by_model], inputs=[start, held_out]
     )
     measures, models = _parsed(measure), _models_to_test(source, problem, by_model, held_out)
     chosen = options.method_of(method, option)
     if plan:
-        if any(path is not None for path in (json, save_policy, history, occupancy, by_model)):
+        if any(
+            path is not None for path in (json, save_policy, history, occupancy, values, by_model)
+        ):
             raise InputError("--plan solves nothing, so it writes no result. Drop one of the two.")
         show(problem.plan(method=chosen, deterministic=deterministic))
         return
@@ -72,7 +75,9 @@ def solve(
             warn("the table has the actions only. For the whole policy, give --json to evaluate.")
         save_table(solution.policy.to_frame(), save_policy)
     finish(
-        solution, json, partial(_follow_up, solution, measures, occupancy, under, by_model, models)
+        solution,
+        json,
+        partial(_follow_up, solution, measures, occupancy, under, values, by_model, models),
     )
 
 
@@ -94,12 +99,13 @@ def evaluate(
     measure: options.Measures = None,
     occupancy: options.OccupancyOut = None,
     under: options.Under = "nominal",
+    values: options.ValuesOut = None,
     by_model: options.ByModelOut = None,
     held_out: options.HeldOut = None,
     quiet: options.Quiet = False,
 ) -> None:
     """Score a given policy: its worst case, and whether it meets the constraints."""
-    problem = source.load(outputs=[json, occupancy, by_model], inputs=[policy, held_out])
+    problem = source.load(outputs=[json, occupancy, values, by_model], inputs=[policy, held_out])
     measures, models = _parsed(measure), _models_to_test(source, problem, by_model, held_out)
     if deterministic and not certify:
         raise InputError("--deterministic says what to compare the policy with. Add --certify.")
@@ -113,7 +119,9 @@ def evaluate(
         progress=not quiet,
     )
     finish(
-        solution, json, partial(_follow_up, solution, measures, occupancy, under, by_model, models)
+        solution,
+        json,
+        partial(_follow_up, solution, measures, occupancy, under, values, by_model, models),
     )
 
 
@@ -145,6 +153,7 @@ def _follow_up(
     measures: list[Any],
     occupancy: Path | None,
     under: str,
+    values: Path | None,
     by_model: Path | None,
     models: Any,
 ) -> list[str]:
@@ -154,6 +163,10 @@ def _follow_up(
         return []
     if occupancy is not None:
         save_table(solution.occupancy(under), occupancy)
+    if values is not None:
+        table = solution.action_values().add_prefix("after ")
+        table.insert(0, "value", solution.values())
+        save_table(table.reset_index(), values)
     if by_model is not None:
         save_table(solution.by_model(models).reset_index(), by_model)
     return [str(solution.measure(measure)) for measure in measures]

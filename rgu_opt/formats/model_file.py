@@ -85,6 +85,7 @@ _KEYS: dict[str, dict[str, tuple[tuple[type, ...], str]]] = {
         "maximize": ((str,), '"total(reward)"'),
         "subject_to": ((list, dict, str), '["total(downtime) <= 4"]'),
         "tolerance": (_NUMBER, "1e-9"),
+        "nature": ((str,), '"worst" or "best"'),
     },
     "policy": {
         "kind": ((str,), '"monotone", "tied" or "adaptive"'),
@@ -112,6 +113,7 @@ class Declaration(NamedTuple):
     maximize: Expression | None
     constraints: list[Constraint]
     tolerance: float | None
+    nature: Any
     files: list[str]
     notes: list[str]
     policy_class: PolicyClass | None
@@ -152,11 +154,14 @@ def read_model(
         notes = _fitting_notes(path) if as_fitted else []
         if notes and ambiguity is not None:
             ambiguity = with_confidence(ambiguity, confidence_in(notes[0]))
-        tolerance = sections["problem"].get("tolerance")
+        tolerance, nature = (
+            sections["problem"].get("tolerance"),
+            sections["problem"].get("nature", "worst"),
+        )
         with located("[policy]"):
             policies = class_from(sections["policy"]) if sections["policy"] else None
         model = with_averaged_signals(model, notes)
-        return Declaration(model, ambiguity, *goals, tolerance, files, notes, policies)
+        return Declaration(model, ambiguity, *goals, tolerance, nature, files, notes, policies)
 
 
 def _read_sections(path: Path) -> Sections:

@@ -3,16 +3,20 @@
 The archive's array `result` is the JSON text, in which a mark with its name stands for each.
 """
 
+import gc
 import json
 import os
 import tokenize
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from rgu_opt.checker.fields import Field
+from rgu_opt.policies.texts import policy_json
 from rgu_opt.support.arrays import narrowed
 from rgu_opt.support.errors import InputError
 from rgu_opt.support.files import (
@@ -45,7 +49,10 @@ def is_result_file(path: PathLike) -> bool:
 
 def result_text(record: dict[str, Any]) -> str:
     """Write a result's plain data as JSON, with a line for each key."""
-    lines = (f"{_encoded(key)}: {_encoded(value)}" for key, value in record.items())
+    lines = (
+        f"{_encoded(key)}: {policy_json(value) if key == 'policy' else _encoded(value)}"
+        for key, value in record.items()
+    )
     return "{\n " + ",\n ".join(lines) + "\n}\n"
 
 
@@ -121,6 +128,18 @@ def _from_archive(path: PathLike) -> Any:
             ) from None
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """A policy is millions of small objects, which the collector would scan again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def read_result(path: PathLike) -> Any:
     """Return the plain data of a result file. Only its longest lists stay arrays."""
     if _is_archive(path):
@@ -128,7 +147,8 @@ def read_result(path: PathLike) -> Any:
     with reading(path, MOST_BYTES) as file:
         text = file.read()
     try:
-        return json.loads(text)
+        with _without_collecting():
+            return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"{path} is not a whole JSON file: {error}. It may have been cut short. "

@@ -11,7 +11,7 @@ import numpy as np
 
 from rgu_opt.model.cone_form import ConeForm
 from rgu_opt.oracles.nature import Multipliers, RectangularNature
-from rgu_opt.oracles.stage import Response, StageGame
+from rgu_opt.oracles.stage import Response, StageGame, VectorisedUpdate
 from rgu_opt.policies.policy import nth_actions
 from rgu_opt.support.arrays import Bools, Floats, Ints, frozen, minima, pure_at, spread, sums
 from rgu_opt.support.clock import run_is_late
@@ -50,6 +50,9 @@ class DeterministicNature(RectangularNature):
         response.lower[:] = minima(response.row_value, model.state_start)
         policy[:] = pure_at(-response.row_value, model.state_start)
         return None
+
+    def vectorised(self) -> VectorisedUpdate | None:
+        return None if self.rows_alone is None else self.rows_alone.vectorised()
 
     def parts(self) -> list[tuple[RectangularNature, Ints]]:
         return self._nature.parts()

@@ -17,7 +17,7 @@ from rgu_opt.model.cone_form import ConeForm
 from rgu_opt.model.mdp import Model
 from rgu_opt.model.risk import WORST_CASE
 from rgu_opt.model.set_description import SetDescription
-from rgu_opt.oracles.stage import Response, StageGame
+from rgu_opt.oracles.stage import Response, StageGame, VectorisedUpdate
 from rgu_opt.policies.parameterisation import Parameterisation, centred
 from rgu_opt.support.arrays import EPSILON, Bools, Floats, Ints, frozen
 from rgu_opt.support.errors import InputError
@@ -112,6 +112,10 @@ class RectangularNature(Nature):
 
         A deterministic policy cannot tell the two apart. None if it is not known.
         """
+        return None
+
+    def vectorised(self) -> VectorisedUpdate | None:
+        """An update across many states at once, if it has one. Making it costs several updates."""
         return None
 
     def working_kernel(self, kernel: Floats) -> Floats:

@@ -11,7 +11,7 @@ In a state, with the policy's mixture pi over its rows, and a kernel p of the st
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from rgu_opt.support.arrays import Bools, Floats, Ints
 
@@ -49,3 +49,15 @@ class Response(NamedTuple):
     row_value: Floats  # at most that under `kernel`; a response fills the played rows only
     lower: Floats  # per state: what `kernel` attains
     upper: Floats  # per state, from a response: what no kernel in the set exceeds
+
+
+class VectorisedUpdate(Protocol):
+    """An update without entropy that writes no kernel, and is faster for that."""
+
+    def set_costs(self, row_cost: Floats, entry_cost: Floats) -> None: ...
+
+    def update(self, future: Floats, size: float, policy: Floats) -> Floats | None:
+        """Return each state's value, which is also the worst case of the policy that it writes.
+
+        `policy` holds zeros at first, and `size` is no less than any payoff. None if it fails.
+        """

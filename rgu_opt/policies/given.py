@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from numbers import Real
@@ -88,10 +89,13 @@ def policy_weights(model: Model, policy: Any) -> Floats:
         parts = zip(
             model.period_labels, model.by_period, in_each_period(model, policy), strict=True
         )
-        each = []
+        each: list[Floats] = []
+        last: tuple[Any, Any] = None, None
         for label, stage, stage_policy in parts:
             with located(f"period {label}"):
-                each.append(policy_weights(stage, stage_policy))
+                is_repeat = stage is last[0] and _is_same_record(stage_policy, last[1])
+                each.append(each[-1] if is_repeat else policy_weights(stage, stage_policy))
+            last = stage, stage_policy
         return np.concatenate(each)
     if isinstance(policy, PolicyByPeriod):
         raise InputError("the policy depends on the period, and the model has no horizon. Set one.")
@@ -125,6 +129,12 @@ def policy_weights(model: Model, policy: Any) -> Floats:
         stated = spread(sums(weights, model.state_start) != 0, model.state_start)
         weights = np.where(stated, weights, weights[model.origin.rows])
     return checked_weights(model, weights)
+
+
+def _is_same_record(policy: Any, other: Any) -> bool:
+    with suppress(ValueError):  # it holds arrays, which are refused later
+        return type(policy) is dict and type(other) is dict and policy == other
+    return False
 
 
 def _with_states_between(model: Model, items: list[Any]) -> list[Any]:

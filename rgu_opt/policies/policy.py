@@ -200,7 +200,18 @@ class PolicyByPeriod(Policy):
         return {period: policy.to_dict() for period, policy in self.periods.items()}
 
     def _record(self, form: str = "texts") -> dict[Any, Any]:
-        return {period: policy._record(form) for period, policy in self.periods.items()}
+        """A period that repeats the one before shares its record."""
+        records, last, record = {}, None, dict[Any, Any]()
+        for period, policy in self.periods.items():
+            is_alike = (
+                last is not None and last._model is policy._model and policy._off_path is None
+            )
+            if not (
+                last is not None and is_alike and np.array_equal(last._weights, policy._weights)
+            ):
+                record = policy._record(form)
+            records[period], last = record, policy
+        return records
 
     def to_array(self) -> Floats:
         return np.array([period.to_array() for period in self.periods.values()])

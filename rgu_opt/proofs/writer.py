@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from rgu_opt.checker.check import policy_digest
 from rgu_opt.checker.fields import packed
-from rgu_opt.policies.policy import policy_record
+from rgu_opt.policies.policy import Policy, policy_record
+from rgu_opt.policies.texts import policy_digest
 from rgu_opt.problem.instance import Instance
 from rgu_opt.problem.members import member_of
 from rgu_opt.proofs.linear import (
@@ -94,7 +94,9 @@ def _scores(instance: Instance, scored: Scored | None, policy: Any) -> Record:
     if scored is None:
         return {"policy_hash": policy_digest(None), "guarantees": []}
     return {
-        "policy_hash": policy_digest(policy_record(policy)),
+        "policy_hash": policy_digest(
+            policy if isinstance(policy, Policy) else policy_record(policy)
+        ),
         "guarantees": [_guarantee(instance, score.ratio or score) for score in scored.scores],
     }
 

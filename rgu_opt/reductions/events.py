@@ -123,6 +123,7 @@ class Events(Reduction):
         self._names, self._only_chances = list(names), only_chances
         self._arrivals = arrivals
         self._stages: Sequence[Model] = ()
+        self._has_copies = False
         self.shown = True  # False: users' policies leave the copies out
 
     def apply(self, model: Model) -> Model:
@@ -175,6 +176,7 @@ class Events(Reduction):
         made = {pair: flagged(pair[0], now) for pair, now in happening.items()}
         self._stages = [made[pair] for pair in pairs]
         all_happened = all(bits == len(place) - 1 for bits, _ in extra)
+        self._has_copies = bool(extra)
         self.shown = bool(extra) and not (self._only_chances and all_happened)
         return model.with_stages(self._stages)
 
@@ -221,7 +223,7 @@ class Events(Reduction):
         return reached
 
     def invert(self, policy: Floats) -> Floats:
-        if self.shown:
+        if self.shown or not self._has_copies:
             return policy
         parts = np.split(policy, np.cumsum([stage.row_count for stage in self._stages])[:-1])
         pairs = zip(parts, self._stages, strict=True)

@@ -13,7 +13,7 @@ from rgu_opt.model.labels import Labels
 from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.policies.moves import Moves
-from rgu_opt.support.arrays import Bools, Floats, Ints
+from rgu_opt.support.arrays import Bools, Floats, Ints, runs
 
 MOST_MOVES_BY_PERIOD = 10_000  # of a horizon that is not unrolled, over all its periods
 
@@ -65,14 +65,26 @@ def _is_idle(model: Model) -> Bools:
     return idle
 
 
-def _moves(occupancy: Occupancy, periods: Labels, best: Kernel | None, most: int | None) -> Columns:
+def _changed_entries(occupancy: Occupancy) -> Ints:
     model, kernel = occupancy.model, occupancy.kernel
-    entries = np.flatnonzero(np.abs(kernel.probability - model.probability) > 1e-15)
-    entries, unit = entries[occupancy.policy[model.entry_row[entries]] > 0], 1.0
-    if model.time is not None:  # its table is of rates, and a step that leads nowhere is no event
-        entries, unit = entries[~_is_idle(model)[entries]], model.time.rate
+    played = np.flatnonzero(occupancy.policy > 0)
+    entries = runs(model.row_start[played], np.diff(model.row_start)[played])
+    entries = entries[np.abs(kernel.probability[entries] - model.probability[entries]) > 1e-15]
+    # With rates, a step that leads nowhere is no event.
+    return entries if model.time is None else entries[~_is_idle(model)[entries]]
+
+
+def _moves(
+    occupancy: Occupancy, entries: Ints, periods: Labels, best: Kernel | None, most: int | None
+) -> Columns:
+    model, kernel = occupancy.model, occupancy.kernel
+    unit = 1.0 if model.time is None else model.time.rate
     change = kernel.probability[entries] - model.probability[entries]
     shift = occupancy.of_row[model.entry_row[entries]] * change
+    if most is not None and len(entries) > most:  # only those near the top need sorting
+        size = np.abs(shift).round(14)
+        near = size >= np.partition(size, -most)[-most]
+        entries, shift, change = entries[near], shift[near], change[near]
     entries = entries[order := _largest_first(shift, change)[:most]]
     columns = named_moves(model, periods, entries, kernel.successor) | {
         "nominal": (unit * model.probability[entries]).tolist(),
@@ -93,7 +105,15 @@ def moved_transitions(
     `shift` is the change in probability times the occupancy of the row.
     """
     most = max(MOST_MOVES_BY_PERIOD // len(periods), 1) if by_period else None
-    parts = [_moves(occupancy, periods, best_case, most) for occupancy in occupancies]
+    parts, last = [], None
+    for occupancy in occupancies:
+        if (
+            last is None
+            or occupancy.kernel is not last.kernel
+            or occupancy.policy is not last.policy
+        ):
+            entries = _changed_entries(last := occupancy)
+        parts.append(_moves(occupancy, entries, periods, best_case, most))
     if not by_period:
         return parts[0]
     columns = {name: [cell for part in parts for cell in part[name]] for name in parts[0]}

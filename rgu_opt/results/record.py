@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rgu_opt.checker.check import FORMAT
-from rgu_opt.policies.policy import policy_record
+from rgu_opt.policies.policy import Policy, policy_record
 from rgu_opt.problem.description import problem_record
 from rgu_opt.problem.digest import problem_digest
 from rgu_opt.results.result import Result
@@ -19,8 +19,11 @@ from rgu_opt.version import VERSION
 _LIBRARIES = ("numpy", "scipy", "numba", "cvxpy", "highspy", "clarabel")
 
 
-def result_record(result: Result) -> dict[str, Any]:
-    """Return the content of the result file, in format 1."""
+def result_record(result: Result, to_write: bool = False) -> dict[str, Any]:
+    """Return the content of the result file, in format 1.
+
+    If it is only `to_write`, a `Policy` stays one, as its text is made faster without a record.
+    """
     if result.stored is not None:
         return result.stored
     instance, outcome, policy = result.instance, result.outcome, result.policy
@@ -53,7 +56,7 @@ def result_record(result: Result) -> dict[str, Any]:
         "model_hash": problem_digest(result.instance),
         "versions": {"rgu_opt": VERSION, "python": platform.python_version()}
         | {name: version(name) for name in _LIBRARIES},
-        "policy": policy_record(policy),
+        "policy": policy if to_write and isinstance(policy, Policy) else policy_record(policy),
         **_in_all_states(result),
         "worst_kernels": kernels,
         "certificate": result.certificate,

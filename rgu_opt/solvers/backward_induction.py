@@ -20,7 +20,8 @@ from rgu_opt.support.clock import Clock
 
 def optimal_policy(instance: Instance, clock: Clock) -> tuple[Floats, Bound, Score | None] | None:
     """Return the best policy and the bound, with the policy's score if the same pass gave one."""
-    induction, policy = Induction(instance), np.empty(instance.state_start[-1])
+    induction = Induction(instance)
+    policy = np.zeros(sum(nature.model.row_count for nature in instance.by_period))
     if (found := induction.backwards(policy, clock, optimising=True)) is None:
         return None
     bound = found[0] - found[1]

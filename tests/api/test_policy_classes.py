@@ -13,8 +13,8 @@ from support import CASES, random_table
 from typer.testing import CliRunner
 
 import rgu_opt as rgu
-from rgu_opt.checker.check import policy_digest
 from rgu_opt.cli.main import app
+from rgu_opt.policies.texts import policy_digest
 
 Machine = namedtuple("Machine", "wear load")
 ORDER = ["run", "repair"]

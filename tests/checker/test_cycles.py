@@ -7,7 +7,7 @@ import pytest
 from support import random_table
 
 import rgu_opt as rgu
-from rgu_opt.checker.check import policy_digest
+from rgu_opt.policies.texts import policy_digest
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is never paid")
 

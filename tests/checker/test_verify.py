@@ -14,9 +14,9 @@ from support import CASES, random_mdp
 from typer.testing import CliRunner
 
 import rgu_opt as rgu
-from rgu_opt.checker.check import policy_digest
 from rgu_opt.checker.fields import packed
 from rgu_opt.cli.main import app
+from rgu_opt.policies.texts import policy_digest
 from rgu_opt.problem.digest import problem_digest
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*ragged.*(are different states|is read like)")

@@ -14,8 +14,8 @@ import pandas as pd
 import pytest
 
 import rgu_opt as rgu
-from rgu_opt.checker.check import policy_digest
 from rgu_opt.checker.fields import Field, packed
+from rgu_opt.policies.texts import policy_digest
 
 CVAR, BALL = "cvar(total(cost), 0.2)", rgu.L1(0.1, "sa")
 

@@ -33,6 +33,7 @@ from rgu_opt.oracles.compiled.l1_segments import (
 )
 from rgu_opt.oracles.compiled.nature import BallNature, Sweeps
 from rgu_opt.oracles.compiled.projection import L1_DISTANCE
+from rgu_opt.oracles.compiled.short_rows import ShortRowUpdate
 from rgu_opt.oracles.compiled.steps import conclude, restore, soft_minimum, value_rows
 from rgu_opt.oracles.stage import NEGLIGIBLE, Response, StageGame
 from rgu_opt.support.arrays import Floats, Ints, frozen, maxima, minima, spread
@@ -287,6 +288,10 @@ class L1Nature(BallNature):
         room, actions = room_for(self.data[1], self.model.most_entries), self.model.most_actions
         heaps = np.empty(room), np.empty(room, np.int64)
         return L1Workspace(*heaps, *np.empty((3, actions), np.int64), *np.empty((2, actions)))
+
+    def vectorised(self) -> ShortRowUpdate | None:
+        has_weights = self.data[1] is not None
+        return None if has_weights else ShortRowUpdate.of(self.model, self.radii, self.coupled)
 
     def project(self, point: Floats) -> Floats:
         return self.onto_ball(L1_DISTANCE, self.radii, point)

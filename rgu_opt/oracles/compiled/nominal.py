@@ -8,6 +8,7 @@ import numpy as np
 from rgu_opt.model.cone_form import ConeForm
 from rgu_opt.oracles.compiled.by_row import row_sweeps
 from rgu_opt.oracles.compiled.nature import CompiledNature, Sweeps
+from rgu_opt.oracles.compiled.short_rows import ShortRowUpdate
 from rgu_opt.oracles.compiled.steps import expected
 from rgu_opt.oracles.stage import Response, StageGame
 from rgu_opt.support.arrays import Bools, Floats
@@ -45,6 +46,9 @@ class FixedNature(CompiledNature):
 
     def working_kernel(self, kernel: Floats) -> Floats:
         return self._only_kernel
+
+    def vectorised(self) -> ShortRowUpdate | None:
+        return ShortRowUpdate.of(self.model, None, False)
 
     def form(self, state: int) -> ConeForm:
         return ConeForm.point(self.center[self.model.entries_of(state)])

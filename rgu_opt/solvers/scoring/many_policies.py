@@ -59,6 +59,8 @@ class ManyPolicies:
                 (self._carry, (entries, cells + model.successor)), shape
             )
         size = max(model.entry_count, model.state_count**2 * self._is_dense)
+        if self._is_dense and (names := instance.model_names) is not None:
+            size = max(size, model.state_count**2 * len(names))
         self.batch_size = max(TUNING.numbers_at_once // size, 1)
         self._on_copies = lru_cache(4)(self._copies)
 
@@ -177,5 +179,27 @@ class ManyPolicies:
 
     def _in_the_worst_model(self, linear: Linear, policies: Floats, kernels: Floats) -> WorstCases:
         costs = self._costs([linear], policies)
-        levels = [self._values(costs, policies, kernel[None]) @ self._source for kernel in kernels]
-        return self._of_case(linear, policies, kernels[np.argmax(levels, axis=0)], False)
+        if self._is_dense:
+            levels = self._dense_levels(costs, policies, kernels)
+        else:
+            levels = np.array(
+                [self._values(costs, policies, kernel[None]) @ self._source for kernel in kernels]
+            ).T
+        return self._of_case(linear, policies, kernels[np.argmax(levels, axis=1)], False)
+
+    def _dense_levels(self, costs: _Costs, policies: Floats, kernels: Floats) -> Floats:
+        """(policies, models). One product for each state gives its rows in all the chains."""
+        model, count = self._model, self._model.state_count
+        moves = np.zeros((model.row_count, len(kernels), count))
+        np.add.at(moves, (model.entry_row, slice(None), model.successor), (self._carry * kernels).T)
+        by_entry = np.add.reduceat(kernels * costs.entry[0], model.row_start[:-1], axis=1).T
+        chains = np.empty((len(policies), len(kernels), count, count))
+        paid = np.empty((len(policies), len(kernels), count))
+        for state, rows in enumerate(map(slice, model.state_start[:-1], model.state_start[1:])):
+            played = policies[:, rows]
+            leaving = played @ -moves[rows].reshape(played.shape[1], -1)
+            chains[:, :, state] = leaving.reshape(-1, len(kernels), count)
+            chains[:, :, state, state] += 1
+            by_row = (played * costs.row[:, rows]).sum(axis=1, keepdims=True)
+            paid[:, :, state] = by_row + played @ by_entry[rows]
+        return np.linalg.solve(chains, paid[..., None])[..., 0] @ self._source
