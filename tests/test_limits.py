@@ -4,6 +4,7 @@ import gzip
 import subprocess
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -85,7 +86,95 @@ def labels():
         rgu.MDP.from_drn(path, discount=0.9)
 
 
+def with_parameters(count):
+    shares = [rgu.Parameter(f"p{k}", 0, 1) for k in range(count)]
+    return rgu.MDP.from_rates(
+        lambda state, action: [(1 + sum(shares), 1 - state, {"cost": 1})], initial=0, actions=[0]
+    )
+
+
+def formula(length):
+    line = {"state": 0, "action": 0, "next_state": 0, "rate": "x + " * length + "1", "cost": 1}
+    rgu.MDP.from_table(pd.DataFrame([line]), parameters={"x": [0, 1]})
+
+
+def validated(count):
+    mdp = with_parameters(1).sample(2)
+    rgu.Problem(mdp, minimize="per_time(cost)", ambiguity=rgu.Models()).solve().validate(count)
+
+
+def laws(count):
+    mdp = rgu.MDP.from_dynamics(
+        lambda state, action, draw: ((state + 1) % count, {"cost": draw}),
+        noise=lambda state, action: {0: 1 / (state + 2), 1: 1 - 1 / (state + 2)},
+        initial=0,
+        actions=[0],
+        discount=0.9,
+    )
+    rgu.Problem(mdp, minimize="total(cost)", ambiguity=rgu.Shared(rgu.L1(0.1)))
+
+
+def shift_register(digits, **settings):
+    """It has 10 ** digits states."""
+    return rgu.MDP.from_dynamics(
+        lambda state, action, draw: ((*state[1:], action), {"cost": state[0] * draw}),
+        initial=(0,) * digits,
+        actions=range(10),
+        noise={0: 0.5, 1: 0.5},
+        vectorized=True,
+        progress=False,
+        **{"discount": 0.9, "max_states": 10**12} | settings,
+    )
+
+
+def whole_periods():
+    noise = dict.fromkeys(range(300), 1 / 300)
+
+    def move(state, draw):
+        return (state + draw) % 300, {"cost": draw}
+
+    rgu.MDP.from_dynamics(
+        lambda state, action, draw: move(state, draw),
+        then=[rgu.Substep(move, noise), rgu.Substep(move, noise)],
+        initial=0,
+        actions=[0],
+        noise=noise,
+        discount=0.9,
+        progress=False,
+    ).to_table()
+
+
+def tails(count):
+    limits = [f"excess(total(e0), {k}) <= 9" for k in range(count)]
+    rgu.Problem(ring(9, horizon=3), minimize="total(e0)", subject_to=limits)
+
+
+def archive():
+    with tempfile.TemporaryDirectory() as folder:
+        with zipfile.ZipFile(path := Path(folder, "result.npz"), "w") as file:
+            file.writestr("result.npy", b"")
+            file.infolist()[0].file_size = 2**33  # as its directory states it
+        rgu.verify(rgu.Problem(ring(3), minimize="total(e0)"), path)
+
+
+def oracle_kernels():
+    oracle = rgu.Problem(ring(1000), minimize="total(e0)").oracle()
+    return oracle(np.full((300, 1000, 2), 0.5)).kernels
+
+
 LIMITS = {
+    "parameters": (lambda: with_parameters(65), "64"),
+    "formula": (lambda: formula(10**6), "2,000"),
+    "sampled": (lambda: with_parameters(1).sample(10**9), "50,000,000"),
+    "validated": (lambda: validated(10**9), "1,000,000"),
+    "laws": (lambda: laws(1002), "1,000"),
+    "streamed states": (lambda: shift_register(12), "30,000,000"),
+    "streamed decisions": (lambda: shift_register(6, horizon=5000), "2,147,483,648"),
+    "whole periods": (whole_periods, "20,000,000"),
+    "tail terms": (lambda: tails(9), "8"),
+    "condition": (lambda: rgu.Problem(ring(9), minimize=f"probability({'e0 or ' * 200}e1)"), "500"),
+    "archive": (archive, "4 GiB"),
+    "oracle": (oracle_kernels, "500,000,000"),
     "states": (counter, "max_states"),
     "transitions": (
         lambda: counter(actions=range(2000), noise=dict.fromkeys(range(100_000), 1e-5)),

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rgu_opt.model.conditions import is_condition, names_in
+from rgu_opt.model.conditions import condition_text, is_condition
 from rgu_opt.support.errors import InputError, located, suggestion
 from rgu_opt.terms.expression import Constraint, Expression, Ratio, as_expression, constant_of
 from rgu_opt.terms.registry import TERMS
@@ -199,8 +199,7 @@ def _call(
         case ast.Name(id=column) | ast.Constant(value=str() as column):
             return build(column, **settings)
         case event if name == "probability" and is_condition(event):
-            names_in(event)
-            return build(ast.unparse(event))
+            return build(condition_text(event))
         case _ if name == "probability":
             raise InputError(
                 "probability() takes one column's name, in quotes if it is not one word; names "

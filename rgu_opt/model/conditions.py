@@ -43,7 +43,19 @@ def holds(node: ast.expr, marks: Callable[[str], Bools]) -> Bools:
         case ast.BoolOp(op=op, values=parts):
             join = np.logical_and if isinstance(op, ast.And) else np.logical_or
             return reduce(join, (holds(part, marks) for part in parts))
-    raise InputError(f"{ast.unparse(node)[:60]!r} is no name of a label or signal. {_HOW}")
+    raise InputError(f"a condition has something that is no name of a label or signal. {_HOW}")
+
+
+def condition_text(node: ast.expr) -> str:
+    """Check a condition that was parsed as part of a longer text, and write it in one spelling."""
+    if (node.end_col_offset or 0) - node.col_offset <= MOST_CONDITION_CHARACTERS:
+        names_in(node)
+        if len(text := ast.unparse(node)) <= MOST_CONDITION_CHARACTERS:
+            return text
+    raise InputError(
+        f"the condition is over {MOST_CONDITION_CHARACTERS} characters. Give the event a signal "
+        "of its own."
+    )
 
 
 def names_in(node: ast.expr) -> list[str]:

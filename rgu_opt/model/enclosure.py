@@ -55,7 +55,8 @@ class Tape:
                 )
         if len(named) > MOST_PARAMETERS:
             raise InputError(
-                f"the model has {len(named)} parameters, and the limit is {MOST_PARAMETERS}."
+                f"the model has {len(named)} parameters, and the limit is {MOST_PARAMETERS}. "
+                "Give the least doubtful ones as plain numbers."
             )
         self.parameters = [named[name] for name in sorted(named)]
         later = [formula for level in levels[1:] for formula in level]

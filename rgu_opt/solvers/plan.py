@@ -34,6 +34,7 @@ from rgu_opt.solvers.dynamic_programming import (
     RobustPolicyIteration,
 )
 from rgu_opt.solvers.guarantees import FinalScoring, Rescoring
+from rgu_opt.solvers.heuristics.nominal_start import NominalStart
 from rgu_opt.solvers.heuristics.rounding import Rounding
 from rgu_opt.solvers.heuristics.stages import (
     ConditionalGradient,
@@ -201,6 +202,7 @@ def _first_policies() -> list[Stage]:
         LogSumSearch(),
         QuasiNewtonSearch(),
         SeveralKernels(2.0),
+        NominalStart(0.3, planner=best_stages),
         PricedPolicies(),
         ConditionalGradient(),
         MirrorSearch(),

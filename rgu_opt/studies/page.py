@@ -37,6 +37,7 @@ from rgu_opt.support.clock import Clock
 from rgu_opt.support.errors import InputError
 
 _MOST_STATES, _MOST_MOVES = 60, 8
+_PER_UNIT = " per unit gained in "
 OPENING = (
     '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">\n'
     '<meta http-equiv="Content-Security-Policy" '
@@ -215,11 +216,13 @@ def _comparison(rules: dict[str, Result], figures: Any) -> Iterator[str]:
                 rows.append((f"{name}, worst case", *cells))
         elif kind == "nominal":
             rows.append((f"{name}, as estimated", *cells))
+        elif _PER_UNIT in column and figures[column].notna().any():
+            changes.append(_exchange(column, figures))
         elif kind != "worst increment" and figures[column].notna().any():
             title = f"Change in {name}" if kind == "nominal increment" else column
             shown = zip(rules, figures[column], strict=True)
             changes.append(
-                (title, *("" if np.isnan(x) or value == base else _number(x) for value, x in shown))
+                (title, *("" if np.isnan(x) or rule == base else _number(x) for rule, x in shown))
             )
     yield from (tag("h2", "The options side by side"), table(rows))
     discounted = any(goal.model.criterion.discount < 1 for goal in first.instance.goals)
@@ -227,6 +230,19 @@ def _comparison(rules: dict[str, Result], figures: Any) -> Iterator[str]:
     yield tag("p", f"{note}Each line has its own worst case.", "note")
     if len(rules) > 1:
         yield from (tag("p", f"Against the option “{base}”, as estimated:"), table(changes))
+
+
+def _exchange(column: str, figures: Any) -> tuple[str, ...]:
+    """An option may pay for a gain or save by a loss, so each cell says which way both go."""
+    cost, gain = column.split(_PER_UNIT, 1)
+    ways = (
+        np.where(figures[f"{name}, nominal increment"] > 0, "more", "less") for name in (cost, gain)
+    )
+    cells = (
+        "" if np.isnan(rate) else f"{_number(rate)} {paid} for each unit {got}"
+        for rate, paid, got in zip(figures[column], *ways, strict=True)
+    )
+    return f"{cost} against {gain}", *cells
 
 
 def _improvement(found: Improvement | None) -> Iterator[str]:

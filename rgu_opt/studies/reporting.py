@@ -70,6 +70,8 @@ def report(
         instance_of(problem, "a report").specification,
         Clock(Request(time_limit, gap, absolute_gap).seconds),
     )
+    if instance_of(problem).is_optimistic:
+        raise InputError('a report is about guarantees. Drop nature="best", or print the solution.')
     check_writable(path)
     if (outline := outline_of(problem)) is not None:
         problem = problem_from(stated)

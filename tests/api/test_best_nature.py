@@ -6,6 +6,7 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
+from support import CASES
 
 import rgu_opt as rgu
 
@@ -77,3 +78,18 @@ def test_it_says_so_and_forged_numbers_are_rejected():
 def test_what_has_no_method_is_refused(settings, message):
     with pytest.raises(rgu.InputError, match=message):
         rgu.Problem(case(0)[0].mdp, **({"minimize": "total(pay)"} | settings), nature="best")
+
+
+def test_the_studies_follow_it_or_refuse_it(tmp_path):
+    path = CASES.parents[1] / "models/maintenance/pump.toml"
+    problem = rgu.load(path, nature="best", subject_to=[])
+    found, worst = problem.solve(), rgu.load(path, subject_to=[]).solve()
+    assert found.value < found.nominal < worst.value
+    assert problem.solve(start=worst.policy).value == pytest.approx(found.value)
+    points = rgu.sweep(problem, "radius", [0.0, 0.06, 0.2], jobs=1)
+    assert points.value[1] == pytest.approx(found.value)
+    assert points.value.is_monotonic_decreasing
+    runs = rgu.simulate(found, episodes=4000, under="worst", seed=0)
+    assert runs.totals.cost.mean() == pytest.approx(found.value, rel=0.03)
+    with pytest.raises(rgu.InputError, match="about guarantees"):
+        rgu.report(problem, tmp_path / "page.html")

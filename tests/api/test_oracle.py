@@ -142,7 +142,7 @@ def test_a_hole_has_a_cost_and_a_chance_has_values_and_a_heat_map():
 
 def test_a_result_of_the_model_with_one_end_state_still_verifies():
     mdp = lake(discount=0.9)
-    earlier = rgu.MDP(model_of(mdp).released_form)
+    earlier = rgu.MDP(model_of(mdp).released_form())
     record = rgu.Problem(earlier, maximize="total(reward)", ambiguity=SETS[1]).solve().to_dict()
     problem = rgu.Problem(mdp, maximize="total(reward)", ambiguity=SETS[1])
     assert "(end)" in earlier.terminal and rgu.verify(problem, record)

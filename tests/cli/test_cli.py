@@ -162,3 +162,14 @@ def test_ctrl_c_returns_the_best_so_far():
     assert record["stopped"] == "interrupted"
     assert process.returncode == {"feasible": 0, "unknown": 3}[record["status"]]
     assert b"Traceback" not in errors
+
+
+def test_a_nature_who_helps_and_values_by_state():
+    flags = ["--nature", "best", "--values", "values.csv", "--json", "result.json"]
+    assert CliRunner().invoke(app, ["solve", *MODEL, *flags]).exit_code == 0
+    assert CliRunner().invoke(app, ["verify", "table.csv", "result.json"]).exit_code == 0
+    # She takes the whole chance of 0.1 away, so running is free.
+    header, good, used = Path("values.csv").read_text("utf-8-sig").splitlines()
+    assert header == "state,value,after run,after guard"
+    assert list(map(float, good.split(",")[1:])) == pytest.approx([0, 0, 1], abs=1e-9)
+    assert float(used.split(",")[1]) == pytest.approx(8)

@@ -10,8 +10,9 @@ import random
 import re
 import time
 
+import numpy as np
 import pytest
-from support import CASES, ROOT
+from support import CASES, ROOT, random_table
 from test_model_checkers import DRN, STORM
 from test_periods import BY_PERIOD
 from test_sources import PRISM
@@ -98,6 +99,10 @@ subject_to = { limit = "per_step(cost) <= 4" }
 EXPRESSIONS = [
     "2 * total(cost) - 0.5 * policy_entropy() + square(per_step('cost') - 1) / 3 <= 1e3",
     "-maximum(abs(total(cost)), pos(kl_to(cost) - 1), 0) >= -state_entropy() * -0 - 7",
+    "probability(cost and not (cost or 'cost')) <= 0.5",
+    "cvar(total(cost), 0.1) + 2 * excess(total(cost) - total(cost, discount=0.9), 30) <= 99",
+    "probability(2 * total(cost) >= 3.5) <= 0.1",
+    "quantile(-total(cost), 0.9) >= -8",
 ]
 LAYOUTS = {
     "usual names": "from,act,to,prob,done,cost\na,go,a,0.5,0,1\na,go,b,0.5,1,2\n",
@@ -277,6 +282,100 @@ def shared_sets(folder):
     return attempt
 
 
+RATES = {
+    "rates.csv": """state,action,next_state,rate,cost
+idle,wait,busy,2 * arrive + sqrt(serve) / 3,0
+busy,slow,idle,serve ** 2 - exp(-arrive),log(1 + serve)
+busy,fast,idle,3,(2 - arrive) * 4
+""",
+    "flows.csv": "state,holding\nidle,0\nbusy,1.5 * serve\n",
+    "rates.toml": """[mdp]
+transitions = "rates.csv"
+flows = "flows.csv"
+discount_rate = 0.1
+initial = "idle"
+[parameters]
+arrive = [0.5, 1.5]
+serve = { low = 1, high = 2, nominal = 1.2 }
+[problem]
+minimize = "per_time(cost) + per_time(holding)"
+""",
+}
+VALUATIONS = """@type: MDP
+@nr_states
+3
+@model
+state 0 init agreed
+//[!done\t& round=0]
+\taction 0
+\t\t1 : 0.5
+\t\t2 : 0.5
+state 1 over agreed
+//[done\t& round=1]
+\taction 0
+\t\t1 : 1
+state 2 over
+//[done\t& round=-2]
+\taction 0
+\t\t2 : 1
+"""
+
+
+def formulas(folder):
+    def attempt(chance):
+        write_with_one_mutated(folder, RATES, chance)
+        rgu.load(folder / "rates.toml")
+
+    return attempt
+
+
+def conditions(folder):
+    def attempt(chance):
+        texts = [
+            VALUATIONS,
+            "over and not (agreed or 'agreed')",
+            "probability(over and not agreed)",
+        ]
+        place = chance.randrange(4)
+        model, ends, goal = (mutated(t, chance) if k == place else t for k, t in enumerate(texts))
+        (folder / "m.drn").write_text(model, encoding="utf-8")
+        problem = rgu.load(folder / "m.drn", discount=1, terminal=ends, maximize=goal)
+        if place == 3:
+            problem.evaluate({mutated("2 (after (over and not agreed))", chance): "0"})
+
+    return attempt
+
+
+def archives(folder):
+    table = random_table(0, 300, 2, 3)
+    mdp = rgu.MDP.from_table(table, discount=0.9, initial="uniform")
+    problem = rgu.Problem(mdp, minimize="total(cost)", ambiguity=rgu.L1(0.2))
+    problem.solve().save(path := folder / "result.npz")
+    honest, arrays = path.read_bytes(), dict(np.load(path))
+    odd = [np.zeros(0), np.zeros((2, 2)), np.array(["a"]), np.full(300, np.nan), np.array(1.0)]
+    odd += [np.ones(300, kind) for kind in (bool, complex, "uint8", "float16", "M8[s]", object)]
+
+    def attempt(chance):
+        changed, name = dict(arrays), chance.choice(list(arrays))
+        if (way := chance.randrange(4)) == 0:
+            data = bytearray(honest)
+            for _ in range(chance.choice([0, 1, 5])):
+                data[chance.choice([1, -1]) * chance.randrange(400)] = chance.randrange(256)
+            path.write_bytes(data[: chance.choice([None, chance.randrange(len(data))])])
+        else:
+            if way == 1:
+                damage(skeleton := json.loads(bytes(arrays["result"])), chance)
+                changed["result"] = np.frombuffer(json.dumps(skeleton).encode(), np.uint8)
+            elif way == 2:
+                changed[name] = chance.choice([*odd, *arrays.values()])
+            else:
+                del changed[name]
+            np.savez(path, **changed)
+        rgu.verify(problem, path)
+
+    return attempt
+
+
 def controllers(folder):
     problem = rgu.load(CASES / "budget_6x2_r20.toml")
     policy = problem.solve(policy=rgu.Adaptive(), gap=0.05).policy
@@ -336,6 +435,9 @@ def results(folder):
         layouts,
         bmdp,
         shared_sets,
+        formulas,
+        conditions,
+        archives,
         controllers,
         results,
     ],

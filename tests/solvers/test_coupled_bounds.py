@@ -19,10 +19,12 @@ from rgu_opt.checker.divergence import ReferenceChain, cost_above_entropy
 from rgu_opt.checker.next_states import NextStateLaws
 from rgu_opt.checker.quadratic import Multipliers, QuadraticForm
 from rgu_opt.results.outcome import Gaps
+from rgu_opt.solvers.bounds import lagrangian
 from rgu_opt.solvers.bounds.entropy_program import EntropyProgram
 from rgu_opt.solvers.scoring import boxes, coupled
 from rgu_opt.solvers.scoring.divergence import DivergenceGame
 from rgu_opt.solvers.scoring.quadratic import QuadraticSearch
+from rgu_opt.solvers.search import Search
 from rgu_opt.support.clock import Clock
 from rgu_opt.terms.entropy import entropy_parts
 
@@ -223,3 +225,53 @@ def test_the_quadratic_bound_stays_in_reach_where_nature_can_do_nothing():
     while not quadratic.finished:
         quadratic.advance(Clock())
     assert search.worst.value <= quadratic.bound < search.worst.value + 0.1
+
+
+def ring_in_substeps(size=40):
+    def slip(place, draw):
+        return (place + draw) % size, {}
+
+    later = rgu.Substep(slip, noise={0: 0.8, 1: 0.1, -1: 0.1})
+    return rgu.MDP.from_dynamics(
+        lambda place, move: ((place + move) % size, {}),
+        then=later,
+        initial=0,
+        actions=[-1, 1],
+        discount=0.97,
+    )
+
+
+@pytest.mark.parametrize(
+    ("mdp", "ambiguity", "policy"),
+    [
+        (ring_in_substeps, SETS[0], drift),
+        (ring, rgu.PerState({0: rgu.Linf(0.05, "sa")}, default=SETS[0]), drift),
+        (ring, SETS[1], lambda place: 1),
+    ],
+    ids=["substeps", "per state", "deterministic"],
+)
+def test_no_kernel_that_is_found_passes_the_guarantee(mdp, ambiguity, policy):
+    problem = rgu.Problem(mdp(), maximize="state_entropy()", ambiguity=ambiguity)
+    found = problem.evaluate(policy, time_limit=1.5)
+    assert found.value <= found.attained <= found.nominal
+    assert found.attained - found.value < 0.2
+    assert rgu.verify(problem, found)
+
+
+def test_the_nominal_optimum_is_tried_where_the_convex_program_is_too_large(monkeypatch):
+    monkeypatch.setattr(lagrangian, "TUNING", replace(lagrangian.TUNING, most_rows=0))
+    offered, offer = [], Search.offer
+
+    def noted(search, policy, *rest, **more):
+        offered.extend([policy] * (not search.instance.unambiguous))
+        return offer(search, policy, *rest, **more)
+
+    monkeypatch.setattr(Search, "offer", noted)
+    goal = rgu.square(rgu.per_step("far") - 0.3) - 0.01 * rgu.policy_entropy()
+    nominal = rgu.Problem(ring(), minimize=goal)
+    problem = rgu.Problem(ring(), minimize=goal, ambiguity=SETS[0])
+    found, trusting = problem.solve(time_limit=2), nominal.solve()
+    assert "nominal start" in found.statistics.stage.tolist()
+    levels = [nominal.evaluate(policy.reshape(-1, 2)).value for policy in offered[:20]]
+    assert min(levels) == pytest.approx(trusting.value, rel=0.02)
+    assert found.value <= problem.evaluate(trusting.policy).value + 1e-6

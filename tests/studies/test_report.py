@@ -14,6 +14,7 @@ from rgu_opt.cli.main import app
 from rgu_opt.studies.priorities import losses_by_entry
 from rgu_opt.support.arrays import sums
 
+OPTIONS = {"cheap": (1, 5), "usual": (4, 3), "careful": (8, 2)}  # their cost and downtime
 NASTY = '<script>alert("x")</script> $\\frac$ &amp;'
 
 
@@ -171,3 +172,18 @@ def test_a_broken_rule_does_not_make_the_frontier_infeasible(tmp_path):
     texts = Page((tmp_path / "page.html").read_text()).texts
     assert "optimal" in texts
     assert "infeasible" not in texts
+
+
+def test_an_exchange_says_which_way_both_goals_go(tmp_path):
+    lines = [("s", name, "s", 1.0, *paid) for name, paid in OPTIONS.items()]
+    columns = ["state", "action", "next_state", "probability", "cost", "downtime"]
+    mdp = rgu.MDP.from_table(pd.DataFrame(lines, columns=columns), discount=0.5, initial="s")
+    problem = rgu.Problem(mdp, minimize="total(cost)", subject_to="total(downtime) <= 10")
+    others = {"Careful": {"s": "careful"}}
+    rgu.report(problem, path := tmp_path / "page.html", today={"s": "usual"}, compare=others)
+    texts = Page(path.read_text("utf-8")).texts
+    place = texts.index("total(cost) against total(downtime)")
+    assert texts[place + 1 : place + 3] == [
+        "1.5 less for each unit more",
+        "4 more for each unit less",
+    ]

@@ -44,6 +44,7 @@ class FirstOrderTuning:
     price_steps: int = 12
     price_accuracy: float = 2e-3
 
+    nominal_gap: float = 1e-2  # of the solve without ambiguity that gives a start
     frank_wolfe_steps: int = 12
     log_sum_rounds: int = 60
 
