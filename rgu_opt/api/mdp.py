@@ -582,8 +582,9 @@ class MDP:
         if model.time is not None:
             timing = f"in continuous time, discount rate {model.time.discount_rate}"
         return (
-            f"MDP({size[0]:,} states, {size[1]:,} state-action rows, {size[2]:,} transitions, "
-            f"{horizon}{timing}, signals {self.signals})"
+            f"MDP({size[0]:,} states, {size[1]:,} state-action rows, {size[2]:,} transitions"
+            f"{' in the first period' * bool(model.stages)}, {horizon}{timing}, signals "
+            f"{self.signals})"
         )
 
 

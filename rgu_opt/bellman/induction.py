@@ -25,6 +25,7 @@ from scipy import sparse
 
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.checker.arithmetic import step_rounding
+from rgu_opt.model.criteria.horizon import Horizon
 from rgu_opt.model.mdp import Kernel, Model
 from rgu_opt.model.occupancy import Occupancy
 from rgu_opt.oracles.deterministic import DeterministicNature
@@ -32,15 +33,16 @@ from rgu_opt.oracles.nature import Nature, RectangularNature
 from rgu_opt.oracles.stage import NEGLIGIBLE, VectorisedUpdate
 from rgu_opt.problem.instance import Instance
 from rgu_opt.problem.periods import alike_periods, costs_backwards, costs_in, period_policies
-from rgu_opt.support.arrays import EPSILON, Floats, offsets, runs
+from rgu_opt.support.arrays import EPSILON, Floats, dot, offsets, runs
 from rgu_opt.support.clock import Clock
 from rgu_opt.terms.function import Linear
 
 _PERIODS_PER_TEST = 4  # of whether the values have settled
+_SETTLED = 1e-9  # of the value: the most that skipping periods may leave in doubt
 _LEAST_VECTORISED_PERIODS = 8  # that share a model, or else its new layout would not pay
 
 
-class _Step(NamedTuple):
+class _PeriodValues(NamedTuple):
     values: Floats
     roundoff: float
     excess: float  # by how much the policy's own step may pass the values, less rounding
@@ -98,11 +100,15 @@ class Induction:
             roundoff, excess = step.roundoff + discount * roundoff, step.excess + discount * excess
             if not (1 < period < alike and period % _PERIODS_PER_TEST == 0):
                 continue
-            if (span := float(np.ptp(change := values - before))) <= step.roundoff:
-                weight = math.fsum(discount ** np.arange(1, period + 1))
-                values = values + weight * float(change.min() + span / 2)
-                # The checker takes the same short cut, and its steps have their own rounding.
-                roundoff = discount**period * roundoff + (1 + weight) * (3 * step.roundoff + span)
+            if not (span := float(np.ptp(change := values - before))) <= step.roundoff:
+                continue
+            weight = math.fsum(discount ** np.arange(1, period + 1))
+            first = values + weight * float(change.min() + span / 2)
+            # The checker takes the same short cut, and its steps have their own rounding.
+            allowance = (1 + weight) * (3 * step.roundoff + span)
+            # Beside a huge cost that is never met, rounding can hide a change that matters.
+            if allowance <= _SETTLED * dot(self._criterion.start, np.abs(first)):
+                values, roundoff = first, discount**period * roundoff + allowance
                 excess += weight * step.excess
                 self.ahead += [before] * period
                 for earlier in policies[:period] if optimising else ():
@@ -113,12 +119,12 @@ class Induction:
         rounding = self._criterion.per_step(roundoff) + 8 * EPSILON * abs(cost.constant)
         return self._criterion.value_of(values) + sign * cost.constant, rounding
 
-    def _respond(self, period: int, cost: Linear, policy: Floats, values: Floats) -> _Step:
+    def _respond(self, period: int, cost: Linear, policy: Floats, values: Floats) -> _PeriodValues:
         bellman = self._bellman(self._instance.by_period[period])
         roundoff = bellman.respond(cost, policy, values).roundoff
-        return _Step(bellman.stepped(upper=True), roundoff, 0.0)
+        return _PeriodValues(bellman.stepped(upper=True), roundoff, 0.0)
 
-    def _update(self, period: int, cost: Linear, policy: Floats, values: Floats) -> _Step:
+    def _update(self, period: int, cost: Linear, policy: Floats, values: Floats) -> _PeriodValues:
         nature = self._instance.by_period[period]
         if not cost.entropy and (vectorised := self._vectorised(nature)) is not None:
             if self._costs_set != (vectorised, cost):
@@ -126,18 +132,18 @@ class Induction:
                 self._costs_set = vectorised, cost
             moving = _largest(values) + cost.largest_entry_cost
             discount = self._criterion.discount
-            found = vectorised.update(
-                values if discount == 1 else discount * values, moving, policy
-            )
+            found = vectorised.update(values if discount == 1 else discount * values, policy)
             if found is not None:
                 # Its sums have more terms than a sweep's, and Newton's method stops a little short.
                 size = moving + _largest(found) + abs(cost.constant)
                 negligible = 2 * NEGLIGIBLE * nature.model.most_actions * (size > 0)
-                return _Step(
+                return _PeriodValues(
                     found, float(12 * step_rounding(nature.model) * size + negligible), 0.0
                 )
         roundoff = (bellman := self._bellman(nature)).update(cost, policy, values).roundoff
-        return _Step(bellman.stepped(), roundoff, self._excess(period, cost, policy, values))
+        return _PeriodValues(
+            bellman.stepped(), roundoff, self._excess(period, cost, policy, values)
+        )
 
     def _excess(self, period: int, cost: Linear, policy: Floats, values: Floats) -> float:
         """The most by which the policy's own step passes the update that has just been made.
@@ -162,18 +168,22 @@ class Induction:
         """
         instance, visits = self._instance, self._criterion.source()
         costs = costs_in(instance, range(len(instance.by_period)))
-        last: tuple[Any, ...] = ()
+        last: tuple[Any, ...] = (None, None, None)
+        criterion, model = self._criterion, instance.model
+        assert isinstance(criterion, Horizon)
         for (period, cost), played in zip(costs, period_policies(instance, policy), strict=True):
             nature, ahead = instance.by_period[period], self.ahead[period] if worst else None
-            is_same = last and last[0] is cost and last[1] is ahead
-            if not (is_same and np.array_equal(last[2], played)):
-                kernel, last = cost.model.nominal_kernel, (cost, ahead, played)
+            model = (model if cost is last[0] else cost.model).under(
+                Horizon(criterion.schedule, criterion.start, period)
+            )
+            if not (cost is last[0] and ahead is last[1] and np.array_equal(played, last[2])):
+                kernel, last = model.nominal_kernel, (cost, ahead, played)
                 if ahead is not None:
                     (bellman := self._bellman(nature)).respond(cost, played, ahead)
                     kernel = bellman.kernel
-                moves = _played_moves(cost.model, played, kernel)
-            yield Occupancy(cost.model, last[2], kernel, visits)
-            visits = self._criterion.discount * (moves @ visits)
+                moves = _played_moves(model, played, kernel)
+            yield Occupancy(model, last[2], kernel, visits)
+            visits = criterion.discount * (moves @ visits)
 
     def offer(self, period: int, cost: Linear, values: Floats) -> tuple[Kernel, list[Floats]]:
         """A saddle point's kernel, for the checker's lower bound."""

@@ -14,6 +14,7 @@ ends as soon as that proves the claim.
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -77,26 +78,30 @@ class InductionReplay:
             if self._exact:  # rationals would grow with every period
                 values = np.nextafter(values, side * np.inf) * (values != 0)
             self.largest = max(self.largest, float(np.abs(values).max()))
-            if 0 < period < alike and not self._exact:
-                first = self._first_values(before, values, period, side)
+            if 0 < period < alike:
+                first = self._first_values(steps, before, values, period, side)
                 if (
                     first is not None
                     and side * (level := _level(steps, cost, first, side)) <= side * claim
                 ):
-                    self.largest = max(self.largest, float(np.abs(first).max()))
+                    self.largest = max(self.largest, float(np.abs(double(first)).max()))
                     return level
         return _level(steps, cost, values, side)
 
     def _first_values(
-        self, before: Floats, values: Floats, periods: int, side: int
-    ) -> Floats | None:
+        self, steps: PeriodSteps, before: Floats, values: Floats, periods: int, side: int
+    ) -> Any:
         """Bound the values after so many more steps like the last. None until they have settled."""
-        change = side * (values - before)
-        weight = math.fsum(self._instance.model.criterion.discount ** np.arange(1, periods + 1))
+        change, discount = values - before, self._instance.model.criterion.discount
+        weight = math.fsum(discount ** np.arange(1, periods + 1))
         if not weight * np.ptp(change) <= _SETTLED * (self.largest + weight * np.abs(change).max()):
             return None
-        added = weight * change.max()
-        return values + side * (added + 8 * EPSILON * (abs(added) + np.abs(values)))
+        if not self._exact:
+            added = weight * (side * change).max()
+            return values + side * (added + 8 * EPSILON * (abs(added) + np.abs(values)))
+        rate, convert = Fraction(discount), steps.whole.convert
+        whole = periods if rate == 1 else rate * (1 - rate**periods) / (1 - rate)
+        return convert(values) + side * whole * (side * (convert(values) - convert(before))).max()
 
 
 def _level(steps: PeriodSteps, cost: Linear, values: Floats, side: int) -> Any:

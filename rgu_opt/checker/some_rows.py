@@ -32,7 +32,7 @@ _ARRAYS = dict.fromkeys(("l1", "l2", "kl", "likelihood", "linf", "contamination"
 _MOST_ROWS = 0.6  # of the model's. With more, the whole model's step is as quick
 
 
-class _Part(NamedTuple):
+class _SomeRows(NamedTuple):
     rows: Ints
     entries: Ints
     steps: Steps
@@ -48,7 +48,7 @@ class PeriodSteps:
         self.whole = Steps(self._model, self._sets, exact)
         is_plain = len(self._sets) == 1 and self._sets[0].kind in _ARRAYS
         self._has_parts = is_plain and self._model.support_complete and not exact
-        self._last: _Part | None = None
+        self._last: _SomeRows | None = None
         self._cost, self._staying = lru_cache(1)(self.whole.cost), lru_cache(1)(self._paid_staying)
 
     def worst_step(self, cost: Linear, policy: Any, values: Any) -> Any:
@@ -79,11 +79,11 @@ class PeriodSteps:
         found[part.rows] = part.steps.action_values(self._cost_on(part, cost), member, values)
         return whole.best_of(found, cost.entropy * (not deterministic))
 
-    def _cost_on(self, part: _Part, cost: Linear) -> Cost:
+    def _cost_on(self, part: _SomeRows, cost: Linear) -> Cost:
         row, entry, entropy, constant = self._cost(cost)
         return Cost(row[part.rows], entry[part.entries], entropy, constant)
 
-    def _part(self, is_needed: Bools) -> _Part | None:
+    def _part(self, is_needed: Bools) -> _SomeRows | None:
         """The model of these rows, and of one row of each state that has none of them."""
         model = self._model
         if not self._has_parts or is_needed.mean() > _MOST_ROWS:
@@ -104,7 +104,9 @@ class PeriodSteps:
                 successor=model.successor[entries],
                 probability=model.probability[entries],
             )
-            self._last = _Part(rows, entries, Steps(part, [replace(description, arrays=arrays)]))
+            self._last = _SomeRows(
+                rows, entries, Steps(part, [replace(description, arrays=arrays)])
+            )
         return self._last
 
     @cached_property

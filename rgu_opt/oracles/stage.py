@@ -56,8 +56,8 @@ class VectorisedUpdate(Protocol):
 
     def set_costs(self, row_cost: Floats, entry_cost: Floats) -> None: ...
 
-    def update(self, future: Floats, size: float, policy: Floats) -> Floats | None:
+    def update(self, future: Floats, policy: Floats) -> Floats | None:
         """Return each state's value, which is also the worst case of the policy that it writes.
 
-        `policy` holds zeros at first, and `size` is no less than any payoff. None if it fails.
+        `policy` holds zeros at first. None if it fails.
         """

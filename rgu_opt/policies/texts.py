@@ -36,10 +36,10 @@ def _pieces(policy: Any, encode: Callable[[Any], str], in_order: bool) -> Iterat
         model = stages_of(policy)[0].model
         text_of: Any = _TableText(model.states, model.actions, encode, in_order)
         is_same: Any = _is_same_table
-    elif _is_by_period(record := policy_record(policy) if isinstance(policy, Policy) else policy):
-        periods, each, text_of, is_same = list(record), list(record.values()), encode, _is_equal
+    elif _is_by_period(policy):
+        periods, each, text_of, is_same = list(policy), list(policy.values()), encode, _is_equal
     else:
-        yield encode(record)
+        yield encode(policy_record(policy) if isinstance(policy, Policy) else policy)
         return
     first = 0  # of the periods that repeat each other, whose text is made once
     firsts = [first := first if is_same(each[first], part) else k for k, part in enumerate(each)]

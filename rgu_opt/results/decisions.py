@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -202,11 +203,18 @@ def policy_sections(
 
 def _by_budget(result: Result, most: int) -> Section:
     name, lines = budget_lines(result, most)
-    rows: list[tuple[str, ...]] = [("State", "It ranges over", "The likeliest action")]
+    rows: list[tuple[str, ...]] = [
+        ("State", "Range of the memory", "The likeliest action, as that rises")
+    ]
     for state, budgets, actions, shares in lines:
         likeliest = shares.argmax(axis=1)
         first, *changes = np.flatnonzero(np.diff(likeliest, prepend=-1)).tolist()
-        texts = [f"from {budgets[k]:.4g}: {actions[likeliest[k]]}" for k in changes]
+        # Of changes that would print at the same number, only the last one lasts.
+        lasting = {f"{budgets[k]:.4g}": actions[likeliest[k]] for k in changes}
+        spells = itertools.groupby(
+            [("", actions[likeliest[first]]), *lasting.items()], itemgetter(1)
+        )
+        texts = [f"from {next(spell)[0]}: {action}" for action, spell in spells][1:]
         texts = [
             actions[likeliest[first]],
             *texts[: _SPELLS_SHOWN - 1],

@@ -18,6 +18,7 @@ from rgu_opt.results.decisions import policy_sections
 from rgu_opt.results.result import ConstraintResult, Result
 from rgu_opt.results.true_runs import grid_note
 from rgu_opt.sets.base import confidence_of, described
+from rgu_opt.support.arrays import Floats
 from rgu_opt.terms.expression import atoms_of
 
 _MOVES_SHOWN = 5
@@ -26,6 +27,7 @@ HOW_TO_GO_ON = (
     "The gap had stopped falling, so the run ended early. To go on for longer, give a time limit, "
     "such as time_limit=300 (flag: --time-limit)."
 )
+_MORE_TIME = "Allow more time, loosen a limit, or set a tolerance."
 _STOPS = {
     "converged": "converged",
     "method finished": "did all it can",
@@ -99,6 +101,7 @@ def headline(result: Result) -> str:
     if status == "unknown":
         if broken:
             return f"Unknown: this method's policy breaks {broken}. Another policy may not."
+        is_done = outcome.stopped == "method finished"
         if not result.constraints:
             return (
                 "Unknown: no policy's worst case was proved. Allow more time; or runs may be too "
@@ -109,9 +112,8 @@ def headline(result: Result) -> str:
                 "Unknown: a constraint was neither proved nor disproved. Allow more time or, if "
                 "its worst case is at the limit, set a tolerance."
             )
-        return (
-            "Unknown: no policy was proved to meet the constraints, and none was ruled out. "
-            "Allow more time, loosen a limit, or set a tolerance."
+        return "Unknown: no policy was proved to meet the constraints, and none was ruled out. " + (
+            "Loosen a limit, or shrink the set." if is_done else _MORE_TIME
         )
     if result.gap is None:
         return f"Feasible: this policy{meets or ' was scored'}. It was not compared with others."
@@ -282,20 +284,29 @@ def _worst_choice(result: Result) -> Iterator[tuple[str, str]]:
     if best is None or (choice := best.scores[0].choice) is None:
         return
     if (parameters := instance.parameters) is not None:
-        moved, most = (
-            np.abs(choice - parameters.start),
-            _MOVES_SHOWN * (2 - parameters.region.is_law),
-        )
-        shown = np.sort(np.argsort(-moved)[: min(most, np.count_nonzero(moved > 1e-9))])
-        (start, choice), names = (
-            map(parameters.values_at, (parameters.start, choice)),
-            parameters.names,
-        )
-        moves = [f"{names[k]}: {start[k]:.3g} to {choice[k]:.3g}" for k in shown]
         what = "Worst law found" if parameters.region.is_law else "Worst parameters found"
-        yield what, "; ".join(moves) or "as nominal"
+        yield what, _moved_parameters(instance, choice)
+        for goal, score in zip(instance.constraints, best.scores[1:], strict=True):
+            if score.choice is not None and not np.allclose(score.choice, choice):
+                yield f"For {goal.name}, the worst found", _moved_parameters(instance, score.choice)
     elif instance.model_names is not None and instance.objective.risk.weights is None:
         yield "Worst model", str(instance.model_names[int(choice.argmax())])
+
+
+def _moved_parameters(instance: Instance, choice: Floats) -> str:
+    """Those that have moved most, each beside its nominal value."""
+    parameters = instance.parameters
+    assert parameters is not None
+    moved, is_law = np.abs(choice - parameters.start), parameters.region.is_law
+    count = int(np.count_nonzero(moved > 1e-9))
+    shown = np.sort(np.argsort(-moved)[: min(_MOVES_SHOWN * (2 - is_law), count)])
+    start, choice = map(parameters.values_at, (parameters.start, choice))
+    moves = [
+        f"{'the chance of ' * is_law}{parameters.names[k]} is {choice[k]:.3g}, not {start[k]:.3g}"
+        for k in shown
+    ]
+    more = [f"and {count - len(shown):,} more"] * (count > len(shown))
+    return "; ".join(moves + more) or "as nominal"
 
 
 def constraint_rows(result: Result) -> list[tuple[str, ...]]:
@@ -414,6 +425,7 @@ def assumptions(result: Result) -> list[tuple[str, ...]]:
     instance, settings = result.instance, result.instance.set_settings
     shortened = {k: float(f"{v:.7g}") if isinstance(v, float) else v for k, v in settings.items()}
     fixed = f"{result.analysis.fixed_row_count:,} of {instance.live_row_count:,} state-action rows"
+    fixed += " of the first period" * (len(set(instance.by_period)) > 1)
     confidence = confidence_of(instance.specification.ambiguity)
     return [
         ("Start", _start(instance.specification.model)),

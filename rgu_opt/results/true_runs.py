@@ -79,7 +79,7 @@ def grid_note(result: Result) -> str | None:
             f"{len(point):,} points of {name}" for name, point in model.grid.axes.points.items()
         )
         _notes[result] = f"The proof is of the model on {sizes}, and not of the continuous one."
-        if isinstance(result.policy, Policy):
+        if result.policy is not None:
             with suppress(Exception):  # the step may take arrays only, or leave the grid's states
                 _notes[result] += _estimates(result, model)
     return _notes[result]
@@ -102,7 +102,8 @@ def _estimates(result: Result, model: Model) -> str:
     }
     periods = model.horizon or min(criterion.steps_to_simulate(1e-3), _LONGEST)
     random, agent, runs, steps = Random(0), result.policy.agent(), list[dict[str, float]](), 0
-    while atoms and (steps < _STEPS or len(runs) < _LEAST_EPISODES):
+    most = _STEPS if isinstance(result.policy, Policy) else _STEPS // 10  # memory is slower
+    while atoms and (steps < most or len(runs) < _LEAST_EPISODES):
         totals, length = true_totals(model, agent, random, periods)
         runs.append(totals)
         steps += length + 1

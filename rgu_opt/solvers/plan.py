@@ -13,9 +13,10 @@ By then the model is reduced (`problem/formulation.py`): a horizon is unrolled i
 state per period, and events are part of the state. So the stages see one stationary model.
 
 Stages run from top to bottom. Those `in_rounds` take turns, again and again, and each goes on where
-it stopped. A round has twice the work of the last, and a stage's `share` is the most that it gets
-of one (`schedule.py`). Each stage says in `declines` which problems it skips. Once the gap is met,
-only the stages after the rounds still run. They finish the result.
+it stopped. Lists of them that follow each other make one rotation. A round has a unit of work,
+which doubles each time, and a stage's `share` is the most units that it gets (`schedule.py`). Each
+stage says in `declines` which problems it skips. Once the gap is met, only the stages after the
+rounds still run, to finish the result. `problem.plan()` prints all this, and each stage's purpose.
 """
 
 import math
@@ -234,7 +235,7 @@ def _against_listed_kernels(instance: Instance, restarts: int, trees: list[Stage
     rounds = in_rounds(
         start, BoundByOnePoint(), *_descents_against_kernels(restarts), Rescoring(), *trees
     )
-    return [*rounds, *([LastDigits()] if trees else []), FinalScoring()]
+    return [*rounds, *([LastDigits()] if trees else []), FinalScoring(), Rounding()]
 
 
 def _descents_against_kernels(restarts: int) -> list[Stage]:

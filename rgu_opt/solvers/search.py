@@ -94,7 +94,9 @@ class Search:
     def among_rows(self, rows: Bools, clock: Clock) -> Search:
         """A silent sibling, whose descents play no other rows."""
         other = self.sibling(clock)
-        other._progress, other._trace, other.scales = None, [], self.scales.keeping(rows, clock)
+        other._progress, other._trace = None, []
+        if self._bellman is not None:  # no other descent asks which rows it may play
+            other.scales = self.scales.keeping(rows, clock)
         return other
 
     @property

@@ -222,11 +222,13 @@ def _usual_frontier(
         is_present = np.isclose(points[over], present, 1e-12, 0)
         for column in ("status", "value", "bound", "nominal"):
             points.loc[is_present, column] = getattr(solution, column)
-        # Its guarantee holds at every looser point too.
-        sign = instance_of(problem).objective.sign
-        beaten = (looser * (points[over] - present) > 0) & ~(
-            sign * (points.value - solution.value) <= 0
-        )
-        points.loc[beaten, ["value", "nominal"]] = solution.value, solution.nominal
-        points.loc[beaten & (points.status != "optimal"), "status"] = "feasible"
+    # A policy's guarantee holds at every looser point too.
+    sign, best = instance_of(problem).objective.sign, None
+    for place in points.index[:: 1 if looser > 0 else -1]:
+        if best is not None and not sign * (points.value[place] - points.value[best]) <= 0:
+            points.loc[place, ["value", "nominal"]] = points.loc[best, ["value", "nominal"]]
+            if points.status[place] != "optimal":
+                points.loc[place, "status"] = "feasible"
+        elif pd.notna(points.value[place]):
+            best = place
     return points

@@ -93,8 +93,35 @@ def test_the_lower_limit_of_validate_covers():
 
 def test_the_report_shows_the_worst_point_and_the_tornado(tmp_path):
     solution = (problem := rgu.Problem(coin(lambda: SHARE), minimize="total(cost)")).solve()
-    assert "share: 0.4 to 0.6" in str(solution)
+    assert "share is 0.6, not 0.4" in str(solution)
     assert len(rgu.plot.tornado(solution).axes[0].patches) == 2
     rgu.report(problem, tmp_path / "page.html", solution=solution)
     page = (tmp_path / "page.html").read_text()
     assert "total(cost), at high" in page and "Which parameter matters most" in page
+
+
+def call_centre(limit):
+    arrive, serve = rgu.Parameter("arrive", 4.5, 5.5), rgu.Parameter("serve", 1.8, 2.2)
+
+    def events(calls, agents):
+        yield arrive, min(calls + 1, 12), {"lost": calls == 12}
+        yield serve * min(calls, agents), calls - 1
+
+    mdp = rgu.MDP.from_rates(
+        events, initial=0, actions=[2, 3, 4, 5], flows=lambda n, c: {"cost": 3 * c + n}
+    )
+    return rgu.Problem(mdp, minimize="per_time(cost)", subject_to=f"per_time(lost) <= {limit}")
+
+
+def test_a_broken_limit_is_proved_under_several_parameters():
+    found = (problem := call_centre(0.01)).evaluate(lambda calls: 3)
+    # By the balance equations at the worst corner, where the load is 5.5 / 1.8.
+    weights = np.cumprod([1, *(5.5 / 1.8 / min(calls, 3) for calls in range(1, 13))])
+    assert found.constraints[0].attained == pytest.approx(5.5 * weights[-1] / weights.sum())
+    assert found.status == "infeasible" and rgu.verify(problem, found)
+
+
+def test_randomisation_that_gains_nothing_is_dropped_under_parameters():
+    found = (problem := call_centre(0.05)).solve(gap=0.02)
+    assert min(min(mix.values()) for mix in found.policy.values()) > 1e-3
+    assert rgu.verify(problem, found)

@@ -112,4 +112,4 @@ def test_a_condition_and_its_two_events_are_told_apart():
     assert "choice (after (a and b))" in scored.policy
     for problem in (rgu.Problem(mdp, minimize="total(cost)"), following):
         table = problem.compare(policies | {"read back": scored.policy})
-        assert table.iloc[:, 0].tolist() == pytest.approx([5, 10, 5])
+        assert table["total(cost), worst"].tolist() == pytest.approx([5, 10, 5])

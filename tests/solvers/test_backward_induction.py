@@ -1,6 +1,7 @@
 """A horizon that is not unrolled, against the same one unrolled."""
 
 import hashlib
+import itertools
 import json
 from dataclasses import replace
 
@@ -216,3 +217,55 @@ def test_a_policys_text_and_hash_are_those_of_its_record():
     assert policy_json(policy) == policy_json(record) == json.dumps(record, ensure_ascii=False)
     expected = hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()
     assert policy_digest(policy) == policy_digest(record) == f"sha256:{expected}"
+
+
+def from_lines(lines, **settings):
+    table = pd.DataFrame(lines, columns=["state", "action", "next_state", "probability", "cost"])
+    return rgu.MDP.from_table(table, initial=0, **settings)
+
+
+COIN = [(state, "a", target, 0.5, (state + 1) / 3) for state in (0, 1) for target in (0, 1)]
+
+
+def test_a_huge_cost_that_is_never_met_skips_no_period_too_soon(both):
+    lines = [(0, "stay", 0, 1, 1), (0, "go", 1, 1, 1.02), (8, "x", 8, 1, 0.95)]
+    lines += [(state, "x", state + 1, 1, 1.02) for state in range(1, 8)]
+    lines += [(0, "banned", 0, 0.5, 1e13), (0, "banned", 1, 0.5, 0)]
+    mdp = from_lines(lines, horizon=200)
+    found = both(mdp, minimize="total(cost)", ambiguity=rgu.L1(0.2))[1].solve()
+    assert found.status == "optimal"
+    assert (found.value, found.best_case) == pytest.approx((8 * 1.02 + 192 * 0.95,) * 2)
+
+
+def test_a_huge_cost_that_is_never_met_stops_no_mixing(both):
+    lines = [(63, "a", 63, 1, 1e13)]
+    for k, action in itertools.product(range(0, 63, 3), "ab"):
+        lines += [(k, action, k + 1, 0.5, 0), (k, action, k + 2, 0.5, 0)]
+        lines += [(k + 1, action, k, 1, 1), (k + 2, action, k, 1, 0)]
+    mdp = from_lines(lines, horizon=20)
+    found = both(mdp, minimize="total(cost)", ambiguity=rgu.L1(0.4))[1].solve()
+    assert (found.status, found.value) == ("optimal", pytest.approx(6))
+
+
+def test_periods_that_share_a_model_keep_their_names(both):
+    problems = both(from_lines(COIN, horizon=30), minimize="total(cost)", ambiguity=rgu.L1(0.2))
+    expected, found = (problem.solve() for problem in problems)
+    for under in ("nominal", "worst"):
+        each = (own.occupancy(under).groupby(["period", "state"]) for own in (found, expected))
+        pd.testing.assert_series_equal(*(groups.occupancy.sum() for groups in each))
+    assert set(found.worst_kernel().period) == set(expected.worst_kernel().period)
+
+
+@pytest.mark.parametrize("discount", [1, 0.999])
+def test_a_long_horizon_verifies_exactly(both, discount):
+    mdp = from_lines(COIN, horizon=3000, discount=discount)
+    problem = both(mdp, minimize="total(cost)", ambiguity=rgu.L1(0.2))[1]
+    assert rgu.verify(problem, problem.solve(), exact=True)
+
+
+@pytest.mark.parametrize("radius", [0.5, 5, 50])
+def test_a_likelihood_that_empties_a_successor_verifies(both, radius):
+    lines = [(s, "a", *move) for s in (0, 1) for move in [(0, 0.99, 1), (1, 0.01, 0)]]
+    ambiguity = rgu.Likelihood(radius, "sa")
+    for problem in both(from_lines(lines, horizon=12), minimize="total(cost)", ambiguity=ambiguity):
+        assert rgu.verify(problem, problem.solve())

@@ -11,10 +11,18 @@ from rgu_opt.bellman.settings import TUNING
 from rgu_opt.bellman.tails.backup import Backup, SlotStore
 from rgu_opt.bellman.tails.loops import Collected
 from rgu_opt.checker.tails.levels import StartValues
-from rgu_opt.checker.tails.lookups import BudgetGrid, Payoff, ValueTable, looked_up, split_budgets
+from rgu_opt.checker.tails.lookups import (
+    BudgetGrid,
+    Ending,
+    Payoff,
+    ValueTable,
+    looked_up,
+    split_budgets,
+)
 from rgu_opt.checker.tails.passes import NO_VALUES, start_values, stopping_values
 from rgu_opt.model.running_total import FINEST_BUDGET, LARGEST_WHOLE
 from rgu_opt.policies.memories import Groups, Memories
+from rgu_opt.problem.tails.goals import EXCESS
 from rgu_opt.problem.tails.product import Layer, RunGraph
 from rgu_opt.problem.tails.timeline import Timeline
 from rgu_opt.proofs.tails import GridPass
@@ -54,12 +62,13 @@ def grid_of(nodes: Ints, points: Floats, count: int) -> BudgetGrid:
 
 
 def first_grids(
-    timeline: Timeline, product: RunGraph, offsets: Floats, known: Floats | None
+    timeline: Timeline, product: RunGraph, ending: Ending, known: Floats | None
 ) -> list[BudgetGrid]:
     """Points from where a tail is sure to be paid to where it need not be. `known` are by memory.
 
     A small problem gets evenly spaced ones between them too.
     """
+    offsets, has_chance = ending.offsets, bool((ending.pays > EXCESS).any())
     pairs = zip(timeline.steps, product.layers, strict=True)
     moves = sum(
         int(np.diff(step.stage.row_start)[layer.row].sum()) + 8 * len(layer.state)
@@ -83,6 +92,11 @@ def first_grids(
             points = np.where(np.isfinite(points), points, -offsets.min())
             between = points[0] + shares * (points[2] - points[0])
             points = np.r_[points, np.rint(between) if timeline.total.is_whole else between]
+            if has_chance and not timeline.total.is_whole:
+                # The lowest point stands for all lower budgets. A run may end just at the least
+                # total, and so not pass it.
+                size = np.abs(points[:3]).max(axis=0)
+                points = np.r_[points, points[:1] - np.maximum(1e-9 * size, 1e-100)]
         if known is not None and product.memories is not None:
             points = np.r_[points, known[None, product.memories[now]]]
         nodes = np.resize(np.arange(len(layer.state)), points.size)

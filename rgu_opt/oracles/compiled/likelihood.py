@@ -1,10 +1,13 @@
 """The likelihood region: sum center log(center / p) <= radius. A probability of 0 may grow."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
 from rgu_opt.model.cone_form import Cone, ConeForm, row_sums
 from rgu_opt.model.mdp import Model
+from rgu_opt.model.set_description import SetDescription
 from rgu_opt.oracles.compiled.by_row import row_sweeps
 from rgu_opt.oracles.compiled.likely_law import worst_likely_law
 from rgu_opt.oracles.compiled.nature import Sweeps
@@ -13,7 +16,7 @@ from rgu_opt.oracles.compiled.steps import payoff
 from rgu_opt.oracles.compiled.tilted_update import TiltingNature
 from rgu_opt.oracles.compiled.tilting import PRECISION, TiltingWorkspace
 from rgu_opt.oracles.stage import Response, StageGame
-from rgu_opt.support.arrays import EPSILON, Floats, frozen, spread
+from rgu_opt.support.arrays import EPSILON, Floats, Ints, frozen, spread
 from rgu_opt.support.compiling.loops import helper
 
 # At this radius each row can move all but a negligible mass to any one successor.
@@ -52,6 +55,12 @@ class LikelihoodNature(TiltingNature):
             np.minimum(radii, WIDEST_RADIUS * (model.most_actions if coupled else 1))
         )
         self.precision = PRECISION + 10 * (model.longest_row + 2) * EPSILON
+        # The checker lets no chance fall below 2^-30 of its center. Each unit of mass that does so
+        # takes over 19 of the radius.
+        self.precision += 2.0**-29 * min(float(radii.max()) / 19, 1.0)
+
+    def describe(self, states: Ints) -> SetDescription:
+        return replace(super().describe(states), precision=self.precision)
 
     @property
     def sweeps(self) -> Sweeps:

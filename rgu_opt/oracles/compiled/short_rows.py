@@ -107,14 +107,14 @@ class ShortRowUpdate:
             self._entry_cost = entry_cost[self._entries] if has_costs else np.empty(0)
         self._row_cost = np.where(self._is_padding, _NO_ACTION, row_cost[self._rows.ravel()])
 
-    def update(self, future: Floats, size: float, policy: Floats) -> Floats | None:
+    def update(self, future: Floats, policy: Floats) -> Floats | None:
         values, future = np.empty(len(future)), frozen(future)
 
         def run(part: slice) -> bool:
             given = part.start, part.stop, self._blocks, self._work[part.start], self._row_cost
             if self._budgets is None:
                 return _update_nominal(*given, future, policy, values)
-            ball = self._entry_cost, self._budgets, self._coupled, size
+            ball = self._entry_cost, self._budgets, self._coupled
             return _update_in_ball(*given, *ball, future, policy, values)
 
         return values if all(on_threads(run, self._parts)) else None
@@ -230,7 +230,6 @@ def _newton_step(
     actions: int,
     length: int,
     budget: Floats,
-    size: float,
     work: Floats,
     rates: Floats,
     heights: Floats,
@@ -240,7 +239,7 @@ def _newton_step(
     """Lower the values that nature's budget cannot reach to within rounding. False if none."""
     best, level, need, spent, total, is_open = work[0], work[2], work[3], work[4], work[5], work[6]
     for lane in range(_LANES):
-        level[lane] = best[lane] - 8 * EPSILON * (abs(best[lane]) + size)
+        level[lane] = best[lane] - 8 * EPSILON * abs(best[lane])
         spent[lane] = total[lane] = 0.0
     for action in range(actions):
         weight = trial[action]
@@ -261,7 +260,7 @@ def _newton_step(
             total[lane] += weight[lane]
     count = 0
     for lane in range(_LANES):
-        count += spent[lane] > budget[lane]
+        count += spent[lane] > budget[lane] * (1 + 8 * EPSILON)
     if count == 0:
         return False
     for lane in range(_LANES):
@@ -287,7 +286,6 @@ def _update_in_ball(
     entry_cost: Floats,
     budgets: Floats,
     coupled: bool,
-    size: float,
     future: Floats,
     policy: Floats,
     values: Floats,
@@ -335,9 +333,7 @@ def _update_in_ball(
             for lane in range(_LANES):
                 played[lane] = 1.0 if choice[lane] == action else 0.0
         steps = 0
-        while _newton_step(
-            actions, length, budgets[row:], size, work, slopes, heights, trial, shares
-        ):
+        while _newton_step(actions, length, budgets[row:], work, slopes, heights, trial, shares):
             steps += 1
             if steps > lines + 8:
                 return False

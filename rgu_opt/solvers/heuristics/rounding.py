@@ -21,8 +21,8 @@ class Rounding(Stage):
     name = "rounding"
 
     def declines(self, instance: Instance) -> str | None:
-        if not instance.rectangular or instance.class_settings or instance.deterministic:
-            return "it is for randomised stationary policies under a rectangular set"
+        if instance.class_settings or instance.deterministic:
+            return "it is for randomised stationary policies"
         linear = (case.as_linear() for goal in instance.goals for case in goal.function.cases())
         return None if all(cost and not cost.entropy for cost in linear) else "a goal is curved"
 
@@ -56,7 +56,12 @@ def _drop_slight_randomisation(search: Search) -> None:
             normalised(best.policy * kept, instance.state_start),
         )
         trial.offer(policy, clock)
-        if not _good_enough(trial.value, search) and kept.sum() > likeliest.sum():
+        can_tune = instance.rectangular and kept.sum() > likeliest.sum()
+        if trial.best is not None and not (
+            instance.rectangular or _good_enough(trial.value, search)
+        ):
+            trial.refine_scores(clock)
+        if can_tune and not _good_enough(trial.value, search):
             descend(trial, policy, clock, TUNING.rounding_radius)
         if _good_enough(trial.value, search):
             search.best = trial.best

@@ -190,8 +190,9 @@ class ManyPolicies:
     def _dense_levels(self, costs: _Costs, policies: Floats, kernels: Floats) -> Floats:
         """(policies, models). One product for each state gives its rows in all the chains."""
         model, count = self._model, self._model.state_count
-        moves = np.zeros((model.row_count, len(kernels), count))
-        np.add.at(moves, (model.entry_row, slice(None), model.successor), (self._carry * kernels).T)
+        moves = np.zeros((model.row_count, count, len(kernels)))
+        np.add.at(moves, (model.entry_row, model.successor), (self._carry * kernels).T)
+        moves = moves.transpose(0, 2, 1)
         by_entry = np.add.reduceat(kernels * costs.entry[0], model.row_start[:-1], axis=1).T
         chains = np.empty((len(policies), len(kernels), count, count))
         paid = np.empty((len(policies), len(kernels), count))

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from rgu_opt.bellman.operator import Bellman
+from rgu_opt.checker.steps import Steps
 from rgu_opt.linalg.undiscounted_chain import chain_of
 from rgu_opt.model.mdp import Kernel
 from rgu_opt.model.occupancy import Occupancy
@@ -79,6 +80,8 @@ class _UnderParameters(PolicyScoring):
     def violation(self, goal: Goal, score: Score, clock: Clock) -> Violation | None:
         assert score.choice is not None and self._instance.region is not None
         bellman = Bellman(within_region(self._instance, self._instance.region).nature, goal.model)
+        # The witness is a point of the set itself. A box of formulas has other coordinates.
+        bellman.checker = Steps(goal.model, self._instance.nature.descriptions, with_margin=True)
         kernel = WitnessedKernel(score.kernel, [score.choice])
         return _past_the_limit(bellman, goal, self._policy, kernel, clock)
 

@@ -150,8 +150,8 @@ class ThresholdSearch(ABC):
         (low, at), promised, prices = chosen
         payoff, gap = Payoff.of(self.goals, prices, self._offsets(at)), self.value - self.lower
         if not self.grids:
-            offsets = payoff.ending.offsets
-            self.grids = first_grids(self.timeline, self.passes.product, offsets, self._remembered)
+            product = self.passes.product
+            self.grids = first_grids(self.timeline, product, payoff.ending, self._remembered)
         passes = partial(self._pass, payoff, clock)
         at_once = (
             self.timeline.loops

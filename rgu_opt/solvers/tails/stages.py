@@ -196,7 +196,7 @@ class TailRescoring(Stage):
         is_open = search.instance.constraints or not search.settled
         if not clock.expired and (is_open or not search.instance.rectangular):
             scorer = TailScorer(search.instance, policy, _store(search), scores)
-            scores = scorer.run(search.gaps, _short_clock(search, clock))
+            scores = scorer.run(_finer(search.gaps, 0.01), _short_clock(search, clock))
         search.best = best._replace(scores=scores)
 
 

@@ -87,7 +87,6 @@ class EpisodeSums:
         self.lived += int(live[:, within == 0].sum())
         for line, name in enumerate(self.names):
             paid = model.entry_signal(name)[entries] if name in model.signals else 0.0 * live
-            self.plain[line] += paid.sum()
             visited = self._marks(name, int(steps[-1]) + 1)[arrived] & live
             happened = paid.any(axis=1) | (
                 visited[:, -1] if self._given.period else visited.any(axis=1)
@@ -95,6 +94,7 @@ class EpisodeSums:
             self.ever[line, episodes] |= happened
             if (final := by_name(self._given.final or {}, name)) is not None:
                 paid = paid + discount * final[arrived] * ending
+            self.plain[line] += paid.sum()
             self.totals[line, episodes] += paid @ discount**steps
 
 
