@@ -30,6 +30,8 @@ SETS = {
     "L2 sa": rgu.L2(0.05, "sa"),
     "KL s": rgu.KL(0.02),
     "KL sa": rgu.KL(0.02, "sa"),
+    "likelihood s": rgu.Likelihood(0.02),
+    "likelihood sa": rgu.Likelihood(0.02, "sa"),
 }
 COST, SOFT = "total(cost)", "total(cost) - policy_entropy()"
 

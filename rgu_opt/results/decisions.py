@@ -22,7 +22,7 @@ from rgu_opt.support.arrays import Floats, Ints
 from rgu_opt.support.errors import InputError
 
 MOST_LISTED, _MOST_VISITED, _SPELLS_SHOWN = 30, 10, 6
-_MOST_GRID_LINES, _MOST_GRID_COLUMNS = 45, 25
+_MOST_GRID_LINES, _MOST_GRID_COLUMNS, _MOST_GRIDS = 45, 25, 12
 NEVER_REACHED = "never reached"
 
 
@@ -123,9 +123,19 @@ def unreached_cells(
     return cells[0] - cells[1]
 
 
-def _grid(result: Result) -> Iterator[Section]:
+def further_grids(result: Result) -> Iterator[Section]:
+    """Yield the policy's grid at the other values of a third field, such as the weekday."""
+    if not isinstance(result.policy, Policy) or len((shown := grid_axes(result))[1]) != 1:
+        return
+    ((name, value),), fields = shown[1].items(), result.instance.specification.model.states.fields
+    others = dict.fromkeys(distinct_in_dicts(fields.get(name, ())))
+    for other in others if len(others) <= _MOST_GRIDS else ():
+        if other not in (None, value):
+            yield from _grid(result, shown[0], {name: other})
+
+
+def _grid(result: Result, axes: list[str], fixed: dict[str, Any]) -> Iterator[Section]:
     assert result.policy is not None
-    axes, fixed = grid_axes(result)
     stages = stages_of(result.policy)
     fields, given = field_values(stages[0]), result.instance.specification.model.states.fields
     sizes = [len(set(fields[name])) if name in given else len(stages) for name in axes]
@@ -255,7 +265,7 @@ def _rule(result: Result, most: int) -> Section:
 
 def _by_state(result: Result, others: dict[str, Policy] | None, most: int) -> list[Section]:
     assert result.policy is not None
-    model, grids = result.instance.formulation.policy_model, list(_grid(result))
+    model, grids = result.instance.formulation.policy_model, list(_grid(result, *grid_axes(result)))
     states, reached, sections = deciding_states(result), reached_states(result), grids
     if grids and grids[0].whole and model.origin is None and not others:
         return grids

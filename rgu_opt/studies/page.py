@@ -24,7 +24,7 @@ from rgu_opt.problem.description import covered_words
 from rgu_opt.problem.digest import problem_digest
 from rgu_opt.problem.goals import Goal
 from rgu_opt.results import summary
-from rgu_opt.results.decisions import policy_sections
+from rgu_opt.results.decisions import further_grids, policy_sections
 from rgu_opt.results.kernels import named_moves
 from rgu_opt.results.markup import section, table, tag
 from rgu_opt.results.result import Result
@@ -276,6 +276,8 @@ def _decisions(result: Result, rules: dict[str, Result]) -> Iterator[str]:
         result, policies if len(policies) > 1 else None, _MOST_STATES, MOST_MEMBERS
     )
     yield from (tag("h2", "What to do"), *map(section, sections))
+    if grids := "".join(map(section, further_grids(result))):
+        yield f"<details>{tag('summary', 'The other grids')}{grids}</details>"
     if any("%)" in cell for row in sections[-1].rows for cell in row[1:]):
         yield tag("p", "Percentages mean: choose at random with these odds, each time.", "note")
     yield _picture(plot.policy, Solution(result), "The recommended action in each state")

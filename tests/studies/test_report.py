@@ -187,3 +187,14 @@ def test_an_exchange_says_which_way_both_goals_go(tmp_path):
         "1.5 less for each unit more",
         "4 more for each unit less",
     ]
+
+
+def test_the_page_has_a_grid_for_each_day(tmp_path):
+    def step(state, order, demand):
+        day, old, new = state
+        return ((day + 1) % 2, new, order), {"cost": abs(old + new - demand - 2 * day)}
+
+    given = {"initial": (0, 0, 0), "actions": range(3), "noise": {0: 0.5, 1: 0.5}, "discount": 0.9}
+    mdp = rgu.MDP.from_dynamics(step, fields=["day", "old", "new"], **given)
+    rgu.report(rgu.Problem(mdp, minimize="total(cost)"), path := tmp_path / "page.html")
+    assert all(f"where day is {day}" in path.read_text("utf-8") for day in (0, 1))

@@ -4,6 +4,7 @@ import json
 
 import rgu_opt as rgu
 
+CVAR, BALL = "cvar(total(cost), 0.2)", rgu.L1(0.1, "sa")
 DEMAND = {0: 0.3, 1: 0.4, 2: 0.2, 4: 0.1}
 
 
