@@ -11,10 +11,10 @@ from quantecon.markov import backward_induction
 
 import rgu_opt as rgu
 from benchmarks.speed import MODELS, discrete_dp
-from benchmarks.synthetic import random_sparse
 from benchmarks.timing import agree, apart, header, in_turns, peak_bytes, row
 
 PERIODS = 100
+NAMES = "random 1,000", "random 10,000", "inventory 500", "gridworld 10,000"
 SETS = {"none": None, "L1 s": rgu.L1(0.2), "L1 sa": rgu.L1(0.2, "sa")}
 
 
@@ -22,9 +22,11 @@ def solved(mdp: rgu.MDP, ambiguity: rgu.L1 | None) -> rgu.Solution:
     return rgu.Problem(mdp, minimize="total(cost)", ambiguity=ambiguity).solve(time_limit=None)
 
 
-def whole_job(states: int) -> list[float]:
+def whole_job(name: str) -> list[float]:
     """Seconds to solve, to write and to verify; the file's MB; and the process's peak MB."""
-    mdp, times = random_sparse(states).mdp(1, horizon=PERIODS), [time.perf_counter()]
+    mdp, times = MODELS[name]().mdp(1, horizon=PERIODS), list[float]()
+    solved(mdp, SETS["L1 s"]).to_dict()  # it loads the compiled code
+    times.append(time.perf_counter())
     problem = rgu.Problem(mdp, minimize="total(cost)", ambiguity=SETS["L1 s"])
     with tempfile.TemporaryDirectory() as folder:
         solution, path = problem.solve(time_limit=None), Path(folder, "result.json")
@@ -41,7 +43,7 @@ def whole_job(states: int) -> list[float]:
 def main() -> None:
     warnings.filterwarnings("ignore", "infinite horizon solution methods are disabled")
     header("model", "QuantEcon, s", *SETS)
-    for name in ("random 1,000", "random 10,000", "inventory 500", "gridworld 10,000"):
+    for name in NAMES:
         arrays = MODELS[name]()
         mdp = arrays.mdp(1, horizon=PERIODS)
         rival = partial(backward_induction, discrete_dp(arrays, 1.0), PERIODS)
@@ -51,6 +53,6 @@ def main() -> None:
         agree(-values[0].mean(), found[0][1].value, 1e-9)
         row(name, peer, *(seconds / peer for seconds, _ in found))
     print()
-    header("states x 10 x 20", "solve, s", "write, s", "verify, s", "file, MB", "peak, MB")
-    for states in (1000, 10_000):
-        row(f"{states:,}", *apart(whole_job, states))
+    header("model", "solve, s", "write, s", "verify, s", "file, MB", "peak, MB")
+    for name in NAMES:
+        row(name, *apart(whole_job, name))

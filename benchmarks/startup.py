@@ -49,6 +49,25 @@ def first_answers() -> None:
             row(model.stem, cold, warm, cold / warm)
 
 
+_FIRST_LARGE = """
+import sys, time
+from benchmarks.speed import COST, MODELS, SETS, solved
+from benchmarks.speed import SETS
+mdp, began = MODELS["gridworld 10,000"]().mdp(0.99, bounded=True), time.perf_counter()
+solved(mdp, COST, SETS[sys.argv[1]])
+print(time.perf_counter() - began)
+"""
+
+
+def first_large_solves() -> None:
+    """Nearly all of that time is compiling."""
+    header("set", "the first large solve, s")
+    for name in SETS:
+        with tempfile.TemporaryDirectory() as empty:
+            environment = os.environ | {"NUMBA_CACHE_DIR": empty, "RGU_OPT_COMPILE": "auto"}
+            row(name, float(command("-c", _FIRST_LARGE, name)(env=environment, cwd=ROOT).stdout))
+
+
 def main() -> None:
     flags = ["--discount=0.95", "--set=l1", "--radius=0.1", "--minimize=total(cost)"]
     commands = {
@@ -63,3 +82,5 @@ def main() -> None:
         row(name, seconds, seconds / found[0][0])
     print()
     first_answers()
+    print()
+    first_large_solves()

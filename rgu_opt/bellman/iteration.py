@@ -263,7 +263,11 @@ def optimise(
         proof_values = best[1]
         step = bellman.update(cost, np.empty_like(policy), proof_values)
     kernel = bellman.saved_kernel()
-    worst = _evaluated(bellman, cost, policy, clock, values, gap / 2)[0]
+    is_exact = bellman.nature.exact_if_pure and not cost.entropy and proof_values is values
+    if is_exact and step.span <= enough and np.count_nonzero(policy) == model.state_count:
+        worst = Evaluation(step.low, step.high, step.roundoff, values, kernel, None)
+    else:
+        worst = _evaluated(bellman, cost, policy, clock, values, gap / 2)[0]
     found = SaddlePoint(policy, worst, step.low, step.roundoff, proof_values, kernel)
     if clock.expired or not most_rounds:
         return found

@@ -42,7 +42,7 @@ class BellmanStep(NamedTuple):
     """What one step from some values shows."""
 
     low: float  # after `respond`: its kernel attains this. After `update`: no policy beats it
-    high: float  # after `respond`: no kernel exceeds it. After `update`: an estimate only
+    high: float  # after `respond`: no kernel exceeds it. After `update`: see `exact_if_pure`
     roundoff: float  # the allowance for rounding that each end includes
     residual: Floats  # T v - v
     span: float

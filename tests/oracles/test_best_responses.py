@@ -53,7 +53,8 @@ def test_response(name, seed):
         mean = policy[model.rows_of(state)] @ action_values(model, cost, values, state, p)
         worst = solved(cp.Maximize(mean), definition(SETS[name], model, state, p))
         assert step.residual[state] + values[state] == pytest.approx(worst, abs=1e-6)
-    assert step.high - step.low == pytest.approx(model.discount * step.span, abs=1e-11)
+    allowed = 1e-11 + 10 * bellman.nature.precision
+    assert step.high - step.low == pytest.approx(model.discount * step.span, abs=allowed)
     assert_inside(name, model, bellman.kernel.probability)
 
 

@@ -7,6 +7,7 @@ payoff first (Givan, Leach and Dean, Bounded-Parameter MDPs, 2000). For the L-in
 bounds are center -/+ radius. For contamination they are (1 - radius) center and 1.
 """
 
+import math
 from abc import abstractmethod
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ from rgu_opt.support.compiling.primitives import unsigned
 from rgu_opt.support.errors import warn
 
 _INTERVAL, _LINF, _CONTAMINATION = range(3)
+_SHORT_ROW = 6
 
 
 class BoxBounds(NamedTuple):
@@ -59,10 +61,28 @@ def _lower_and_room(
     return center - given, given + radius, given
 
 
+@inlined
+def _if_still_worst(stage: StageGame, bounds: BoxBounds, row: int, response: Response) -> float:
+    """The row's value as it stands, or NaN if some mass could move to a higher payoff."""
+    total, taker, giver = 0.0, -math.inf, math.inf
+    for entry in range(stage.row_start[row], stage.row_start[row + 1]):
+        lower, room, _ = _lower_and_room(bounds, stage.center[unsigned(entry)], row, entry)
+        value, chance = payoff(stage, entry), response.kernel[unsigned(entry)]
+        taker = max(taker, value if chance < lower + room else -math.inf)
+        giver = min(giver, value if chance > lower else math.inf)
+        total += chance * value
+    return stage.row_cost[row] + total if taker <= giver else math.nan
+
+
 @helper
 def _worst_row(
     stage: StageGame, bounds: BoxBounds, row: int, response: Response, work: BoxWorkspace
 ) -> tuple[float, float]:
+    # From one sweep to the next, the order of a long row's payoffs seldom changes.
+    if response.moved[row] and stage.row_start[row + 1] - stage.row_start[row] > _SHORT_ROW:
+        known = _if_still_worst(stage, bounds, row, response)
+        if known == known:
+            return known, known
     first, payoffs, places = stage.row_start[row], work.payoffs, work.places
     count, free, total = 0, 1.0 if bounds.shape == _INTERVAL else 0.0, 0.0
     for entry in range(first, stage.row_start[row + 1]):
@@ -88,6 +108,8 @@ _NONE = frozen(np.empty(0))
 
 class BoxNature(CompiledNature):
     """Nature on any set that gives each probability a lower and an upper bound."""
+
+    exact_if_pure = True
 
     @property
     def sweeps(self) -> Sweeps:

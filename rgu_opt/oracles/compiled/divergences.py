@@ -77,11 +77,15 @@ def _kl_tilt(
 def _likelihood_shift(gains: Floats, center: Floats, top: float, amount: float) -> float:
     """The least u >= 0 at which center / (u + amount * (top - gains)) sums to 1 or less.
 
-    One over that sum is concave, so Newton's method rises to the root.
+    One over that sum is concave, so after its first step Newton's method rises to the root.
     """
-    shift = max(1 - amount * top, 0.0)
+    least, variance = max(1 - amount * top, 0.0), 0.0
     for entry in range(len(gains)):
-        shift = max(shift, center[entry] - amount * max(top - gains[entry], 0.0))
+        least = max(least, center[entry] - amount * max(top - gains[entry], 0.0))
+        variance += center[entry] * gains[entry] * gains[entry]
+    # To second order, the root lies this far above 1 - amount * top.
+    rise = amount * amount * variance
+    shift = max(least, 1 - amount * top + rise) if rise < 0.25 else least
     for _ in range(60):
         total = rate = 0.0
         for entry in range(len(gains)):
@@ -89,9 +93,11 @@ def _likelihood_shift(gains: Floats, center: Floats, top: float, amount: float) 
                 inverse = 1 / (shift + amount * max(top - gains[entry], 0.0))
                 total += center[entry] * inverse
                 rate += center[entry] * inverse * inverse
-        if total <= 1 + 2 * EPSILON or total * (total - 1) / rate <= EPSILON * shift:
+        if abs(total - 1) <= 2 * EPSILON:
             break
-        shift += total * (total - 1) / rate
+        before, shift = shift, max(shift + total * (total - 1) / rate, least)
+        if abs(shift - before) <= 1e-9 * shift:  # the next error is the square of that
+            break
     return shift
 
 
@@ -100,6 +106,8 @@ def _likelihood_tilt(
     gains: Floats, center: Floats, top: float, amount: float, out: Floats
 ) -> tuple[float, float, float]:
     """Where the shift is 0, the mass that is left goes to a successor that was never seen."""
+    if amount == 0:  # then the divergences agree, and this one takes no logarithms
+        return _kl_tilt(gains, center, top, amount, out)
     amount = min(amount, 1e100 / max(top, 1e-100))
     shift, best = _likelihood_shift(gains, center, top, amount), 0
     total = divergence = weight = first = 0.0
@@ -107,18 +115,19 @@ def _likelihood_tilt(
         best, out[entry] = entry if gains[entry] > gains[best] else best, 0.0
         if center[entry] > 0:
             ratio = shift + amount * max(top - gains[entry], 0.0)
-            out[entry] = center[entry] / ratio
-            total += out[entry]
-            divergence += center[entry] * log(ratio) - out[entry] * (ratio - 1)
-            weight += out[entry] / ratio
-            first += out[entry] / ratio * gains[entry]
+            out[entry] = inverse = 1 / ratio  # it stands there until the next loop
+            chance = center[entry] * inverse
+            total += chance
+            divergence += center[entry] * log(ratio) - chance * (ratio - 1)
+            weight += chance * inverse
+            first += chance * inverse * gains[entry]
     left, pivot = (max(1 - total, 0.0), top) if shift == 0 else (0.0, first / weight)
-    gain, slope = left * top, 0.0
+    gain, slope, scale = left * top, 0.0, 1 / (total + left)
     for entry in range(len(gains)):
-        if center[entry] > 0:
-            slope += out[entry] ** 2 / center[entry] * (gains[entry] - pivot) ** 2
-            out[entry] /= total + left
-            gain += (out[entry] - center[entry]) * gains[entry]
+        chance = center[entry] * out[entry]
+        slope += chance * out[entry] * (gains[entry] - pivot) ** 2
+        out[entry] = chance * scale
+        gain += (out[entry] - center[entry]) * gains[entry]
     out[best] += left
     return gain, max(divergence + left, 0.0), slope
 

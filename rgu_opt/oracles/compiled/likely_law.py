@@ -63,14 +63,18 @@ def worst_likely_law(
     loss = least_loss = price = share = kept = 0.0
     for step in range(MOST_STEPS):
         logs = moved = squares = kept = 0.0
+        steepness = tilt / width
         for entry in range(len(gains)):
             out[entry] = 0.0
             if center[entry] > 0:
-                behind = tilt * (top - gains[entry]) / width
-                out[entry] = center[entry] / (1 + behind)
-                logs, kept = logs + center[entry] * log1p(behind), kept + out[entry]
-                moved += out[entry] * behind
-                squares += out[entry] * behind * behind / (1 + behind)
+                behind = steepness * (top - gains[entry])
+                ratio = 1 + behind
+                inverse = 1 / ratio
+                out[entry] = center[entry] * inverse
+                # This is log1p(behind), which the C library computes more slowly.
+                logs += center[entry] * (log(ratio) + (behind - (ratio - 1)) * inverse)
+                kept, moved = kept + out[entry], moved + out[entry] * behind
+                squares += out[entry] * behind * (behind * inverse)
         spent = logs + (log1p(-moved) if moved < 0.5 else log(kept))
         if width * expm1(logs - radius) / tilt > least_loss:
             least_loss = width * expm1(logs - radius) / tilt
