@@ -9,6 +9,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+from benchmarks.speed import SETS
 from benchmarks.timing import header, in_turns, row
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -52,7 +53,6 @@ def first_answers() -> None:
 _FIRST_LARGE = """
 import sys, time
 from benchmarks.speed import COST, MODELS, SETS, solved
-from benchmarks.speed import SETS
 mdp, began = MODELS["gridworld 10,000"]().mdp(0.99, bounded=True), time.perf_counter()
 solved(mdp, COST, SETS[sys.argv[1]])
 print(time.perf_counter() - began)
