@@ -133,6 +133,18 @@ def _value(node: ast.expr, parameters: Mapping[str, Parameter]) -> Any:
     raise SyntaxError
 
 
+def _with_points(formula: str, table: Table) -> str:
+    """Semicolons between cells come with decimal commas. A point there may group thousands."""
+    if table.separator != ";":
+        return formula
+    if grouped := re.search(r"(?<![\w.,])[1-9]\d{0,2}\.\d{3}(?![\deE])", formula):
+        raise InputError(
+            f"the '.' in {grouped[0]!r} is ambiguous. Use no thousands separator. If it is a "
+            "decimal mark, add a 0 at the end."
+        )
+    return re.sub(r"(?<=\d),(?=\d)", ".", formula)
+
+
 def with_nominal_cells(
     table: Table, parameters: Mapping[str, Parameter]
 ) -> tuple[Table, dict[str, Any], dict[str, str]]:
@@ -156,9 +168,11 @@ def with_nominal_cells(
         )
         try:
             for text, line in zip(texts, first.tolist(), strict=True):
-                with located(f"{table.where(line)}: {column}"):
-                    is_formula = text and np.isnan(numbers[line])
-                    values.append(parse_formula(text, parameters) if is_formula else numbers[line])
+                with located(f"{table.where(line)}: {table.shown(column)}"):
+                    if text and np.isnan(numbers[line]):
+                        values.append(parse_formula(_with_points(text, table), parameters))
+                    else:
+                        values.append(numbers[line])
         except InputError as error:
             if column == "probability":
                 raise

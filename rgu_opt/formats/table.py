@@ -48,6 +48,7 @@ class Table:
     repeated: tuple[str, ...] = ()  # names that several columns had. Those are left out
     parsed: tuple[str, ...] = ()  # columns of numbers that we have read from others
     exported: bool = False  # by a model checker, so it has no typing slips
+    own_names: tuple[tuple[str, str], ...] = ()  # each renamed column, with its name in the file
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -112,7 +113,12 @@ class Table:
         return replace(self, frame=frame, parsed=(*self.parsed, column))
 
     def renamed(self, old: str, new: str) -> Table:
-        return replace(self, frame=self.frame.rename(columns={old: new}))
+        frame = self.frame.rename(columns={old: new})
+        return replace(self, frame=frame, own_names=(*self.own_names, (new, old)))
+
+    def shown(self, column: str) -> str:
+        """The column's name in messages."""
+        return dict(self.own_names).get(column, column)
 
     def labels(self, column: str, if_blank: str | None = None) -> tuple[Ints, list[str]]:
         """Each line's code, and the labels in order of appearance.
@@ -161,7 +167,7 @@ class Table:
         values = self.numbers_or_nan(column)
         if np.isnan(values).any():
             raise InputError(self.why_no_numbers(column))
-        check_finite(values, column, self.where)
+        check_finite(values, self.shown(column), self.where)
         return values
 
     def flags(self, column: str) -> Bools:
@@ -182,7 +188,7 @@ class Table:
                 f"is {str(cell)[:40]!r}. Write a plain number, such as -1234.5, "
                 "without units or thousands separators"
             )
-        return f"{self.where(bad)}: {column} {problem}."
+        return f"{self.where(bad)}: {self.shown(column)} {problem}."
 
     def numbers_or_nan(self, column: str) -> Floats:
         cells = self.frame[column]
@@ -221,8 +227,8 @@ class Table:
             place = self.where(int(np.argmax(self.frame.index == first.index[0])))
             beside = f" while line {others[0].index[0]} has {others[0].iloc[0]}" if mixed else ""
             raise InputError(
-                f"{place}: {first.name} is {first.iloc[0]!r}{beside}, so its {odd!r} is ambiguous. "
-                "Use one decimal mark throughout, and no thousands separator."
+                f"{place}: {self.shown(column)} is {first.iloc[0]!r}{beside}, so its {odd!r} is "
+                "ambiguous. Use one decimal mark throughout, and no thousands separator."
                 + ("" if mixed else " If it is a decimal mark, add a 0 at the end.")
             )
         return odd == ","

@@ -63,3 +63,18 @@ def test_released_results_of_models_from_python():
     for name, problem in runpy.run_path(folder / "from_python.py")["problems"]().items():
         assert rgu.verify(problem, stored := folder / f"{name}.json.gz"), name
         assert problem.solve().value == pytest.approx(read_result(stored)["value"])
+
+
+def test_released_results_of_each_kind_of_model_from_python():
+    folder = RELEASED / "0.3.0"
+    for name, problem in runpy.run_path(folder / "from_python.py")["problems"]().items():
+        (stored,) = folder.glob(f"{name}.*")
+        assert (verification := rgu.verify(problem, stored)), f"{name}: {verification}"
+        assert rgu.Solution.from_json(stored, problem).value == read_result(stored)["value"]
+
+
+def test_released_sweep_points_of_a_tail_are_not_solved_again(tmp_path):
+    folder = shutil.copytree(RELEASED / "0.3.0/points", tmp_path / "points")
+    seconds = {json.loads(file.read_text())["seconds"] for file in folder.iterdir()}
+    problem = rgu.load(RELEASED / "0.3.0/cvar.toml")
+    assert set(rgu.sweep(problem, "level", [0.1, 0.5], save=folder, jobs=1).seconds) == seconds

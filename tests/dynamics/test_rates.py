@@ -166,6 +166,33 @@ def test_a_table_of_rates_and_its_export(tmp_path):
     assert exported.rate["up", "run"] == pytest.approx(0.5)
 
 
+def semicolon_table(tmp_path, fail):
+    text = RATES.replace(",", ";").replace(".", ",").format(fail=fail)
+    (tmp_path / "rates.csv").write_text(text)
+    return rgu.MDP.from_table(tmp_path / "rates.csv", parameters={"wear": (1, 2)})
+
+
+@pytest.mark.parametrize("fail", ["0,25 * wear", "0.25 * wear", "wear / 4,000", "wear / 4.0000"])
+def test_a_formula_takes_decimal_commas_between_semicolons(tmp_path, fail):
+    problem = rgu.Problem(
+        semicolon_table(tmp_path, fail), maximize="per_time(cost)", ambiguity="none"
+    )
+    assert problem.solve().value == pytest.approx(repair_cost(0.25 * 1.5, loss=0))
+
+
+@pytest.mark.parametrize(
+    ("fail", "words"),
+    [
+        ("wear / 4.000", "line 2: rate: the '.' in '4.000' is ambiguous"),
+        ("wear +", "line 2: rate: cannot read"),
+        ("", "line 2: rate is blank"),
+    ],
+)
+def test_a_bad_rate_is_named_as_a_rate(tmp_path, fail, words):
+    with pytest.raises(rgu.InputError, match=words):
+        semicolon_table(tmp_path, fail)
+
+
 def test_formulas_in_cells_from_a_model_file_and_from_flags(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "rates.csv").write_text(RATES.format(fail="wear^2 / 2"))
@@ -182,7 +209,7 @@ def test_formulas_in_cells_from_a_model_file_and_from_flags(tmp_path, monkeypatc
     flags = "rates.csv --flows flows.csv --parameter wear=0.5:1 --parameter price=1:1.2"
     flags += " --minimize per_time(cost) --initial up"
     ran = CliRunner().invoke(app, f"solve {flags} --json out.json".split())
-    assert ran.exit_code == 0 and "wear: 0.75 to 1" in ran.output
+    assert ran.exit_code == 0 and "wear is 1, not 0.75" in ran.output
     assert CliRunner().invoke(app, ["verify", "rates.csv", "out.json"]).exit_code == 0
     (tmp_path / "flows.csv").write_text(FLOWS.format(loss="10 * price^1.01"))
     assert CliRunner().invoke(app, ["verify", "rates.csv", "out.json"]).exit_code == 1
