@@ -58,7 +58,7 @@ def main() -> None:
         row(name, f"{len(states) * np.prod(sizes):,}", bare, own, own / bare)
     print()
     header("vectorised: transitions", "read_csv, s", "building, s", "ratio")
-    for sizes in (15, 20), (25, 26):
+    for sizes in (15, 20), (20, 26):  # past 5 million transitions, no table would be built
         build = builder(partial(perishable, least=np.minimum), (4, 4, 0), *sizes, vectorized=True)
         with tempfile.TemporaryDirectory() as folder:
             (table := build().to_table()).to_csv(path := Path(folder, "table.csv"), index=False)

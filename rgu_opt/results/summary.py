@@ -15,6 +15,7 @@ from rgu_opt.problem.description import covered_words
 from rgu_opt.problem.instance import Instance
 from rgu_opt.problem.specification import missed_goal_note
 from rgu_opt.results.decisions import policy_sections
+from rgu_opt.results.laws import where_laws_hold
 from rgu_opt.results.result import ConstraintResult, Result
 from rgu_opt.results.true_runs import grid_note
 from rgu_opt.sets.base import confidence_of, described
@@ -427,6 +428,8 @@ def assumptions(result: Result) -> list[tuple[str, ...]]:
     fixed = f"{result.analysis.fixed_row_count:,} of {instance.live_row_count:,} state-action rows"
     fixed += " of the first period" * (len(set(instance.by_period)) > 1)
     confidence = confidence_of(instance.specification.ambiguity)
+    is_of_laws = instance.parameters is not None and instance.parameters.region.is_law
+    laws = where_laws_hold(instance.specification.model) if is_of_laws else None
     return [
         ("Start", _start(instance.specification.model)),
         *_time_rows(instance),
@@ -434,6 +437,7 @@ def assumptions(result: Result) -> list[tuple[str, ...]]:
             "Ambiguity set",
             "none: the nominal model" if settings["set"] == "none" else described(shortened),
         ),
+        *([] if laws is None else [("Laws", laws)]),
         *([] if confidence is None else [("Confidence", confidence.words)]),
         *[("Nature", "helps, so each worst kernel here is the best one")] * instance.is_optimistic,
         ("Nature cannot move", fixed),

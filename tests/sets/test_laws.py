@@ -2,6 +2,8 @@
 
 import itertools
 import json
+from collections import namedtuple
+from functools import wraps
 
 import cvxpy as cp
 import numpy as np
@@ -236,3 +238,31 @@ def test_a_table_names_each_lines_law(tmp_path):
 def test_a_faulty_band_is_named(noise, band, words):
     with pytest.raises(rgu.InputError, match=words):
         rgu.Problem(shop(noise), minimize="total(cost)", ambiguity=band)
+
+
+@pytest.mark.parametrize(
+    ("noise", "options", "words"),
+    [
+        (
+            lambda state, _: state.day,
+            {"discount": 0.9},
+            "law 1 where day is 0; law 2 where day is 1",
+        ),
+        (lambda _, order: order, {"discount": 0.9}, "law 2 first in state Week(stock=0, day=0)"),
+        (lambda state, _, period: period // 2, {"horizon": 3}, "of period 2"),
+    ],
+)
+def test_the_summary_says_where_each_law_holds(noise, options, words):
+    week, laws = namedtuple("Week", "stock day"), [{0: 0.5, 1: 0.5}, {0: 0.25, 1: 0.75}]
+
+    def step(state, order, demand):
+        stock = min(max(state.stock + order - demand, 0), 1)
+        return week(stock, 1 - state.day), {"cost": order + 3 * (demand > state.stock)}
+
+    @wraps(noise)
+    def law(*given, **named):
+        return laws[noise(*given, **named)]
+
+    mdp = rgu.MDP.from_dynamics(step, initial=week(0, 0), actions=[0, 1], noise=law, **options)
+    problem = rgu.Problem(mdp, minimize="total(cost)", ambiguity=rgu.Shared(rgu.L1(0.1)))
+    assert words in str(problem.solve(gap=0.2))
