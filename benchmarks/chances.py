@@ -11,7 +11,7 @@ def main() -> None:
     lake = gymnasium.make("FrozenLake-v1", map_name="8x8")
     holes = np.ravel(lake.unwrapped.desc == b"H")
     signals = {"steps": lambda *_: 1.0, "fall": lambda _, __, to, *___: float(holes[to])}
-    mdp = rgu.MDP.from_gymnasium(lake, discount=1, signals=signals)
+    mdp = rgu.MDP.from_gymnasium(lake.unwrapped, discount=1, signals=signals)
     header("L1 radius", "rectangular", "steps", "gap", "seconds", "falls in 100,000 episodes")
     for radius in (0.01, 0.02, 0.05, 0.1):
         for shape in ("sa", "s"):

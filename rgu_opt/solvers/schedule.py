@@ -92,7 +92,7 @@ class _Rounds:
             search.clock = whole
         record.overrun = 0.0 if record.finished else max(clock.elapsed - allowed, 0.0)
         gain = gap - (search.value - search.lower)
-        known = math.isfinite(gain) and not record.finished
+        known = math.isfinite(gain) and not (record.finished or stage.is_starting(work))
         record.rate = max(gain, 0.0) / max(clock.elapsed, allowed / 10) if known else math.nan
 
 

@@ -34,6 +34,9 @@ class Work:
             self._states[kind] = kind(self.search)
         return self._states[kind]
 
+    def has_state(self, kind: Callable[[Search], Any]) -> bool:
+        return kind in self._states
+
     @property
     def settled(self) -> bool:
         return all(search.settled for search in (self.search, *self.other_limits))
@@ -61,6 +64,10 @@ class Stage(ABC):
     def is_due(self, search: Search) -> bool:
         """Whether the run still needs the stage when its turn comes."""
         return not search.over
+
+    def is_starting(self, work: Work) -> bool:
+        """Whether its gains are still to come, so that their lack must not shorten its turns."""
+        return False
 
     @abstractmethod
     def run(self, work: Work, clock: Clock) -> None:

@@ -216,16 +216,19 @@ def test_rounds_double_and_favour_the_stages_that_gain(monkeypatch):
     monkeypatch.setattr(type(search), "value", 1e6)
     monkeypatch.setattr(type(search), "lower", 0.0)
 
-    def stage(name, rate):
+    def stage(name, rate, **more):
         def run(self, work, timer):
             turns.setdefault(name, []).append(allowed := timer.remaining)
             count_work(allowed * 1.000001)
             type(search).lower += rate * allowed
             return len(turns[name]) == 3 or timer.expired
 
-        return type(name, (Stage,), {"name": name, "run": run})()
+        return type(name, (Stage,), {"name": name, "run": run, **more})()
 
-    run_stages(in_rounds(stage("quick", 4), stage("slow", 1), stage("idle", 0)), Work(search))
+    starting = stage("starting", 0, is_starting=lambda *_: len(turns["starting"]) < 2)
+    stages = stage("quick", 4), stage("slow", 1), stage("idle", 0), starting
+    run_stages(in_rounds(*stages), Work(search))
+    assert turns["starting"] == pytest.approx([0.25, 0.5, 1 / 8], rel=1e-3)
     assert turns["quick"] == pytest.approx([0.25, 0.5, 1], rel=1e-3)
     assert [turns["slow"][1], turns["idle"][1]] == pytest.approx([0.5 / 2, 0.5 / 8], rel=1e-3)
 

@@ -76,7 +76,7 @@ class BudgetSearch:
         self._prices, self._size = [1 / units] * len(instances), max(sizes[0] / units[0], 1e-3)
         self._visits: Floats | None = None
         self._waiting = list(range(len(instances)))  # those whose gap is open
-        self._gaps, self._rounds = [math.inf] * TUNING.patience, 0  # of the last rounds
+        self._gaps, self.rounds = [math.inf] * TUNING.patience, 0  # of the last rounds
         self._gap, self._seconds_needed = 0.1, 0.0  # the second for a round and its proofs
         self._last: WeightedValues | None = None  # the bound of the last round
 
@@ -91,10 +91,10 @@ class BudgetSearch:
         clock: Clock,
     ) -> None:
         """Whole rounds, so that it can go on later. Only the time limit stops one midway."""
-        if not self._rounds:
+        if not self.rounds:
             self._improvement.evaluate(1e-6 * self._size, clock.limit)
             self._first_nodes(WorkClock(max(clock.remaining, TUNING.first_work), clock.limit))
-        while self._waiting and not (clock.expired if self._rounds else clock.limit.expired):
+        while self._waiting and not (clock.expired if self.rounds else clock.limit.expired):
             if clock.limit.remaining < self._seconds_needed:
                 clock.limit.fall_short()
                 return
@@ -127,7 +127,7 @@ class BudgetSearch:
             )
             if level > self._lower[place][0] and not clock.expired:
                 self._lower[place] = level, prices, lower
-        self._last, self._rounds = lower, self._rounds + 1
+        self._last, self.rounds = lower, self.rounds + 1
         self._seconds_needed = timer.elapsed + TUNING.finishing_time * bounding.elapsed
 
     def _is_progressing(self) -> bool:
@@ -136,9 +136,9 @@ class BudgetSearch:
         self._gap = min(max([*apart, 1e-9]), 0.1)
         self._gaps = gaps = [*self._gaps[1:], sum(apart)]
         slow = not gaps[-1] < TUNING.progress * gaps[-TUNING.stalled_rounds]
-        if slow and not self._rounds % TUNING.stalled_rounds:
+        if slow and not self.rounds % TUNING.stalled_rounds:
             improvement.keeps_weights = not improvement.keeps_weights
-        searching = sum(apart) == math.inf and self._rounds < TUNING.rounds_without_policy
+        searching = sum(apart) == math.inf and self.rounds < TUNING.rounds_without_policy
         return searching or gaps[-1] < TUNING.progress * gaps[0]
 
     def _improve(self, gap: float, clock: Clock) -> None:

@@ -55,6 +55,7 @@ class AdaptiveTuning:
 
     # For the bound of a stationary run, which needs less.
     bound_entries_per_second: float = 1.5e5  # with less time, it would not get past its start
+    bound_first_rounds: int = 8  # they place the nodes, and may not pass the Lagrangian's bound
     bound_from_states: int = 25
     bound_accuracy: float = 0.03  # of the stationary gap
 

@@ -26,9 +26,15 @@ class BoundByMemory(Stage):
             return "it is for several linear goals under a built-in set, within its size limit"
         return None
 
+    def is_starting(self, work: Work) -> bool:
+        return (
+            not work.has_state(_budgets) or work.state(_budgets).rounds < TUNING.bound_first_rounds
+        )
+
     def run(self, work: Work, clock: Clock) -> None:
         search = work.search
-        if search.instance.model.entry_count > TUNING.bound_entries_per_second * clock.remaining:
+        most_entries = TUNING.bound_entries_per_second * clock.remaining
+        if search.instance.model.entry_count > most_entries and not work.has_state(_budgets):
             clock.fall_short()
             return
 
