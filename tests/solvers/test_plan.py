@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import math
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from rgu_opt.solvers import schedule, stall
 from rgu_opt.solvers.run import Request
 from rgu_opt.solvers.schedule import run_stages
 from rgu_opt.solvers.stage import Stage, Work, in_rounds
+from rgu_opt.solvers.trees.rectangular import stages as tree_stages
 from rgu_opt.solvers.trees.rectangular.stages import SpatialTree
 from rgu_opt.support import clock
 from rgu_opt.support.work import THREAD, count_work
@@ -226,7 +228,7 @@ def test_rounds_double_and_favour_the_stages_that_gain(monkeypatch):
         return type(name, (Stage,), {"name": name, "run": run, **more})()
 
     starting = stage("starting", 0, is_starting=lambda *_: len(turns["starting"]) < 2)
-    stages = stage("quick", 4), stage("slow", 1), stage("idle", 0), starting
+    stages = starting, stage("quick", 4), stage("slow", 1), stage("idle", 0)
     run_stages(in_rounds(*stages), Work(search))
     assert turns["starting"] == pytest.approx([0.25, 0.5, 1 / 8], rel=1e-3)
     assert turns["quick"] == pytest.approx([0.25, 0.5, 1], rel=1e-3)
@@ -237,3 +239,25 @@ def test_a_start_that_uses_all_the_time_still_gets_a_bound():
     problem = worn(ambiguity=rgu.Shared(rgu.L1(0.1)))
     found = problem.solve(start=lambda state: "repair", time_limit=1e-6)
     assert found.bound is not None and found.bound <= found.value and rgu.verify(problem, found)
+
+
+@pytest.mark.parametrize(
+    ("later_value", "tree_bound", "trees"), [(9.0, 4.0, 2), (9.99, 4.0, 1), (9.0, 6.0, 1)]
+)
+def test_a_tree_that_proved_nothing_begins_anew_from_a_better_policy(
+    monkeypatch, later_value, tree_bound, trees
+):
+    search, begun = Request(1000, 1e-9).search(instance_of(worn(LIMIT))), []
+    monkeypatch.setattr(type(search), "value", 10.0)
+    monkeypatch.setattr(type(search), "lower", 5.0)
+
+    def tree(*_):
+        begun.append(search.value)
+        return SimpleNamespace(lower=tree_bound, finished=False, grow=lambda _: count_work(0.2))
+
+    monkeypatch.setattr(tree_stages, "BranchAndBound", tree)
+    work = Work(search)
+    for value in 10.0, later_value:
+        type(search).value = value
+        tree_stages.SpatialTree().run(work, clock.WorkClock(0.1, search.clock))
+    assert begun == [10.0, later_value][:trees]

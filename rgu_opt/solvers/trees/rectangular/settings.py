@@ -17,6 +17,7 @@ class GlobalTuning:
     gap_factor_after_quick_tree: float = 5.0
     gap_factor_after_slow_tree: float = 2.0
     # An effort is a multiple of the run's work before the tree.
+    outdated_gain: float = 0.01  # of the gap, in the incumbent's value since the tree began
     quick_tree_work: float = 0.5
     quick_tree_effort: float = 0.3
     least_tree_work: float = 3.0

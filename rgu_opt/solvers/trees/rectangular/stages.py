@@ -61,6 +61,8 @@ class _Trees:
 
     def grow(self, guess: Floats, clock: Clock) -> None:
         search = self._search
+        if self._is_outdated():
+            self._tree = None
         while not (search.settled or search.value == self._given_up_at or clock.expired):
             if search.best is None and not search.instance.constraints:
                 return
@@ -79,7 +81,7 @@ class _Trees:
             min(search.reached_gap, 1.0),
             search.gap,
         )
-        self._work, self._work_before = 0.0, search.work_done.elapsed
+        self._bound, self._work, self._work_before = search.lower, 0.0, search.work_done.elapsed
         if search.best is not None:
             search.rescale()
             aim = max(self._reached / self._factor, math.sqrt(self._failed_gap * self._reached))
@@ -88,6 +90,16 @@ class _Trees:
         policy = search.admissible(guess) if search.best is None else search.best.policy
         self._tree = BranchAndBound(search, policy, self._aim, search.clock.limit, self._retry)
         return self._tree
+
+    def _is_outdated(self) -> bool:
+        """Whether the tree has proved nothing, and a clearly better policy has been found since.
+
+        Nature's first strategies answer the incumbent, and those to a poor one tighten little.
+        """
+        search = self._search
+        if self._tree is None or self._value == math.inf or self._tree.lower > self._bound:
+            return False
+        return self._value - search.value > TUNING.outdated_gain * (search.value - search.lower)
 
     def _is_too_slow(self) -> bool:
         """Whether the tree has had much work, and is not half way to its aim."""
