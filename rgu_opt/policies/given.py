@@ -132,9 +132,17 @@ def policy_weights(model: Model, policy: Any) -> Floats:
 
 
 def _is_same_record(policy: Any, other: Any) -> bool:
-    with suppress(ValueError):  # it holds arrays, which are refused later
-        return type(policy) is dict and type(other) is dict and policy == other
+    """Only texts are compared, as Python takes `Buy(1)` and `Sell(1)` for equal."""
+    with suppress(ValueError):  # an array has no one truth value
+        is_equal = type(policy) is dict and type(other) is dict and policy == other
+        return is_equal and (policy is other or (_is_of_texts(policy) and _is_of_texts(other)))
     return False
+
+
+def _is_of_texts(record: dict[Any, Any]) -> bool:
+    if set(map(type, record.values())) != {dict}:
+        return False
+    return set(map(type, chain(record, chain.from_iterable(record.values())))) == {str}
 
 
 def _with_states_between(model: Model, items: list[Any]) -> list[Any]:

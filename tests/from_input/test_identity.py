@@ -232,3 +232,16 @@ def test_actions_of_two_enumerations_with_one_value():
     assert next(iter(policy[1])) is repair.FIX
     saved = pd.read_csv(io.StringIO(policy.to_frame().to_csv()), dtype=str, index_col=0)
     assert problem.evaluate(saved).value == pytest.approx(2 / 3)
+
+
+def test_periods_whose_actions_python_takes_for_equal_stay_apart():
+    buy, sell = namedtuple("Buy", "amount")(1), namedtuple("Sell", "amount")(1)
+    mdp = rgu.MDP.from_dynamics(
+        lambda state, action, _: (state, {"cost": 1 if type(action) is type(buy) else 10}),
+        initial=0,
+        actions=[buy, sell],
+        noise={0: 1.0},
+        horizon=2,
+    )
+    policy = {"0": {0: {buy: 1.0}}, "1": {0: {sell: 1.0}}}
+    assert rgu.Problem(mdp, minimize="total(cost)").evaluate(policy).value == pytest.approx(11)
