@@ -28,6 +28,10 @@ from rgu_opt.support.arrays import Floats, dot, maxima, sums
 from rgu_opt.support.clock import Clock
 from rgu_opt.terms.function import Linear
 
+# Margins grow with the values, and with a discount near 1 the two can feed each other. No model's
+# values are this large, and their squares are still finite.
+_DIVERGED = 1e140
+
 
 class _StateSteps(NamedTuple):
     """Per state, under the kernel of nature's last move."""
@@ -99,6 +103,8 @@ class _Refinement:
             # Linear solves err in proportion to their largest input, so settled states give 0.
             residual[np.abs(residual) <= margin / 2 + self._negligible(values)] = 0.0
             if not (remaining and residual.any()) or clock.expired:
+                break
+            if np.abs(values).max() > _DIVERGED:
                 break
             last, stuck = (
                 np.abs(residual),

@@ -20,7 +20,8 @@ from tiny_problems import pick
 
 import rgu_opt as rgu
 
-ONCE_FAILED = (5439,)  # closing a trickle took its kernel out of the set
+# Closing a trickle took a kernel out of the set; and corrections grew without limit.
+ONCE_FAILED = 5439, 2497
 TRIALS = int(os.environ.get("CRITERIA_TRIALS", "120"))
 END, AFTER = "end", " (after harm)"
 KINDS = (
