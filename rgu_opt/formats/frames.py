@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -74,9 +75,7 @@ def _transition_frame(model: Model, columns: Mapping[str, str]) -> pd.DataFrame:
         pairs = zip(model.period_labels, model.by_period, strict=True)
         frames = ((now, model, _lines_by_entry(model, columns)) for now, model in pairs)
         listed = (
-            frame[~frame.state.isin(np.array(stage.states.texts)[stage.absent])].assign(
-                **{model.period.name: now}
-            )
+            frame[~frame.state.isin(_absent_states(stage))].assign(**{model.period.name: now})
             for now, stage, frame in frames
         )
         frame, name = pd.concat(listed, ignore_index=True), model.period.name
@@ -84,6 +83,10 @@ def _transition_frame(model: Model, columns: Mapping[str, str]) -> pd.DataFrame:
             frame[name] = pd.Categorical(frame[name], model.period_labels.texts, ordered=True)
         return frame
     return _lines_by_entry(model, columns).reset_index(drop=True)
+
+
+def _absent_states(stage: Model) -> list[str]:
+    return [] if stage.absent is None else list(compress(stage.states.texts, stage.absent))
 
 
 def _lines_by_entry(model: Model, signal_columns: Mapping[str, str]) -> pd.DataFrame:

@@ -331,7 +331,12 @@ def _scattered(matrix: Any, rows: Ints, count: int) -> Any:
 
 def _sums_to_one(array: Any, axis: int) -> bool:
     """A row of zeros counts too, as that of a terminal state or of a missing action may be."""
-    sums = np.asarray(array.sum(axis=axis))
+    if sparse.issparse(array):  # scipy 1.15 sums no sparse array of three axes
+        others = [k for k in range(array.ndim) if k != axis]
+        rows = np.ravel_multi_index([array.coords[k] for k in others], np.take(array.shape, others))
+        sums = np.bincount(np.unique(rows, return_inverse=True)[1], array.data)
+    else:
+        sums = np.asarray(array.sum(axis=axis))
     return bool(np.all((np.abs(sums - 1) <= 1e-3) | (sums == 0)))
 
 

@@ -56,8 +56,10 @@ class LikelihoodNature(TiltingNature):
         )
         self.precision = PRECISION + 10 * (model.longest_row + 2) * EPSILON
         # The checker lets no chance fall below 2^-30 of its center. Each unit of mass that does so
-        # takes over 19 of the radius.
-        self.precision += 2.0**-29 * min(float(radii.max()) / 19, 1.0)
+        # takes over 19 of the radius, so only a small chance can.
+        most_mass = min(float(radii.max()) / 19, 1.0)
+        if ((model.probability > 0) & (model.probability <= most_mass)).any():
+            self.precision += 2.0**-29 * most_mass
 
     def describe(self, states: Ints) -> SetDescription:
         return replace(super().describe(states), precision=self.precision)
