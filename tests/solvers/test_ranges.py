@@ -9,8 +9,9 @@ from rgu_opt.api.problem import instance_of
 from rgu_opt.bellman.operator import Bellman
 from rgu_opt.solvers.heuristics.robust import RobustEvaluator
 from rgu_opt.solvers.scoring.boxes import BoxSearch
+from rgu_opt.solvers.scoring.settings import TUNING
 from rgu_opt.support.arrays import normalised, sums
-from rgu_opt.support.clock import Clock
+from rgu_opt.support.clock import Clock, WorkClock
 
 
 def ring(states):
@@ -40,18 +41,22 @@ def test_the_gradient_is_that_of_finite_differences(term, ambiguity):
     assert slopes @ direction == pytest.approx((above.levels - below.levels)[0] / 2e-4, rel=2e-3)
 
 
-def test_an_interrupted_proof_goes_on_where_it_was():
+@pytest.mark.parametrize("first_turn", [0.0005, 0.005])
+def test_an_interrupted_proof_goes_on_where_it_was(first_turn):
     instance = instance_of(rgu.Problem(ring(40), maximize="state_entropy()", ambiguity=rgu.L1(0.1)))
     given = Bellman(instance.nature), instance.objective.function, instance.model.uniform_policy()
     whole, parts = (BoxSearch(*given, Clock()) for _ in range(2))
     random = np.random.default_rng(0)
-    while not whole.opened:
-        whole.open(random, Clock())
+    whole.open(random, Clock())
     bounds = []
     while not parts.opened:
-        parts.open(random, Clock(0.002 * 1.5 ** len(bounds)))
+        parts.open(random, WorkClock(first_turn * 1.5 ** len(bounds)))
         bounds.append(parts.bound)
-    assert (np.diff(bounds) <= 1e-12).all() and parts.bound == pytest.approx(whole.bound, rel=1e-3)
+    assert len(bounds) > 1 + len(TUNING.quadratic_path) and (np.diff(bounds) <= 1e-12).all()
+    # Each range is found once, and again only where a turn ended on it.
+    assert 0 <= len(parts.root.tightenings) - len(whole.root.tightenings) < len(bounds)
+    by_secants = bounds[-1 - len(TUNING.quadratic_path)]
+    assert by_secants == pytest.approx(whole.bound, rel=1e-4) and parts.bound < by_secants - 0.01
 
 
 @pytest.mark.parametrize("limit", [[], ["per_step(left) >= 0.1"]], ids=["free", "limited"])
