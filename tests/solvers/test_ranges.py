@@ -5,8 +5,10 @@ import pytest
 from support import random_mdp
 
 import rgu_opt as rgu
+from benchmarks.exploration import expert, rooms
 from rgu_opt.api.problem import instance_of
 from rgu_opt.bellman.operator import Bellman
+from rgu_opt.solvers.heuristics.ranges import RangeEstimator
 from rgu_opt.solvers.heuristics.robust import RobustEvaluator
 from rgu_opt.solvers.scoring.boxes import BoxSearch
 from rgu_opt.solvers.scoring.settings import TUNING
@@ -41,22 +43,53 @@ def test_the_gradient_is_that_of_finite_differences(term, ambiguity):
     assert slopes @ direction == pytest.approx((above.levels - below.levels)[0] / 2e-4, rel=2e-3)
 
 
+def searches(ambiguity, count):
+    """Proofs of a random walk's entropy, none of them begun."""
+    instance = instance_of(rgu.Problem(ring(40), maximize="state_entropy()", ambiguity=ambiguity))
+    given = Bellman(instance.nature), instance.objective.function, instance.model.uniform_policy()
+    return given, [BoxSearch(*given, Clock()) for _ in range(count)]
+
+
+@pytest.mark.parametrize("ambiguity", [rgu.L1(0.1, "sa"), rgu.KL(0.01)], ids=repr)
+def test_the_estimated_ranges_are_near_the_exact_ones(ambiguity):
+    (bellman, function, policy), (exact,) = searches(ambiguity, 1)
+    exact.open(np.random.default_rng(0), Clock())
+    estimator = RangeEstimator.of(bellman, function)
+    estimated = estimator.box(estimator.at(policy).ends, policy)
+    assert np.abs(np.log(estimated.lower / exact._box.lower)).max() < 0.45
+    assert np.abs(np.log(estimated.upper / exact._box.upper)).max() < 0.2
+
+
+def test_the_quadratic_search_ends_at_its_optimum():
+    """The expert visits some rooms far more than others, which makes the search slow."""
+    problem = rgu.Problem(rooms(12), minimize=rgu.kl_to(expert), ambiguity=rgu.L1(0.1, "sa"))
+    instance, policy = instance_of(problem), np.tile(list(expert(None).values()), 144)
+    search = BoxSearch(Bellman(instance.nature), instance.objective.function, policy, Clock())
+    while not search.opened:
+        search.open(np.random.default_rng(0), Clock())
+    quadratic, bound = search._coupled._search, search.bound
+    for _ in range(10):
+        quadratic._path = [TUNING.quadratic_path[-1]]
+        quadratic.advance(Clock())
+    assert quadratic.bound == pytest.approx(bound, abs=1e-3)
+
+
 @pytest.mark.parametrize("first_turn", [0.0005, 0.005])
 def test_an_interrupted_proof_goes_on_where_it_was(first_turn):
-    instance = instance_of(rgu.Problem(ring(40), maximize="state_entropy()", ambiguity=rgu.L1(0.1)))
-    given = Bellman(instance.nature), instance.objective.function, instance.model.uniform_policy()
-    whole, parts = (BoxSearch(*given, Clock()) for _ in range(2))
+    _, (whole, parts) = searches(rgu.L1(0.1), 2)
     random = np.random.default_rng(0)
     whole.open(random, Clock())
     bounds = []
-    while not parts.opened:
+    while not parts._has_secants:
         parts.open(random, WorkClock(first_turn * 1.5 ** len(bounds)))
         bounds.append(parts.bound)
-    assert len(bounds) > 1 + len(TUNING.quadratic_path) and (np.diff(bounds) <= 1e-12).all()
+    assert len(bounds) > 1 and (np.diff(bounds) <= 1e-12).all()
     # Each range is found once, and again only where a turn ended on it.
     assert 0 <= len(parts.root.tightenings) - len(whole.root.tightenings) < len(bounds)
-    by_secants = bounds[-1 - len(TUNING.quadratic_path)]
-    assert by_secants == pytest.approx(whole.bound, rel=1e-4) and parts.bound < by_secants - 0.01
+    assert parts.bound == pytest.approx(whole.bound, rel=1e-4)
+    while not parts.opened:
+        parts.open(random, WorkClock(first_turn))
+    assert parts.bound < whole.bound - 0.01
 
 
 @pytest.mark.parametrize("limit", [[], ["per_step(left) >= 0.1"]], ids=["free", "limited"])
@@ -71,10 +104,10 @@ def test_exploration_is_proved_far_better_than_a_random_walk(limit):
 
 
 def test_imitation_is_no_worse_than_the_expert_and_its_bound_is_not_negative():
-    def expert(state):
+    def drift(state):
         return {-1: 0.2, 1: 0.8}
 
-    problem = rgu.Problem(ring(40), minimize=rgu.kl_to(expert), ambiguity=rgu.L1(0.1, "sa"))
+    problem = rgu.Problem(ring(40), minimize=rgu.kl_to(drift), ambiguity=rgu.L1(0.1, "sa"))
     found = problem.solve(time_limit=3)
     assert found.bound >= -1e-9 and rgu.verify(problem, found)
-    assert found.value <= problem.evaluate(expert, gap=0.5, time_limit=0.5).value * 1.02
+    assert found.value <= problem.evaluate(drift, gap=0.5, time_limit=0.5).value * 1.02

@@ -112,7 +112,8 @@ class _QuasiNewton:
 
     def late(self, clock: Clock, proofs: float) -> bool:
         """Whether the time that is left is needed for so many proofs."""
-        needed = proofs * TUNING.evaluations_per_proof * self._seconds
+        by_size = TUNING.proof_evaluations_per_state * (len(self._start) - 1)
+        needed = proofs * max(TUNING.evaluations_per_proof, by_size) * self._seconds
         return clock.expired or clock.remaining < min(needed, clock.elapsed) * (needed < np.inf)
 
     def _merit(self, logits: Floats, clock: Clock) -> tuple[float, Floats]:

@@ -86,11 +86,15 @@ class RangeEstimator:
         return Ranges(policy, visits, values, ends, gains, flows)
 
     def box(self, ends: Floats, policy: Floats) -> FeatureBox:
-        """An occupancy rises and falls by factors, which a first-order reach understates."""
+        """An occupancy rises and falls by factors, which a first-order reach understates.
+
+        These factors follow the exact ranges on grids, rings, queues and random models.
+        """
         (level, *reach), (lower, upper) = ends, (bound.copy() for bound in self._bounds)
         low, high, curved = lower[self._curved], upper[self._curved], self._curved
-        down, up = (1 + np.array(reach) / (2 * np.abs(level) + 1e-12)) ** 2
-        lower[curved] = np.clip(np.where(low >= 0, level / down, level - reach[0]), low, high)
+        fall, rise = np.array(reach) / (np.abs(level) + 1e-12)
+        down, up = np.exp(-fall), (1 + rise / 4) ** 4
+        lower[curved] = np.clip(np.where(low >= 0, level * down, level - reach[0]), low, high)
         upper[curved] = np.clip(np.where(low >= 0, level * up, level + reach[1]), low, high)
         return FeatureBox(lower, upper, policy)
 

@@ -79,7 +79,8 @@ class FirstOrderTuning:
     most_evaluations: int = 160  # of one descent
     worst_case_share: float = 0.6  # in the level that stands for the quadratic bound
     idle_restarts: int = 25
-    evaluations_per_proof: float = 35.0  # about what one costs
+    evaluations_per_proof: float = 35.0  # about what one costs on a small model
+    proof_evaluations_per_state: float = 0.3  # and on a larger one
     first_noise: float = 0.1  # on the logits
     restart_noise: tuple[float, float] = (0.3, 1.0)
     restart_memory: tuple[float, float] = (0.0, 0.5)  # the share of the best logits that is kept

@@ -23,7 +23,7 @@ from rgu_opt.support.work import count_work
 
 
 class QuadraticSearch:
-    """Each call of `advance` goes one step along the path. `bound` is always valid."""
+    """Each call of `advance` takes a few steps along the path. `bound` is always valid."""
 
     def __init__(self, form: QuadraticForm, visits: Floats) -> None:
         """`visits` is a typical occupancy."""
@@ -45,6 +45,8 @@ class QuadraticSearch:
         by_state = self._whole * (self._visits + 0.1 / count)
         self._scales = np.sqrt(np.r_[by_state, np.tile(self._errors + self._whole / count / 10, 2)])
         self._largest_weights: Floats | float = math.inf
+        self._pairs = deque[tuple[Floats, Floats]](maxlen=TUNING.quadratic_memory)
+        self._length, self._descents = 0.1, 0
         self._point = self._first_point()
         self._largest_weights = TUNING.weight_growth * self._multipliers(self._point).weights
 
@@ -112,35 +114,44 @@ class QuadraticSearch:
             by_weight, self._errors * by_tilt, self._errors * by_bend
         ] / self._scales
 
-    def _descend(self, smoothing: float, clock: Clock) -> None:
-        """scipy's line search cannot step back from where the quadratic is not concave."""
+    def _descend(self, smoothing: float, clock: Clock) -> float:
+        """Return by how much the smoothed bound fell.
+
+        scipy's line search cannot step back from where the quadratic is not concave.
+        """
         level, gradient = self._barrier(self._point, smoothing)
-        pairs, length = deque[tuple[Floats, Floats]](maxlen=20), 0.1
+        first = level
         for _ in range(TUNING.quadratic_steps):
-            direction = -length * gradient
-            if pairs:
-                steps, changes = np.array(pairs).transpose(1, 0, 2)
-                direction = optimize.LbfgsInvHessProduct(steps, length * changes) @ direction
+            direction = -self._length * gradient
+            if self._pairs:
+                steps, changes = np.array(self._pairs).transpose(1, 0, 2)
+                direction = optimize.LbfgsInvHessProduct(steps, self._length * changes) @ direction
             for _ in range(TUNING.quadratic_backtracks):
                 if clock.expired:
-                    return
+                    return first - level
                 with suppress(np.linalg.LinAlgError):
                     found = self._barrier(self._point + direction, smoothing)
                     if found[0] <= level + 1e-4 * gradient @ direction:
                         break
                 direction = direction / 3
             else:
-                return
+                self._pairs.clear()
+                break
             if (bend := direction @ (change := found[1] - gradient)) > 0:
-                pairs.append((direction, change))
-                length = bend / (change @ change)
+                self._pairs.append((direction, change))
+                self._length = bend / (change @ change)
             self._point, (level, gradient) = self._point + direction, found
+        return first - level
 
     def advance(self, clock: Clock) -> None:
+        """Leave a point of the path only once it is reached, for later ones allow shorter steps."""
         with np.errstate(all="ignore"), one_blas_thread():
-            self._descend(self._path[0], clock.limit)
-            if not clock.limit.expired:  # else the next call goes on with this point of the path
-                del self._path[0]
+            fall = self._descend(smoothing := self._path[0], clock.limit)
+            is_falling = fall > TUNING.least_quadratic_fall * smoothing * self._whole
+            self._descents += 1
+            is_stuck = self._descents >= TUNING.most_quadratic_descents
+            if (is_stuck or not is_falling) and not clock.limit.expired:
+                self._path, self._descents = self._path[1:], 0
             given = self._multipliers(self._point)
             is_modest = (
                 max(np.abs(array).max() for array in given) < 1e100

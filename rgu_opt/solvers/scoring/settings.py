@@ -39,7 +39,10 @@ class ScoringTuning:
     weight_growth: float = 300.0  # from its start, beyond which a weight is held back
     least_parabola: float = 0.1  # of the secants' mean error
     quadratic_softness: float = 0.3
-    quadratic_steps: int = 60  # for each point of the path
+    quadratic_steps: int = 30  # of one descent
+    least_quadratic_fall: float = 0.03  # of the smoothing. With less, the path's point is reached
+    most_quadratic_descents: int = 20  # for each point of the path
+    quadratic_memory: int = 60  # steps that L-BFGS remembers
     quadratic_backtracks: int = 12
 
     # Enumerating the vertices, for a user's function.
