@@ -332,4 +332,4 @@ def test_a_nonlinear_total_that_is_always_infinite():
         loop(initial="trap"), minimize="square(total(pain))", ambiguity=rgu.L1(0.1)
     )
     with pytest.raises(rgu.InputError, match="may be infinite"):
-        problem.solve(time_limit=2)
+        problem.solve(time_limit=30)

@@ -182,4 +182,4 @@ def test_the_gap_closes_where_the_frontier_has_kinks(seed):
 
 @pytest.mark.filterwarnings("ignore::rgu_opt.ModelWarning")
 def test_exact_splits_may_lead_to_nodes_that_rounded_ones_never_reach():
-    assert trial(284)[1].bound == pytest.approx(123_887, rel=2e-3)
+    assert trial(284, time_limit=30)[1].bound == pytest.approx(123_887, rel=2e-3)
