@@ -145,7 +145,10 @@ def evaluate(
 
         evaluation = _nearly_undiscounted(nearly, cost, solve, start, clock)
         found.append(_from_discounted(bellman, cost, policy, evaluation, clock))
+        # The values that prove most need not come with the kernel that attains most.
+        worst = max(found, key=lambda evaluation: evaluation.low)
         best = min(found, key=lambda evaluation: evaluation.high)
+        best = best._replace(low=min(worst.low, best.high), kernel=worst.kernel)
         if best.high - best.low <= max(gap, TUNING.fine_enough) * abs(best.high) or clock.expired:
             break
     return best

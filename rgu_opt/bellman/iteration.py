@@ -12,7 +12,7 @@ Wiesemann, JMLR 2021).
 """
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from functools import partial
 
@@ -62,6 +62,18 @@ class _Plateau:
         return self._count >= TUNING.patience
 
 
+class _Repeats:
+    """With a discount very near 1, a solve can lose all digits and lead back to earlier values."""
+
+    def __init__(self) -> None:
+        self._visits = Counter[int]()
+
+    def seen(self, values: Floats) -> bool:
+        """Whether they have come back so often that the sweeps have had their chance too."""
+        self._visits[key := hash(values.tobytes())] += 1
+        return self._visits[key] > TUNING.first_steps + TUNING.most_setbacks
+
+
 class _Setbacks:
     """Since the residual last halved: the steps that gained too little on the last but one.
 
@@ -93,12 +105,13 @@ def _iterate_nature(
 ) -> tuple[Floats, BellmanStep]:
     """Nature's own policy iteration. Cut short, it returns the values that prove most."""
     stall, setbacks, best = _Plateau(cost), _Setbacks(), (math.inf, values)
+    repeats = _Repeats()
     while True:
         step = bellman.respond(cost, policy, values)
         enough = wanted(step)
         if step.span <= enough or stall.seen(step):
             return values, step
-        if clock.expired:
+        if clock.expired or repeats.seen(values):
             return (
                 (values, step)
                 if step.high <= best[0]

@@ -78,8 +78,10 @@ def highest_together(bellman: Bellman, cost: Linear, clock: Clock) -> tuple[Floa
         return policy, LowerBound(float(check(cost, values, None).bound), values)
     # A discount near 1 tells the recurrent classes apart, which relative values do not.
     for nearly in map(bellman.discounted, (1e-3, 1e-5, 1e-7)):
-        policy = _improved(nearly, replace(cost, model=nearly.model), policy, clock)[0]
-    values = evaluate(bellman, cost, policy, clock).values
-    return policy, averages.proved(
-        cost, values, 1, lambda: _together(bellman, policy), check, clock
-    )
+        policy, discounted = _improved(nearly, replace(cost, model=nearly.model), policy, clock)
+    # The policy's own values are more exact, but may say little of the actions that it avoids.
+    bounds = [
+        averages.proved(cost, values, 1, lambda: _together(bellman, policy), check, clock)
+        for values in (evaluate(bellman, cost, policy, clock).values, discounted)
+    ]
+    return policy, min(bounds, key=lambda found: found.bound)

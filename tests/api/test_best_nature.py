@@ -10,7 +10,9 @@ from support import CASES
 
 import rgu_opt as rgu
 
-SEEDS = range(int(os.environ.get("BEST_TRIALS", "24")))
+# In these averages nature can avoid the absorbing state, and a discount near 1 loses digits.
+HARD_SEEDS = {28, 40, 112, 220, 292, 1006, 1120, 2554}
+SEEDS = sorted({*range(int(os.environ.get("BEST_TRIALS", "24"))), *HARD_SEEDS})
 GOALS = [
     ("total(pay)", {"discount": 0.9}),
     ("total(pay)", {"horizon": 4}),
@@ -46,10 +48,14 @@ def case(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_it_is_the_optimum_of_the_model_whose_actions_are_the_vertices(seed):
     problem, plain = case(seed)
-    found, truth = problem.solve(), plain.solve().value
+    found, known = problem.solve(), plain.solve()
+    sign = (1, -1)[seed // len(GOALS) % 2]
+    assert sign * (found.bound - known.value) <= 1e-12
+    assert sign * (known.bound - found.value) <= 1e-12
+    truth, error = known.value, 1e-4 if GOALS[seed % len(GOALS)][0] == "per_step(pay)" else 1e-6
     assert found.status == "optimal" and rgu.verify(problem, found)
-    assert (found.value, found.bound) == pytest.approx((truth, truth), abs=1e-6)
-    assert problem.evaluate(found.policy).value == pytest.approx(truth, abs=1e-6)
+    assert (found.value, found.bound) == pytest.approx((truth, truth), abs=error)
+    assert problem.evaluate(found.policy).value == pytest.approx(truth, abs=error)
 
 
 def test_it_says_so_and_forged_numbers_are_rejected():
